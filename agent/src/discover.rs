@@ -7,15 +7,15 @@ use std::{
 
 use anyhow::{bail, ensure};
 use muster_common::{
-    address::{Endpoint, Host, parse_ip},
+    address::parse_ip,
     limits,
     names::MemberName,
     report::{Claim, Report, Role},
     retry::Retry,
-    text::tidy,
 };
 
 mod disk;
+mod facts;
 mod kubeadm;
 mod kubespray;
 mod network;
@@ -24,6 +24,7 @@ mod rancher;
 mod tests;
 
 use disk::{Disk, Problem};
+use facts::Facts;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(id = "facts")]
@@ -46,14 +47,6 @@ pub struct Flags {
     /// This node's addresses, instead of those of its interfaces; may be repeated
     #[arg(long, value_name = "IP", value_delimiter = ',', value_parser = parse_ip)]
     pub address: Vec<IpAddr>,
-}
-
-/// What one source knows.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct Facts {
-    name: Option<MemberName>,
-    address: Option<IpAddr>,
-    role: Option<Role>,
 }
 
 type Source = fn(&mut Disk, &Flags) -> Result<Facts, Problem>;
@@ -119,41 +112,4 @@ impl Discovery {
             addresses: if flags.address.is_empty() { network.own() } else { flags.address.iter().copied().collect() },
         }
     }
-}
-
-impl Facts {
-    fn fill(&mut self, from: Self) {
-        self.name = self.name.take().or(from.name);
-        self.address = self.address.or(from.address);
-        self.role = self.role.or(from.role);
-    }
-
-    /// Reads etcd's own settings, however they are stored. `setting` takes a flag's name without the dashes.
-    fn from_etcd(path: &Path, setting: impl Fn(&str) -> Option<String>) -> Result<Self, Problem> {
-        let name = setting("name").map(|name| name.parse()).transpose().map_err(|error| Problem::new(path, error))?;
-        let addresses =
-            |key: &str| ips(&setting(key).unwrap_or_default()).map_err(|e| Problem::new(path, format!("{key}: {e}")));
-        let is_shared = |ip: &IpAddr| *ip == IpAddr::from([127, 0, 0, 1]) || (ip.is_ipv6() && ip.is_loopback());
-
-        let peers = addresses("initial-advertise-peer-urls")?;
-        let mut address = peers.iter().find(|ip| !is_shared(ip)).or(peers.first()).copied();
-        // k3s leaves the peer URLs out after a restart.
-        for key in ["advertise-client-urls", "listen-peer-urls"] {
-            if address.is_none() {
-                address = addresses(key)?.into_iter().find(|ip| !is_shared(ip));
-            }
-        }
-        Ok(Self { name, address, role: None })
-    }
-}
-
-/// The hosts in a comma-separated list of URLs, less names and wildcards.
-fn ips(urls: &str) -> Result<Vec<IpAddr>, muster_common::Invalid> {
-    let urls = tidy(urls).split(',').map(tidy).filter(|url| !url.is_empty() && !url.starts_with("unix"));
-    let endpoints: Vec<Endpoint> = urls.map(str::parse).collect::<Result<_, _>>()?;
-    let ip = |endpoint: Endpoint| match endpoint.host {
-        Host::Ip(ip) if !ip.is_unspecified() => Some(ip),
-        _ => None,
-    };
-    Ok(endpoints.into_iter().filter_map(ip).collect())
 }

@@ -16,7 +16,7 @@ use tokio::{
     time::sleep,
 };
 
-use crate::Flags;
+use crate::flags::Flags;
 
 pub struct Enrolment {
     node: NodeName,

@@ -6,7 +6,7 @@ use std::{
     str::FromStr,
 };
 
-use crate::{Invalid, text::tidy};
+use crate::text::{Invalid, tidy};
 
 /// Reads an address that a host could have: not a wildcard, broadcast or multicast one.
 pub fn parse_ip(typed: &str) -> Result<IpAddr, Invalid> {

@@ -1,10 +1,10 @@
 //! The command-line conventions of every muster program.
 
-use std::process;
+use std::{process, time::Duration};
 
 use clap::{Arg, Command, Parser, error::ErrorKind};
 
-use crate::text;
+use crate::text::{self, Invalid};
 
 /// Gives each flag its `MUSTER_` environment variable. As in Kubernetes' own programs, a repeated flag's last value wins.
 fn with_env(command: Command) -> Command {
@@ -37,4 +37,12 @@ pub fn parse<T: Parser>() -> T {
         eprintln!("{} (see --help)", text::excerpt(&words.join(" "), 600));
         process::exit(2)
     })
+}
+
+/// Bounded, so that adding one to a clock cannot overflow.
+pub fn duration(typed: &str) -> Result<Duration, Invalid> {
+    humantime::parse_duration(text::tidy(typed))
+        .ok()
+        .filter(|duration| *duration <= Duration::from_hours(366 * 24))
+        .ok_or_else(|| Invalid::new("duration", typed, "write it as 500ms, 2s or 10m, up to a year"))
 }

@@ -3,8 +3,8 @@
 use std::{fmt, str::FromStr};
 
 use crate::{
-    Invalid,
     names::{NodeName, Principal},
+    text::Invalid,
 };
 
 pub const PREFIX: &str = "spiffe://muster/";

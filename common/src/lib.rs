@@ -7,7 +7,10 @@ pub mod limits;
 pub mod names;
 pub mod report;
 pub mod text;
+pub mod time;
 
+#[cfg(feature = "io")]
+pub mod calls;
 #[cfg(feature = "io")]
 pub mod clock;
 #[cfg(feature = "io")]
@@ -26,20 +29,8 @@ pub mod retry;
 pub mod shutdown;
 #[cfg(feature = "io")]
 pub mod tls;
+#[cfg(feature = "io")]
+mod wire;
 
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// A value from outside that breaks its rules.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{what} \"{value}\" is not valid: {rule}")]
-pub struct Invalid {
-    what: &'static str,
-    value: String,
-    rule: &'static str,
-}
-
-impl Invalid {
-    pub fn new(what: &'static str, value: &str, rule: &'static str) -> Self {
-        Self { what, value: text::excerpt(value, 64), rule }
-    }
-}
+pub use names::VERSION;
+pub use text::Invalid;

@@ -4,7 +4,9 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, text::tidy};
+use crate::text::{Invalid, tidy};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Lets serde and `TryFrom` go through `FromStr` and `Display`, so that stored values are validated too.
 macro_rules! stored_as_text {

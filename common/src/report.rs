@@ -2,14 +2,12 @@
 
 use std::{collections::BTreeSet, net::IpAddr, str::FromStr};
 
-use serde::{Deserialize, Serialize};
+use crate::{
+    names::MemberName,
+    text::{Invalid, tidy},
+};
 
-use crate::{Invalid, names::MemberName, text::tidy};
-
-#[cfg(feature = "io")]
-mod wire;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Report {
     pub role: Role,
     pub member: Option<Claim>,
@@ -17,14 +15,13 @@ pub struct Report {
 }
 
 /// The etcd member that a node says is its own.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Claim {
     pub name: MemberName,
     pub address: IpAddr,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Role {
     #[default]
     Unknown,

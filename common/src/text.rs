@@ -2,6 +2,21 @@
 
 use std::{error::Error, fmt::Write};
 
+/// A value from outside that breaks its rules.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{what} \"{value}\" is not valid: {rule}")]
+pub struct Invalid {
+    what: &'static str,
+    value: String,
+    rule: &'static str,
+}
+
+impl Invalid {
+    pub fn new(what: &'static str, value: &str, rule: &'static str) -> Self {
+        Self { what, value: excerpt(value, 64), rule }
+    }
+}
+
 /// A value as someone typed it, less a byte-order mark, padding and one pair of quotes.
 pub fn tidy(typed: &str) -> &str {
     let bare = typed.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');

@@ -18,6 +18,11 @@ use muster_common::{
     retry::Retry,
     tls::{self, Credentials},
 };
+use muster_kube::{
+    DEADLINE,
+    ca::{BUNDLE, NAME},
+    call,
+};
 use rcgen::{KeyPair, PublicKeyData};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
@@ -26,24 +31,17 @@ use tokio::{
 };
 
 use crate::{
-    Flags,
-    kubernetes::{self, DEADLINE, Kubernetes, Update, call},
+    flags::Flags,
+    kubernetes::{Kubernetes, Update},
 };
 
 mod authorities;
 
 use authorities::Authorities;
 
-/// Of both the Secret and the ConfigMap.
-pub const NAME: &str = "muster-ca";
-pub const BUNDLE: &str = "ca.crt";
 const AUTHORITIES: &str = "authorities.json";
 /// On the Secret, with any value, it starts a rotation.
 const ROTATE: &str = "etcd-muster.dev/rotate";
-/// The service accounts that may enrol.
-pub const AGENT: &str = "muster-agent";
-pub const OPERATOR: &str = "muster-operator";
-pub const VIEWER: &str = "muster-viewer";
 
 #[derive(Clone)]
 pub struct Ca {
@@ -118,7 +116,8 @@ impl Ca {
                         retry.succeeded();
                         let _ = timeout((self.lifetime / 8).min(Duration::from_mins(10)), changed.notified()).await;
                     }
-                    Err(error) if error.downcast_ref::<kubernetes::Error>().is_some_and(|e| e.code() == Some(409)) => {}
+                    Err(error) if error.downcast_ref::<muster_kube::Error>().is_some_and(|e| e.code() == Some(409)) => {
+                    }
                     Err(error) => sleep(retry.failed(format!("{error:#}")).pause()).await,
                 }
             }
@@ -190,14 +189,14 @@ impl Ca {
     }
 
     /// An object that does not exist reads as an empty one with no version.
-    async fn read<K: Object>(&self) -> Result<K, kubernetes::Error> {
+    async fn read<K: Object>(&self) -> Result<K, muster_kube::Error> {
         let api: Api<K> = Api::namespaced(self.kubernetes.client(), &self.namespace);
         let mut object = call("get_ca", DEADLINE, api.get_opt(NAME)).await?.unwrap_or_default();
         object.meta_mut().name = Some(NAME.to_owned());
         Ok(object)
     }
 
-    async fn write<K: Object>(&self, object: &K) -> Result<K, kubernetes::Error> {
+    async fn write<K: Object>(&self, object: &K) -> Result<K, muster_kube::Error> {
         let (api, options) = (Api::<K>::namespaced(self.kubernetes.client(), &self.namespace), PostParams::default());
         match object.resource_version() {
             Some(_) => call("update_ca", DEADLINE, api.replace(NAME, &options, object)).await,

@@ -1,31 +1,32 @@
 //! The loop: observe, plan, and on the leader, apply. It decides only when an action may start.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use muster_common::{names::NodeUid, retry::Retry};
+use muster_common::{clock, names::NodeUid, retry::Retry, time::Time};
 use muster_plan::{
-    Action, Mode, Outcome, Policy, Subject, Term, Time, World,
-    command::{self, Accepted, Refusal},
-    lists::List,
+    Action, Fault, Mode, Outbox, Outcome, Policy, World,
+    command::{Accepted, Refusal, Request},
     plan,
+    store::List,
 };
 use tokio::{
     sync::{mpsc, oneshot},
     time::sleep_until,
 };
 
-use crate::{
-    clock,
-    observe::{Facts, Observer},
-};
+use crate::observe::{Facts, Observer};
 
 mod announce;
 mod apply;
+mod events;
 mod pulse;
+#[cfg(test)]
+mod tests;
 
 pub use announce::Announcer;
-pub use apply::{Applier, OVERTAKEN};
+pub use apply::Applier;
+pub use events::send_events;
 pub use pulse::Pulse;
 
 /// The loop runs at least this often.
@@ -33,11 +34,9 @@ const TICK: Duration = Duration::from_secs(1);
 /// How long the watch gets to show a change to a Node before the same change is tried again.
 const ECHO: Duration = Duration::from_secs(1);
 
-/// An operator's request. The loop takes it, so that it cannot interleave with a removal's steps.
+/// An operator's request. The loop takes it, so that it cannot interleave with a change's steps.
 pub struct Command {
-    pub subject: Subject,
-    /// Who asks for a removal. Absent for keeping.
-    pub remover: Option<String>,
+    pub request: Request,
     pub reply: oneshot::Sender<Result<Reply, Refusal>>,
 }
 
@@ -63,22 +62,31 @@ struct Slot {
     caller: Option<(Command, Accepted)>,
 }
 
+/// What the work under way belongs to. When this changes, all of that work is dropped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Mandate {
+    token: String,
+    restores: u64,
+}
+
+/// Carries out an action under a leadership's token.
+pub type Apply = Box<dyn Fn(Action, String) -> BoxFuture<'static, Outcome> + Send>;
+
 pub struct Control {
     observer: Observer,
     policy: Policy,
-    applier: Arc<Applier>,
+    apply: Apply,
     announcer: Announcer,
-    /// The token and the count of restores that the work under way belongs to.
-    term: Option<(String, u64)>,
+    mandate: Option<Mandate>,
     slots: HashMap<Lane, Slot>,
     running: FuturesUnordered<BoxFuture<'static, (Lane, Outcome)>>,
     waiting: Option<Command>,
 }
 
 impl Control {
-    pub fn new(observer: Observer, policy: Policy, applier: Applier, announcer: Announcer) -> Self {
-        let (applier, slots, running) = (Arc::new(applier), HashMap::new(), FuturesUnordered::new());
-        Self { observer, policy, applier, announcer, term: None, slots, running, waiting: None }
+    pub fn new(observer: Observer, policy: Policy, apply: Apply, announcer: Announcer) -> Self {
+        let (slots, running) = (HashMap::new(), FuturesUnordered::new());
+        Self { observer, policy, apply, announcer, mandate: None, slots, running, waiting: None }
     }
 
     /// Never returns. Dropping it stops all work.
@@ -87,7 +95,7 @@ impl Control {
         loop {
             pulse.beat();
             facts.mark_unchanged();
-            self.follow_term();
+            self.follow_mandate();
             let wake_at = self.step().into_iter().fold(clock::time() + TICK, Time::min);
             tokio::select! {
                 biased;
@@ -99,39 +107,40 @@ impl Control {
         }
     }
 
-    fn follow_term(&mut self) {
-        let term = self.term_of(&self.observer.facts.borrow());
-        if term != self.term {
-            self.term = term;
+    fn follow_mandate(&mut self) {
+        let mandate = self.mandate_in(&self.observer.facts.borrow());
+        if mandate != self.mandate {
+            self.mandate = mandate;
             self.running.clear();
             self.slots.clear();
             self.announcer.forget();
-            let since = if self.term.is_some() { clock::time() } else { Time::ZERO };
-            self.observer.note(|facts| facts.term = Term { since, ..Term::default() });
-            self.observer.probe(since);
+            let since = if self.mandate.is_some() { clock::time() } else { Time::ZERO };
+            self.observer.note(|facts| facts.outbox = Outbox::new(since));
+            self.observer.prober.probe(since);
         }
     }
 
-    fn term_of(&self, facts: &Facts) -> Option<(String, u64)> {
+    fn mandate_in(&self, facts: &Facts) -> Option<Mandate> {
         // Observing writes nothing, and finalizers must come off even when etcd is out of reach.
-        let tenure = facts.tenure().filter(|_| self.policy.mode != Mode::Enforce || facts.is_fenced())?;
-        Some((tenure.token.clone(), facts.etcd.restores))
+        let needs_fence = self.policy.mode == Mode::Enforce;
+        let leadership = facts.leadership().filter(|_| !needs_fence || facts.is_fenced())?;
+        Some(Mandate { token: leadership.token.clone(), restores: facts.etcd.restores() })
     }
 
     /// Plans, and starts what can start. Returns the times at which to plan again.
     fn step(&mut self) -> Vec<Time> {
-        if self.term.is_none() {
+        if self.mandate.is_none() {
             if let Some(command) = self.waiting.take() {
                 let _ = command.reply.send(Err(Refusal::NotCurrent));
             }
             return Vec::new();
         }
-        let named = self.waiting.as_ref().and_then(|command| command.subject.node());
+        let named = self.waiting.as_ref().and_then(|command| command.request.subject().node());
         let world = self.observer.facts.borrow().world(named.cloned().as_slice());
         let plan = plan(&world, &self.policy, clock::now());
-        self.announcer.holds(&plan.removals);
+        self.announcer.holds(&plan.pending);
 
-        let is_settled = !plan.actions.iter().any(|action| matches!(action, Action::Record { .. }));
+        let is_settled = !plan.actions.iter().any(|action| matches!(action, Action::Record(_)));
         let mut wake_at: Vec<Time> = plan.wake_at.into_iter().collect();
         // A command goes before the plan's steps: `keep` must not lose a race that it has not yet lost.
         if is_settled && self.is_idle(&Lane::Records) && self.take_command(&world) {
@@ -145,13 +154,13 @@ impl Control {
         });
         for action in plan.actions {
             match (&action, lane(&action)) {
-                (Action::Probe { since }, _) => self.observer.probe(*since),
-                (_, Some(lane)) if self.is_idle(&lane) && self.applier.would_apply(&action) => {
+                (Action::Probe { since }, _) => self.observer.prober.probe(*since),
+                (_, Some(lane)) if self.is_idle(&lane) && self.may_start(&action) => {
                     let again_at =
                         self.slots.get(&lane).filter(|slot| slot.action == action).and_then(|slot| slot.again_at);
                     match again_at.filter(|&at| at > now) {
                         Some(at) => wake_at.push(at),
-                        None => self.start(lane, action, &world, None),
+                        None => self.start(lane, action, None),
                     }
                 }
                 _ => {}
@@ -163,13 +172,10 @@ impl Control {
     /// Returns whether it started a write.
     fn take_command(&mut self, world: &World) -> bool {
         let Some(command) = self.waiting.take().filter(|command| !command.reply.is_closed()) else { return false };
-        let decision = match &command.remover {
-            Some(remover) => command::remove(world, &self.policy, clock::now(), &command.subject, remover),
-            None => command::keep(world, &self.policy, clock::now(), &command.subject),
-        };
+        let decision = command.request.decide(world, &self.policy, clock::now());
         match decision {
             Ok(ref accepted @ Accepted { write: Some(ref write), .. }) => {
-                self.start(Lane::Records, write.clone(), world, Some((command, accepted.clone())));
+                self.start(Lane::Records, Action::Record(write.clone()), Some((command, accepted.clone())));
                 true
             }
             decision => {
@@ -179,34 +185,38 @@ impl Control {
         }
     }
 
+    /// Observe mode keeps its records in memory, and otherwise only reads.
+    fn may_start(&self, action: &Action) -> bool {
+        self.policy.mode != Mode::Observe || matches!(action, Action::Record(_) | Action::ConfirmGone { .. })
+    }
+
     fn is_idle(&self, lane: &Lane) -> bool {
         self.slots.get(lane).is_none_or(|slot| slot.again_at.is_some())
     }
 
-    fn start(&mut self, lane: Lane, action: Action, world: &World, caller: Option<(Command, Accepted)>) {
-        if let Some(store) = &world.store {
-            self.observer.note(|facts| facts.term.begin(&action, &store.records, clock::time()));
-        }
+    fn start(&mut self, lane: Lane, action: Action, caller: Option<(Command, Accepted)>) {
+        let Some(Mandate { token, .. }) = self.mandate.clone() else { return };
+        self.observer.note(|facts| facts.outbox.begin(&action, clock::time()));
         let retry = match self.slots.remove(&lane) {
             Some(slot) => slot.retry,
             None => Retry::new("carry out a step", Duration::from_millis(100), Duration::from_secs(2)),
         };
         let key = lane.clone();
-        self.running.push(self.applier.start(action.clone()).map(|outcome| (key, outcome)).boxed());
+        self.running.push((self.apply)(action.clone(), token).map(|outcome| (key, outcome)).boxed());
         self.slots.insert(lane, Slot { action, again_at: None, retry, caller });
     }
 
     fn finish(&mut self, lane: &Lane, outcome: Outcome) {
         let Some(slot) = self.slots.get_mut(lane) else { return };
         let now = clock::time();
-        self.observer.facts.send_modify(|facts| facts.term.finish(&slot.action, &outcome, now));
+        self.observer.facts.send_modify(|facts| facts.outbox.finish(&slot.action, &outcome, now));
         let pause = match &outcome {
             Outcome::Done => {
                 slot.retry.succeeded();
                 self.announcer.done(&slot.action);
                 if matches!(lane, Lane::Node(_)) { ECHO } else { Duration::ZERO }
             }
-            Outcome::Refused(why) if why == OVERTAKEN => slot.retry.pause(),
+            Outcome::Refused(Fault::Overtaken) => slot.retry.pause(),
             Outcome::Refused(error) | Outcome::Unknown(error) => {
                 slot.retry.failed(format!("{}: {error}", slot.action)).pause()
             }
@@ -220,10 +230,10 @@ impl Control {
 
 fn lane(action: &Action) -> Option<Lane> {
     match action {
-        Action::Record { .. } => Some(Lane::Records),
+        Action::Record(_) => Some(Lane::Records),
         Action::Put { list, .. } => Some(Lane::List(*list)),
         Action::Patch { node, .. } | Action::ConfirmGone { node } => Some(Lane::Node(node.uid.clone())),
-        Action::MoveLeader { .. } | Action::Remove { .. } => Some(Lane::Membership),
+        Action::MoveLeader { .. } | Action::Send { .. } => Some(Lane::Membership),
         Action::Probe { .. } => None,
     }
 }

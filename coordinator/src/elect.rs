@@ -9,54 +9,57 @@ use kube::{
     Api,
     runtime::watcher::{Config, Event},
 };
-use muster_common::retry::Retry;
-use muster_plan::{Mode, Time};
+use muster_common::{clock, retry::Retry, time::Time};
+use muster_kube::{
+    Error,
+    lease::{NAME, Replica},
+};
+use muster_plan::Mode;
 use tokio::{
     sync::watch,
     time::{sleep, sleep_until, timeout, timeout_at},
 };
 
 use crate::{
-    clock,
-    kubernetes::{Error, Kubernetes, Update},
-    observe::{Observer, Tenure},
+    kubernetes::{Kubernetes, Update},
+    observe::{Leadership, Observer, Source},
 };
 
 mod fence;
 pub mod lease;
-
-pub use lease::Replica;
+#[cfg(test)]
+mod tests;
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const RENEW_DEADLINE: Duration = Duration::from_secs(4);
 /// A standby that has seen no renewal for this long checks that its own watch is not to blame.
 const OVERDUE: Duration = Duration::from_secs(3);
 /// A replica that cannot reach etcd leads for at most this long, and gives others a head start.
-const BLIND_TERM: Duration = Duration::from_secs(15);
+const MOST_BLIND: Duration = Duration::from_secs(15);
 const HEAD_START: Duration = Duration::from_secs(2);
 
 /// Who leads, as far as this replica knows.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Seat {
+pub enum LeaseHolder {
     #[default]
-    Empty,
-    Ours,
-    Theirs(Replica),
+    Nobody,
+    Me,
+    Other(Replica),
 }
 
 pub struct Elector {
     lease: lease::Handle,
     observer: Observer,
     mode: Mode,
-    seat: watch::Sender<Seat>,
+    holder: watch::Sender<LeaseHolder>,
     retry: Retry,
     fence: fence::Fence,
 }
 
 impl Elector {
-    pub fn new(lease: lease::Handle, observer: Observer, mode: Mode, seat: watch::Sender<Seat>) -> Self {
+    pub fn new(lease: lease::Handle, observer: Observer, mode: Mode, holder: watch::Sender<LeaseHolder>) -> Self {
         let retry = Retry::new("use the Lease", Duration::from_millis(100), Duration::from_secs(1));
-        Self { lease, fence: fence::Fence::new(observer.clone()), observer, mode, seat, retry }
+        Self { lease, fence: fence::Fence::new(observer.clone()), observer, mode, holder, retry }
     }
 
     /// Never returns.
@@ -126,16 +129,16 @@ impl Elector {
         }
     }
 
-    /// Returns why the term ended.
+    /// Returns why it stopped.
     async fn lead(&mut self, mut renewed: Time, events: &mut watch::Receiver<Option<Lease>>) -> &'static str {
         let began = renewed;
         let mut heard_at = renewed;
-        self.seat.send_replace(Seat::Ours);
+        self.holder.send_replace(LeaseHolder::Me);
         loop {
             let until = renewed + RENEW_DEADLINE;
             self.observer.facts.send_if_modified(|facts| {
-                let is_new = facts.tenure().is_none();
-                facts.tenure.get_or_insert_with(|| Tenure { token: fence::token(), until }).until = until;
+                let is_new = facts.leadership().is_none();
+                facts.leadership.get_or_insert_with(|| Leadership { token: fence::token(), until }).until = until;
                 is_new
             });
             let next = async {
@@ -162,8 +165,8 @@ impl Elector {
                     return "the Lease was not renewed in time";
                 }
             };
-            let blind_for = self.observer.facts.borrow().etcd.without_quorum_for().min(renewed - began);
-            if self.mode == Mode::Enforce && blind_for > BLIND_TERM {
+            let blind_for = self.observer.facts.borrow().age(Source::Etcd).min(renewed - began);
+            if self.mode == Mode::Enforce && blind_for > MOST_BLIND {
                 self.resign().await;
                 return "this replica cannot reach etcd's quorum";
             }
@@ -202,23 +205,23 @@ impl Elector {
     }
 
     fn step_down(&self) {
-        self.observer.facts.send_modify(|facts| facts.tenure = None);
+        self.observer.facts.send_modify(|facts| facts.leadership = None);
         self.show(None);
     }
 
     fn show(&self, holder: Option<Replica>) {
-        let seat = holder.map_or(Seat::Empty, Seat::Theirs);
-        self.seat.send_if_modified(|shown| {
-            if let (Seat::Theirs(leader), true) = (&seat, *shown != seat) {
+        let holder = holder.map_or(LeaseHolder::Nobody, LeaseHolder::Other);
+        self.holder.send_if_modified(|shown| {
+            if let (LeaseHolder::Other(leader), true) = (&holder, *shown != holder) {
                 tracing::info!(leader = leader.identity, "standing by");
             }
-            std::mem::replace(shown, seat.clone()) != seat
+            std::mem::replace(shown, holder.clone()) != holder
         });
     }
 }
 
 async fn follow(kubernetes: &Kubernetes, namespace: &str, publish: &watch::Sender<Option<Lease>>) {
-    let config = Config::default().fields(&format!("metadata.name={}", lease::NAME));
+    let config = Config::default().fields(&format!("metadata.name={}", NAME));
     let take = |update: Update<Lease>| {
         if let Update::Event(Event::Apply(lease) | Event::InitApply(lease)) = update {
             publish.send_replace(Some(lease));

@@ -2,16 +2,15 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use anyhow::ensure;
 use clap::{ArgAction, builder::BoolishValueParser};
 use muster_common::{
     Invalid,
     address::{Endpoint, parse_socket},
+    flags::duration,
     log,
     names::{Namespace, Principal, Program},
-    text::tidy,
-    tls,
 };
+use muster_etcd::EtcdTls;
 use muster_plan::{Mode, Policy};
 
 /// Keeps a Kubernetes cluster's Nodes and its etcd members in step.
@@ -66,19 +65,6 @@ pub struct Flags {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct EtcdTls {
-    /// CA bundle that etcd's certificates chain to
-    #[arg(long, value_name = "FILE")]
-    pub etcd_ca: Option<PathBuf>,
-    /// Client certificate for etcd
-    #[arg(long, value_name = "FILE", requires_all = ["etcd_ca", "etcd_key"])]
-    pub etcd_cert: Option<PathBuf>,
-    /// The key of --etcd-cert
-    #[arg(long, value_name = "FILE", requires = "etcd_cert")]
-    pub etcd_key: Option<PathBuf>,
-}
-
-#[derive(Debug, clap::Args)]
 pub struct PolicyFlags {
     /// enforce; observe, which writes nothing; or release, which uninstalls
     #[arg(long, value_name = "MODE", default_value = "enforce")]
@@ -118,28 +104,6 @@ impl From<&PolicyFlags> for Policy {
             hold_live_members: flags.hold_live_members,
         }
     }
-}
-
-impl EtcdTls {
-    pub fn watch(&self, endpoints: &[Endpoint]) -> anyhow::Result<Option<tls::Source>> {
-        let Some(ca) = self.etcd_ca.clone() else {
-            ensure!(
-                endpoints.iter().all(|endpoint| !endpoint.tls),
-                "--etcd-endpoints has an https URL, so give --etcd-ca, --etcd-cert and --etcd-key"
-            );
-            return Ok(None);
-        };
-        let pair = self.etcd_cert.clone().zip(self.etcd_key.clone());
-        Ok(Some(tls::Files { flag: "etcd", ca, pair, identity: None }.watch()?))
-    }
-}
-
-/// Bounded, so that adding one to a clock cannot overflow.
-pub fn duration(typed: &str) -> Result<Duration, Invalid> {
-    humantime::parse_duration(tidy(typed))
-        .ok()
-        .filter(|duration| *duration <= Duration::from_hours(366 * 24))
-        .ok_or_else(|| Invalid::new("duration", typed, "write it as 500ms, 2s or 10m, up to a year"))
 }
 
 fn lifetime(typed: &str) -> Result<Duration, Invalid> {

@@ -3,90 +3,59 @@
 //! Removing a member breaks the kube-apiserver beside it without closing its sockets. So every call has a
 //! deadline, and everything shares one HTTP/2 connection: the Lease's traffic then vouches for the watches.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::TokioExecutor,
 };
-use kube::{
-    Client, Config,
-    client::ConfigExt,
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
-};
-use muster_common::text;
-use tokio::{sync::watch, time::timeout};
+use kube::{Api, Client, client::ConfigExt, runtime::watcher};
+use muster_kube::{DEADLINE, config};
+use tokio::sync::watch;
 use tower::{BoxError, ServiceBuilder};
 
-use crate::metrics;
-
 mod follow;
-pub mod node;
 
-pub use follow::Update;
-
-pub const DEADLINE: Duration = Duration::from_secs(5);
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{}", text::excerpt(&.0.message, 400))]
-    Answer(Box<kube::core::Status>),
-    #[error("{0}")]
-    NoAnswer(String),
-}
-
-impl Error {
-    pub fn code(&self) -> Option<u16> {
-        match self {
-            Self::Answer(status) => Some(status.code),
-            Self::NoAnswer(_) => None,
-        }
-    }
-
-    /// Someone else changed, made or deleted the object first.
-    pub fn is_race(&self) -> bool {
-        matches!(self.code(), Some(404 | 409))
-    }
-
-    /// Whether another kube-apiserver, or fresh credentials, might do better.
-    pub fn blames_connection(&self) -> bool {
-        self.code().is_none_or(|code| code == 401 || code >= 500) && !self.to_string().contains("space exceeded")
-    }
-}
-
-impl From<kube::Error> for Error {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => Self::Answer(status),
-            other => {
-                let root = anyhow::Error::new(other).root_cause().to_string();
-                Self::NoAnswer(format!("kube-apiserver: {}", text::excerpt(&root, 400)))
-            }
-        }
-    }
-}
-
-/// Runs one call with a deadline, and counts it.
-pub async fn call<T>(
-    name: &'static str,
-    deadline: Duration,
-    call: impl Future<Output = kube::Result<T>>,
-) -> Result<T, Error> {
-    let late = || Error::NoAnswer(format!("kube-apiserver gave no answer in {deadline:?}"));
-    metrics::timed("kubernetes", name, async { Ok(timeout(deadline, call).await.map_err(|_| late())??) }).await
-}
+pub use follow::{Update, Watched};
 
 #[derive(Clone)]
 pub struct Kubernetes {
     client: watch::Sender<Client>,
-    kubeconfig: Option<PathBuf>,
+    source: Source,
+}
+
+/// Where a new connection comes from.
+#[derive(Clone)]
+enum Source {
+    Kubeconfig(Option<PathBuf>),
+    #[cfg(test)]
+    InMemory,
 }
 
 impl Kubernetes {
     pub async fn new(kubeconfig: Option<PathBuf>) -> anyhow::Result<Self> {
-        Ok(Self { client: watch::Sender::new(connect(kubeconfig.clone()).await?), kubeconfig })
+        Ok(Self {
+            client: watch::Sender::new(connect(kubeconfig.clone()).await?),
+            source: Source::Kubeconfig(kubeconfig),
+        })
+    }
+
+    #[cfg(test)]
+    pub fn in_memory(client: Client) -> Self {
+        Self { client: watch::Sender::new(client), source: Source::InMemory }
+    }
+
+    /// Watches some objects for ever, through every new connection.
+    pub async fn follow<K: Watched>(
+        &self,
+        what: &str,
+        api: impl Fn(Client) -> Api<K>,
+        config: watcher::Config,
+        take: impl FnMut(Update<K>),
+    ) {
+        follow::forever(self.client.subscribe(), what, api, config, take).await;
     }
 
     pub fn client(&self) -> Client {
@@ -96,7 +65,12 @@ impl Kubernetes {
     /// Opens a new connection, which a Service may send to another kube-apiserver, and restarts every watch.
     pub async fn rebuild(&self, why: &str) {
         tracing::debug!(why, "reconnecting to kube-apiserver");
-        match connect(self.kubeconfig.clone()).await {
+        let connected = match &self.source {
+            Source::Kubeconfig(path) => connect(path.clone()).await,
+            #[cfg(test)]
+            Source::InMemory => Ok(self.client()),
+        };
+        match connected {
             Ok(client) => drop(self.client.send_replace(client)),
             Err(error) => {
                 tracing::debug!(error = format!("{error:#}"), "keeping the old connection");
@@ -104,30 +78,6 @@ impl Kubernetes {
             }
         }
     }
-}
-
-pub async fn config(path: Option<PathBuf>, context: Option<String>) -> anyhow::Result<Config> {
-    let in_cluster = env::var_os("KUBERNETES_SERVICE_HOST").is_some() && env::var_os("KUBECONFIG").is_none();
-    if path.is_none() && context.is_none() && in_cluster {
-        return Config::incluster()
-            .context("cannot use the Pod's service account; mount its token or give --kubeconfig");
-    }
-    let load = async {
-        let file = path.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
-        Config::from_custom_kubeconfig(file, &KubeConfigOptions { context, ..KubeConfigOptions::default() }).await
-    };
-    let loaded = load.await.map_err(|error| match error {
-        // The parser quotes the file, which holds keys.
-        KubeconfigError::Parse(_) => anyhow!("it is not a valid kubeconfig"),
-        other => other.into(),
-    });
-    let mut config = loaded.with_context(|| match &path {
-        Some(path) => format!("cannot use --kubeconfig {}", path.display()),
-        None => "cannot use the default kubeconfig; set KUBECONFIG or give --kubeconfig".to_owned(),
-    })?;
-    // kube would otherwise repeat a write for minutes, long past the end of a leader's term.
-    config.default_retry = false;
-    Ok(config)
 }
 
 /// kube's own stack speaks only HTTP/1.1, with a connection for each watch.

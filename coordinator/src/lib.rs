@@ -5,17 +5,16 @@
 use std::{net::TcpListener, sync::Arc, thread};
 
 use anyhow::{Context, bail};
+use futures::FutureExt;
 use muster_common::{VERSION, address::Endpoint, http::listen, names::Principal, shutdown, tls};
+use muster_kube::lease::Replica;
 use muster_plan::Policy;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{mpsc, oneshot, watch};
 
 mod ca;
-pub mod cli;
-mod clock;
 mod control;
 mod elect;
-mod etcd;
 mod flags;
 mod kubernetes;
 mod metrics;
@@ -24,7 +23,7 @@ mod server;
 mod status;
 
 use control::{Announcer, Applier, Control, Pulse};
-use elect::{Elector, Replica, lease};
+use elect::{Elector, lease};
 pub use flags::Flags;
 use kubernetes::Kubernetes;
 use observe::Observer;
@@ -54,11 +53,11 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         identity: identity.to_string(),
         url: Some(url),
         version: VERSION.to_owned(),
-        mode: policy.mode.to_string(),
+        mode: Some(policy.mode),
     };
 
     let observer = Observer::new(&flags.program, flags.etcd_endpoints.clone());
-    let (seat, (commands, queue), pulse) =
+    let (holder, (commands, queue), pulse) =
         (watch::Sender::default(), mpsc::channel(WAITING_COMMANDS), Pulse::default());
     let trust = match files {
         Some(files) => server::Trust::Files(files),
@@ -68,7 +67,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         observer: observer.clone(),
         policy: policy.clone(),
         me: me.clone(),
-        seat: seat.subscribe(),
+        holder: holder.subscribe(),
         commands,
         pulse: pulse.clone(),
         trust,
@@ -77,16 +76,17 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let server = serve(shared, grpc, http)?;
 
     let lease = lease::Handle::new(kubernetes.clone(), namespace, me);
-    let mut elector = Elector::new(lease, observer.clone(), policy.mode, seat);
-    let (announcer, send_events) = Announcer::new(kubernetes.clone(), policy.mode);
-    let applier = Applier {
+    let mut elector = Elector::new(lease, observer.clone(), policy.mode, holder);
+    let (announcer, events) = Announcer::new(policy.mode);
+    let applier = Arc::new(Applier {
         observer: observer.clone(),
         kubernetes: kubernetes.clone(),
         program: flags.program,
         mode: policy.mode,
-    };
-    let control = Control::new(observer.clone(), policy, applier, announcer);
-    tokio::spawn(send_events);
+    });
+    let apply = Box::new(move |action, token| applier.clone().apply(action, token).boxed());
+    let control = Control::new(observer.clone(), policy, apply, announcer);
+    tokio::spawn(control::send_events(kubernetes.clone(), events));
     observer.start(kubernetes, etcd_credentials);
     tokio::select! {
         () = stop.cancelled() => {}
@@ -119,9 +119,4 @@ fn serve(
 
 fn host_name() -> anyhow::Result<Principal> {
     rustix::system::uname().nodename().to_string_lossy().parse().context("the host name will not do; give --identity")
-}
-
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() }
 }

@@ -3,8 +3,8 @@
 
 use std::{sync::LazyLock, time::Duration};
 
-use muster_common::{VERSION, clock::unix_now};
-use muster_plan::{Finding, Hold, records::Trigger};
+use muster_common::{VERSION, calls, clock::unix_now};
+use muster_plan::{Alarm, FindingKind, Hold, Mode, Trigger};
 use muster_proto::v1::{self, Verdict};
 use prometheus_client::{
     encoding::text::encode,
@@ -12,61 +12,39 @@ use prometheus_client::{
         counter::Counter,
         family::Family,
         gauge::{ConstGauge, Gauge},
-        histogram::{Histogram, exponential_buckets},
     },
     registry::Registry,
 };
-use tokio::time::Instant;
+use strum::{IntoEnumIterator, VariantNames};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
-static DURATIONS: LazyLock<Family<Labels<2>, Histogram>> =
-    LazyLock::new(|| Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 7))));
-static ERRORS: LazyLock<Family<Labels<2>, Counter>> = LazyLock::new(Family::default);
 static REMOVALS: LazyLock<Family<Labels<1>, Counter>> = LazyLock::new(Family::default);
 
 /// What a scrape shows besides the status.
 pub struct Extras {
     pub leading: bool,
-    pub mode: String,
-    pub ages: [(&'static str, Duration); 3],
+    pub mode: Mode,
+    pub ages: Vec<(&'static str, Duration)>,
     /// Seconds since the Unix epoch.
     pub expiries: Vec<(&'static str, u64)>,
 }
 
-pub async fn timed<T, E>(
-    service: &'static str,
-    method: &'static str,
-    call: impl Future<Output = Result<T, E>>,
-) -> Result<T, E> {
-    let started = Instant::now();
-    let result = call.await;
-    called(service, method, started, result.is_err());
-    result
-}
-
-pub fn called(service: &'static str, method: &'static str, started: Instant, failed: bool) {
-    let labels = [("service", service), ("method", method)];
-    DURATIONS.get_or_create(&labels).observe(started.elapsed().as_secs_f64());
-    ERRORS.get_or_create(&labels).inc_by(failed.into());
-}
-
 pub fn removed(trigger: Trigger) {
-    REMOVALS.get_or_create(&[("trigger", trigger.as_str())]).inc();
+    REMOVALS.get_or_create(&[("trigger", trigger.into())]).inc();
 }
 
 pub fn render(status: &v1::Status, extras: Extras) -> String {
     let mut registry = Registry::with_prefix("muster");
     let build: Family<[(&str, String); 2], Gauge> = Family::default();
-    build.get_or_create(&[("version", VERSION.to_owned()), ("mode", extras.mode)]).set(1);
+    build.get_or_create(&[("version", VERSION.to_owned()), ("mode", extras.mode.to_string())]).set(1);
     registry.register("build_info", "The version and mode of this replica", build);
     // A counter that first appears at 1 shows no increase.
-    for trigger in Trigger::ALL {
-        REMOVALS.get_or_create(&[("trigger", trigger.as_str())]).inc_by(0);
+    for trigger in Trigger::iter() {
+        REMOVALS.get_or_create(&[("trigger", trigger.into())]).inc_by(0);
     }
     registry.register("removals", "Removals that this replica has finished", REMOVALS.clone());
-    registry.register("call_duration_seconds", "Calls made and served", DURATIONS.clone());
-    registry.register("call_errors", "Calls that failed or were refused", ERRORS.clone());
+    calls::register(&mut registry);
 
     let mut gauge = |name: &str, help: &str, value: f64| registry.register(name, help, ConstGauge::new(value));
     gauge("leader", "1 if this replica holds the Lease", extras.leading.into());
@@ -90,7 +68,7 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
     gauge(
         "orphans",
         "Members bound to no Node",
-        count(status.findings.iter().filter(|finding| finding.kind == "Orphan")),
+        count(status.findings.iter().filter(|finding| finding.kind == <&str>::from(FindingKind::Orphan))),
     );
     gauge("pending_removals", "Removals asked for and not done", count(status.removals.iter()));
     gauge(
@@ -110,11 +88,21 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
     let holds = status.removals.iter().flat_map(|removal| &removal.holds).map(|hold| &hold.reason);
     let findings = status.findings.iter().filter(|finding| !finding.note).map(|finding| &finding.kind);
     let alarms = status.members.iter().flat_map(|member| &member.alarms);
-    family("holds", "Pending removals under each hold", "reason", tally(&Hold::REASONS, holds.collect()));
-    family("findings", "Things in status that need a person", "kind", tally(&Finding::KINDS, findings.collect()));
-    family("etcd_alarms", "Members with each alarm", "alarm", tally(&["NOSPACE", "CORRUPT"], alarms.collect()));
-    let ages = extras.ages.map(|(source, age)| (source, age.as_secs_f64()));
-    family("observation_age_seconds", "Time since each source was last known to be current", "source", ages.into());
+    family(
+        "holds",
+        "Pending removals under each hold",
+        "reason",
+        tally(&Hold::reasons().collect::<Vec<_>>(), holds.collect()),
+    );
+    family("findings", "Things in status that need a person", "kind", tally(FindingKind::VARIANTS, findings.collect()));
+    family(
+        "etcd_alarms",
+        "Members with each alarm",
+        "alarm",
+        tally(&Alarm::known().collect::<Vec<_>>(), alarms.collect()),
+    );
+    let ages = extras.ages.into_iter().map(|(source, age)| (source, age.as_secs_f64()));
+    family("observation_age_seconds", "Time since each source was last known to be current", "source", ages.collect());
     let expiries = extras.expiries.into_iter().map(|(certificate, at)| (certificate, at as f64));
     family("certificate_expiry_timestamp_seconds", "When each certificate expires", "certificate", expiries.collect());
 

@@ -2,22 +2,12 @@
 
 use std::{net::TcpListener, sync::Arc};
 
-use muster_common::{Invalid, limits::MESSAGE_BYTES, tls};
-use muster_plan::Policy;
+use muster_common::limits::MESSAGE_BYTES;
 use muster_proto::{
     DESCRIPTOR,
-    v1::{self, agent_server::AgentServer, cluster_server::ClusterServer, enrolment_server::EnrolmentServer},
+    v1::{agent_server::AgentServer, cluster_server::ClusterServer, enrolment_server::EnrolmentServer},
 };
-use tokio::sync::{mpsc, watch};
-use tonic::{Status, service::Routes};
-
-use crate::{
-    ca::Ca,
-    control::{Command, Pulse},
-    elect::{Replica, Seat},
-    observe::Observer,
-    status,
-};
+use tonic::service::Routes;
 
 mod accept;
 mod admission;
@@ -27,38 +17,9 @@ mod enrolment;
 mod forward;
 mod guard;
 mod http;
+mod shared;
 
-/// The server's way in to the rest of the replica.
-pub struct Shared {
-    pub observer: Observer,
-    pub policy: Policy,
-    pub me: Replica,
-    pub seat: watch::Receiver<Seat>,
-    pub commands: mpsc::Sender<Command>,
-    pub pulse: Pulse,
-    pub trust: Trust,
-    pub etcd_credentials: Option<tls::Source>,
-}
-
-pub enum Trust {
-    Files(tls::Source),
-    BuiltIn(Ca),
-}
-
-impl Shared {
-    fn own_status(&self) -> v1::Status {
-        let seat = self.seat.borrow().clone();
-        status::of_replica(&self.observer, &self.policy, &self.me, &seat)
-    }
-
-    /// Absent until the built-in CA has been read.
-    fn credentials(&self) -> Option<tls::Source> {
-        match &self.trust {
-            Trust::Files(source) => Some(source.clone()),
-            Trust::BuiltIn(ca) => ca.credentials(),
-        }
-    }
-}
+pub use shared::{Shared, Trust};
 
 /// Returns only if it cannot start.
 pub async fn run(shared: Arc<Shared>, grpc: TcpListener, http: Option<TcpListener>) -> anyhow::Result<()> {
@@ -78,6 +39,7 @@ pub async fn run(shared: Arc<Shared>, grpc: TcpListener, http: Option<TcpListene
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTOR)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
     let cluster = cluster::Service::new(shared.clone(), credentials.clone());
     let routes = Routes::new(ClusterServer::new(cluster).max_decoding_message_size(MESSAGE_BYTES))
@@ -88,8 +50,4 @@ pub async fn run(shared: Arc<Shared>, grpc: TcpListener, http: Option<TcpListene
         .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MESSAGE_BYTES));
     accept::serve(grpc.try_into()?, credentials, guard::around(routes.prepare())).await;
     Ok(())
-}
-
-fn invalid(error: Invalid) -> Status {
-    Status::invalid_argument(error.to_string())
 }

@@ -16,7 +16,7 @@ use muster_common::{
     text,
     tls::{Certificate, Credentials},
 };
-use muster_plan::{Store, records::CLUSTER_KEY};
+use muster_plan::store::{CLUSTER_KEY, Store, encode};
 use tempfile::TempDir;
 
 const FILES: [&str; 5] = [
@@ -61,8 +61,8 @@ fn round_trip<T: FromStr<Err: Display + Debug> + Display + Debug + PartialEq>(ty
 
 fn record(key: &str, bytes: &[u8]) {
     let (mut first, mut second) = (Store::default(), Store::default());
-    first.read_record(key, bytes);
-    first.records.encode().iter().for_each(|(key, value)| second.read_record(key, value.as_bytes()));
+    first.read_record(key, bytes, 1);
+    encode(&first.records).iter().for_each(|(key, value)| second.read_record(key, value.as_bytes(), 1));
     assert_eq!(first.records, second.records);
 }
 

@@ -6,8 +6,8 @@ use muster_common::report::Role;
 use serde::Deserialize;
 
 use super::{
-    Facts,
     disk::{Disk, Problem},
+    facts::Facts,
     kubespray::variable_for,
 };
 

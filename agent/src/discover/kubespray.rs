@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::{
-    Facts,
     disk::{Disk, Problem},
+    facts::Facts,
 };
 
 pub const ENV: &str = "etc/etcd.env";

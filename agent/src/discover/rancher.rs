@@ -10,8 +10,8 @@ use muster_common::{report::Role, text::tidy};
 use serde_json::Value;
 
 use super::{
-    Facts,
     disk::{self, Disk, Problem},
+    facts::Facts,
 };
 
 pub const NAME: &str = "db/etcd/name";

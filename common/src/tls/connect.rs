@@ -12,7 +12,7 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 use tonic::transport::Channel;
 
-use super::Source;
+use super::credentials::Source;
 use crate::{
     address::{Endpoint, Host},
     text,

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::sync::watch;
 
-use super::{Credentials, Error, Source};
+use super::credentials::{Credentials, Error, Source};
 use crate::{files, identity::Identity, retry::Retry};
 
 #[derive(Clone, Debug)]

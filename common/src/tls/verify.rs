@@ -12,7 +12,7 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
 
-use super::Certificate;
+use super::certificate::Certificate;
 use crate::identity::Identity;
 
 /// Accepts a coordinator's identity at any address, since Service and Pod addresses are not known when

@@ -1,24 +1,23 @@
-//! What a plan asks for.
+//! What a plan asks for, and how that can end. Each write carries the version of what it was planned from.
 
-use std::fmt;
+use std::sync::Arc;
 
-use muster_common::names::{MemberId, NodeName, NodeUid};
+use muster_common::{names::MemberId, time::Time};
 
 use crate::{
-    Marks, Time,
-    lists::List,
-    records::{NodeRef, Past, Records},
+    change::{Kind, Past},
+    node::{Marks, NodeRef},
+    records::Records,
+    store::{List, RecordRevisions, Revision},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Replace the records, provided that they are still what the plan saw. Then announce the notices.
-    Record {
-        records: Records,
-        notices: Vec<Notice>,
-    },
+    Record(RecordWrite),
+    /// Replace a list, provided that its key is still at this revision.
     Put {
         list: List,
+        revision: Revision,
         value: String,
     },
     /// Change a Node's marks, provided that it still has this UID and version.
@@ -40,60 +39,71 @@ pub enum Action {
         from: MemberId,
         to: MemberId,
     },
-    Remove {
+    /// Make the call to etcd that carries a change out. Its intent is stored by now.
+    Send {
+        kind: Kind,
         member: MemberId,
         through: MemberId,
     },
+}
+
+/// Replace the records, provided that they are still at these revisions. Then announce the notices.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RecordWrite {
+    pub revisions: RecordRevisions,
+    pub from: Arc<Records>,
+    pub to: Arc<Records>,
+    pub notices: Vec<Notice>,
 }
 
 /// Something worth an Event and a log line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     Bound { node: NodeRef, member: MemberId, name: String, adopted: bool },
-    Unbound { node: NodeRef, member: MemberId, why: &'static str },
+    Unbound { node: NodeRef, member: MemberId, why: Unbinding },
     LastVoterRefused { node: Option<NodeRef>, member: MemberId },
     StaleAnnotation { node: NodeRef, member: MemberId },
     Restored,
-    Removed(Past),
+    Closed(Past),
 }
 
-impl NodeRef {
-    pub fn new(name: &NodeName, uid: &NodeUid) -> Self {
-        Self { name: name.clone(), uid: uid.clone() }
-    }
+/// Why a binding ended while its member stayed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unbinding {
+    NoLongerMatches,
+    ReportsAnother,
+    HandedOver,
+    KeepAnnotation,
+    VanishedButAlive,
+    Kept,
 }
 
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+/// How an action ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    /// It did not happen, and never will.
+    Refused(Fault),
+    /// It may have happened, or may yet.
+    Unknown(Fault),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Fault {
+    /// A precondition failed. That is routine: the next plan starts from what changed.
+    Overtaken,
+    NoMemberWithQuorum,
+    /// etcd's or the API's own words, for people only.
+    Outside(String),
+}
+
+impl Outcome {
+    pub const OVERTAKEN: Self = Self::Refused(Fault::Overtaken);
+
+    pub fn fault(&self) -> Option<&Fault> {
         match self {
-            Self::Record { .. } => write!(f, "update the records"),
-            Self::Put { list, value } => write!(f, "set {list} to {}", value.trim_end()),
-            Self::Patch { node, from, to, .. } => {
-                write!(f, "patch Node {}: {}", node.name, changes(from, to).join(", "))
-            }
-            Self::ConfirmGone { node } => write!(f, "confirm that Node {} is gone", node.name),
-            Self::Probe { .. } => write!(f, "probe etcd"),
-            Self::MoveLeader { from, to } => write!(f, "move etcd's leadership from {from} to {to}"),
-            Self::Remove { member, .. } => write!(f, "remove member {member}"),
+            Self::Done => None,
+            Self::Refused(fault) | Self::Unknown(fault) => Some(fault),
         }
     }
-}
-
-fn changes(from: &Marks, to: &Marks) -> Vec<String> {
-    let fields = [
-        ("etcd", &from.etcd, &to.etcd),
-        ("control-plane", &from.control_plane, &to.control_plane),
-        ("master", &from.master, &to.master),
-        ("node-name", &from.name, &to.name),
-        ("node-address", &from.address, &to.address),
-        ("remove", &from.remove, &to.remove),
-        ("removed-node-name", &from.removed, &to.removed),
-    ];
-    let finalizer = if to.finalizer { "add finalizer" } else { "drop finalizer" };
-    fields
-        .into_iter()
-        .filter(|(_, from, to)| from != to)
-        .map(|(name, _, to)| to.as_ref().map_or(format!("drop {name}"), |value| format!("{name}={value}")))
-        .chain((from.finalizer != to.finalizer).then(|| finalizer.to_owned()))
-        .collect()
 }

@@ -3,16 +3,18 @@
 use muster_common::report::Role;
 
 use crate::{
-    Action, Marks, Node, View,
-    records::{Binding, NodeRecord, NodeRef, Records},
+    action::Action,
+    node::{Marks, Node},
+    records::{Binding, NodeRecord, Records},
     role,
+    view::View,
 };
 
 pub(crate) fn patches<'a>(view: &'a View, next: &'a Records) -> impl Iterator<Item = Action> + 'a {
     view.world.nodes.values().filter_map(|node| {
         let record = view.stored.nodes.get(&node.uid);
         // Records come first, so a Node whose record is about to change waits for the next plan.
-        let will_change = view.store.unreadable.is_empty() && record != next.nodes.get(&node.uid);
+        let will_change = view.can_read_records() && record != next.nodes.get(&node.uid);
         if will_change { None } else { patch(node, wanted(view, node, record)) }
     })
 }
@@ -28,7 +30,7 @@ pub(crate) fn after_removal(marks: &Marks, name: &str) -> Marks {
 
 fn patch(node: &Node, to: Marks) -> Option<Action> {
     (to != node.marks).then(|| Action::Patch {
-        node: NodeRef::new(&node.name, &node.uid),
+        node: node.to_ref(),
         version: node.version.clone(),
         from: Box::new(node.marks.clone()),
         to: Box::new(to),
@@ -37,16 +39,16 @@ fn patch(node: &Node, to: Marks) -> Option<Action> {
 
 fn wanted(view: &View, node: &Node, record: Option<&NodeRecord>) -> Marks {
     let mut marks = match record.and_then(|record| record.binding.as_ref()) {
-        Some(binding) if view.is_gone(binding) => after_removal(&node.marks, binding.name.as_str()),
+        Some(binding) if view.has_left(binding) => after_removal(&node.marks, binding.name.as_str()),
         Some(binding) if view.bound_member(binding).is_some() => bound(view, node, binding),
         // Its binding may be in the record that cannot be read.
-        _ if !view.store.unreadable.is_empty() => return node.marks.clone(),
+        _ if !view.can_read_records() => return node.marks.clone(),
         _ => unbound(view, node, record),
     };
     if record.is_some_and(|record| record.annotation_void) {
         marks.remove = None;
     }
-    if node.deleted_at.is_none() {
+    if !node.is_terminating() {
         set_role(view, &mut marks, role::of(node, record));
     }
     marks
@@ -56,7 +58,8 @@ fn bound(view: &View, node: &Node, binding: &Binding) -> Marks {
     let mut marks = node.marks.clone();
     // k3s may have just removed this very member. Only a member list newer than the Node can tell.
     let list_is_older = view.cluster.listed_at < Some(node.marked_at);
-    if node.deleted_at.is_some() || (marks.finalizer && marks.removed.is_some() && list_is_older) {
+    let may_have_just_left = marks.finalizer && marks.removed.is_some() && list_is_older;
+    if node.is_terminating() || may_have_just_left {
         return marks;
     }
     if marks.removed.take().is_some() {

@@ -1,8 +1,9 @@
 //! What the operator has chosen.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{str::FromStr, time::Duration};
 
 use muster_common::{Invalid, text::tidy};
+use strum::{Display, EnumIter, IntoEnumIterator};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
@@ -29,7 +30,8 @@ impl Default for Policy {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumIter)]
+#[strum(serialize_all = "lowercase")]
 pub enum Mode {
     Enforce,
     Observe,
@@ -40,19 +42,8 @@ impl FromStr for Mode {
     type Err = Invalid;
 
     fn from_str(typed: &str) -> Result<Self, Invalid> {
-        [Self::Enforce, Self::Observe, Self::Release]
-            .into_iter()
+        Self::iter()
             .find(|mode| tidy(typed).eq_ignore_ascii_case(&mode.to_string()))
             .ok_or_else(|| Invalid::new("mode", typed, "use enforce, observe or release"))
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Enforce => "enforce",
-            Self::Observe => "observe",
-            Self::Release => "release",
-        })
     }
 }

@@ -2,7 +2,7 @@
 
 use muster_common::report::{Report, Role};
 
-use crate::{Node, View, records::NodeRecord};
+use crate::{node::Node, records::NodeRecord, view::View};
 
 /// The report with a control-plane role struck out, unless something that the node cannot forge supports it.
 pub(crate) fn vetted(view: &View, node: &Node, record: &NodeRecord, report: &Report) -> Report {

@@ -2,5 +2,5 @@ use std::process::ExitCode;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    muster_coordinator::cli::main().await
+    muster_plugin::main().await
 }

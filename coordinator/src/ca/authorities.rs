@@ -181,7 +181,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
         fn a_damaged_secret_is_refused_without_quoting_it(secret in "[A-Za-z0-9]{24}", field in 0..3usize) {

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use crate::clock;
+use muster_common::clock;
 
 /// The loop never waits on a call, so only a bug or a blocked log can hold it up this long.
 const STUCK_AFTER: Duration = Duration::from_secs(10);

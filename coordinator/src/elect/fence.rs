@@ -3,19 +3,16 @@
 //! It is placed by compare-and-swap on a revision read before the Lease was written. A replica that was paused
 //! in between therefore cannot displace its successor.
 
-use etcd_client::{Compare, CompareOp};
 use muster_common::retry::Retry;
+use muster_etcd::Condition;
+use muster_plan::store::{LEADER_KEY, Revision, Writes};
 
-use crate::{
-    clock,
-    etcd::{Changes, LEADER_KEY},
-    observe::{Facts, Observer},
-};
+use crate::observe::{Facts, Observer};
 
 pub struct Fence {
     observer: Observer,
     /// The leader key's revision from before the last write of the Lease, until it has been used with success.
-    basis: Option<i64>,
+    basis: Option<Revision>,
     retry: Retry,
 }
 
@@ -35,18 +32,19 @@ impl Fence {
 
     /// Call after that write has succeeded. Does nothing if the fence was already in place.
     pub async fn place(&mut self) {
-        let Some((revision, client)) = self.basis.zip(self.observer.facts.borrow().etcd.writer()) else { return };
-        // A new token each time, so that no write from an earlier term can pass for one of this.
+        let Some((revision, client)) = self.basis.zip(self.observer.writer()) else { return };
+        // A new token each time, so that no write from an earlier leadership can pass for one of this.
         let token = token();
-        self.observer.note(|facts| facts.tenure.iter_mut().for_each(|tenure| tenure.token.clone_from(&token)));
-        let changes = Changes::from([(LEADER_KEY.to_owned(), Some(token))]);
-        match client.write(vec![Compare::mod_revision(LEADER_KEY, CompareOp::Equal, revision)], &changes).await {
+        self.observer
+            .note(|facts| facts.leadership.iter_mut().for_each(|leadership| leadership.token.clone_from(&token)));
+        let writes = Writes::from([(LEADER_KEY.to_owned(), Some(token))]);
+        match client.write(vec![Condition::Unchanged { key: LEADER_KEY.to_owned(), revision }], &writes).await {
             Ok(Some(written)) => {
-                self.observer.facts.send_modify(|facts| facts.etcd.wrote(changes, written));
+                self.observer.facts.send_modify(|facts| facts.wrote(writes, written));
                 self.basis = None;
                 self.retry.succeeded();
             }
-            Ok(None) => self.observer.probe(clock::time()),
+            Ok(None) => self.observer.probe_now(),
             Err(error) => _ = self.retry.failed(error),
         }
     }
@@ -58,7 +56,7 @@ impl Fence {
     }
 }
 
-fn basis(facts: &Facts) -> Option<i64> {
+fn basis(facts: &Facts) -> Option<Revision> {
     let is_due = !facts.is_fenced() && facts.etcd.writer().is_some();
-    is_due.then(|| facts.etcd.revision_of(LEADER_KEY))
+    is_due.then(|| facts.etcd.keys().revision_of(LEADER_KEY))
 }

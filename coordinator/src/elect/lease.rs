@@ -4,48 +4,16 @@ use std::time::Duration;
 
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use kube::{Api, ResourceExt, api::PostParams};
-use muster_common::{address::Endpoint, text};
-use muster_plan::Time;
-
-use crate::{
-    clock,
-    kubernetes::{Error, Kubernetes, call},
+use muster_common::{clock, time::Time};
+use muster_kube::{
+    Error, call,
+    lease::{DURATION, NAME, Replica},
 };
 
-pub const NAME: &str = "muster";
-pub const DURATION: Duration = Duration::from_secs(6);
+use crate::kubernetes::Kubernetes;
+
 /// Short enough to leave time for a second try on a new connection.
 const DEADLINE: Duration = Duration::from_millis(1500);
-const URL: &str = "etcd-muster.dev/address";
-const VERSION: &str = "etcd-muster.dev/version";
-const MODE: &str = "etcd-muster.dev/mode";
-
-/// A coordinator, as it describes itself in the Lease.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Replica {
-    pub identity: String,
-    pub url: Option<Endpoint>,
-    pub version: String,
-    pub mode: String,
-}
-
-impl Replica {
-    pub fn holding(lease: &Lease) -> Option<Self> {
-        let identity = lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())?;
-        let note = |key: &str| lease.annotations().get(key).map_or("", String::as_str);
-        Some(Self {
-            identity: text::excerpt(identity, 253),
-            url: Endpoint::parse_https(note(URL)).ok(),
-            version: text::excerpt(note(VERSION), 40),
-            mode: text::excerpt(note(MODE), 40),
-        })
-    }
-
-    /// Two replicas given one identity by mistake still differ in their URLs.
-    fn is(&self, other: &Self) -> bool {
-        self.identity == other.identity && self.url == other.url
-    }
-}
 
 pub struct Handle {
     pub(super) kubernetes: Kubernetes,
@@ -94,9 +62,7 @@ impl Handle {
         let mut lease = self.last.clone().unwrap_or_default();
         let (is_renewal, now) = (self.is_ours(), MicroTime(Timestamp::now()));
         lease.metadata.name = Some(NAME.to_owned());
-        let url = self.me.url.as_ref().map(ToString::to_string).unwrap_or_default();
-        let notes = [(URL, url), (VERSION, self.me.version.clone()), (MODE, self.me.mode.clone())];
-        lease.annotations_mut().extend(notes.map(|(key, value)| (key.to_owned(), value)));
+        lease.annotations_mut().extend(self.me.annotations());
         let spec = lease.spec.get_or_insert_default();
         if !is_renewal {
             spec.acquire_time = Some(now.clone());

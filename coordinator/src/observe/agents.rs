@@ -9,9 +9,6 @@ use muster_common::{
 use muster_plan::Node;
 use tokio::sync::oneshot;
 
-use super::Observer;
-use crate::clock;
-
 #[derive(Default)]
 pub struct Agents {
     sessions: BTreeMap<NodeName, Session>,
@@ -39,46 +36,8 @@ pub enum End {
     NodeReplaced,
 }
 
-/// Keeps a report live until it is dropped.
-pub struct Live {
-    observer: Observer,
-    node: NodeName,
-    id: u64,
-    pub ended: oneshot::Receiver<End>,
-}
-
-impl Observer {
-    pub fn take_report(&self, node: NodeName, agent: Agent) -> Result<Live, End> {
-        let (end, ended) = oneshot::channel();
-        let (mut id, mut is_news) = (None, false);
-        self.facts.send_if_modified(|facts| {
-            if facts.nodes.get(&node).is_some_and(|known| agent.is_void_for(known)) {
-                return false;
-            }
-            is_news = agent.report.member.as_ref().is_some_and(|claim| !facts.etcd.lists(claim));
-            let matters = agent.report.claims_anything() || facts.agents.claimants.contains(&node);
-            id = Some(facts.agents.open(node.clone(), agent, end));
-            matters || facts.nodes.is_marked(&node)
-        });
-        // The member may have joined since the last probe.
-        if is_news {
-            self.probe(clock::time());
-        }
-        Ok(Live { observer: self.clone(), node, id: id.ok_or(End::NodeReplaced)?, ended })
-    }
-}
-
-impl Drop for Live {
-    fn drop(&mut self) {
-        self.observer.facts.send_if_modified(|facts| {
-            let is_ours = facts.agents.sessions.get(&self.node).is_some_and(|session| session.id == self.id);
-            is_ours && facts.agents.close(&self.node).is_some_and(|session| session.agent.report.claims_anything())
-        });
-    }
-}
-
 impl Agent {
-    fn is_void_for(&self, node: &Node) -> bool {
+    pub(super) fn is_void_for(&self, node: &Node) -> bool {
         self.uid.as_ref().is_some_and(|uid| *uid != node.uid)
     }
 }
@@ -102,7 +61,7 @@ impl Agents {
         }
     }
 
-    fn open(&mut self, node: NodeName, agent: Agent, end: oneshot::Sender<End>) -> u64 {
+    pub(super) fn open(&mut self, node: NodeName, agent: Agent, end: oneshot::Sender<End>) -> u64 {
         self.end(&node, End::NewerReport);
         if agent.report.claims_anything() {
             self.claimants.insert(node.clone());
@@ -110,6 +69,12 @@ impl Agents {
         self.opened += 1;
         self.sessions.insert(node, Session { id: self.opened, agent, end });
         self.opened
+    }
+
+    /// Ends a session unless a newer one has replaced it. Returns whether a plan could now differ.
+    pub(super) fn hang_up(&mut self, node: &NodeName, id: u64) -> bool {
+        let is_latest = self.sessions.get(node).is_some_and(|session| session.id == id);
+        is_latest && self.close(node).is_some_and(|session| session.agent.report.claims_anything())
     }
 
     fn end(&mut self, node: &NodeName, why: End) {

@@ -6,14 +6,11 @@ use std::{
 };
 
 use k8s_openapi::api::{core::v1::Endpoints, discovery::v1::EndpointSlice};
-use kube::{
-    Api, ResourceExt,
-    runtime::watcher::{Config, Event},
-};
+use kube::{ResourceExt, runtime::watcher::Event};
 use muster_common::address::parse_ip;
 
-use super::{Observer, currency::Currency};
-use crate::kubernetes::{Kubernetes, Update};
+use super::currency::Currency;
+use crate::kubernetes::Update;
 
 type ByObject = BTreeMap<String, BTreeSet<SocketAddr>>;
 
@@ -30,23 +27,15 @@ struct Source {
     currency: Currency,
 }
 
-pub(super) async fn watch(observer: &Observer, kubernetes: &Kubernetes) {
-    let slices = kubernetes.follow(
-        "EndpointSlices",
-        |client| Api::namespaced(client, "default"),
-        Config::default().labels("kubernetes.io/service-name=kubernetes"),
-        |update| observer.facts.send_modify(|facts| facts.api.slices.take(update, of_slice)),
-    );
-    let endpoints = kubernetes.follow(
-        "Endpoints",
-        |client| Api::namespaced(client, "default"),
-        Config::default().fields("metadata.name=kubernetes"),
-        |update| observer.facts.send_modify(|facts| facts.api.endpoints.take(update, of_endpoints)),
-    );
-    tokio::join!(slices, endpoints);
-}
-
 impl Addresses {
+    pub fn take_slice(&mut self, update: Update<EndpointSlice>) {
+        self.slices.take(update, of_slice);
+    }
+
+    pub fn take_endpoints(&mut self, update: Update<Endpoints>) {
+        self.endpoints.take(update, of_endpoints);
+    }
+
     fn source(&self) -> &Source {
         if self.slices.currency.why_stale().is_none() && self.slices.objects.is_empty() {
             &self.endpoints

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use muster_plan::Time;
-
-use crate::clock;
+use muster_common::{clock, time::Time};
 
 /// Since when it has been stale, and why.
 pub struct Currency(Option<(Time, String)>);

@@ -5,18 +5,16 @@ use std::{
     net::IpAddr,
 };
 
-use kube::{
-    Api,
-    runtime::watcher::{Config, Event},
+use kube::runtime::watcher::Event;
+use muster_common::{
+    address::parse_ip,
+    names::{NodeName, Program},
 };
-use muster_common::names::{NodeName, Program};
+use muster_kube::node::{Keys, Slim};
 use muster_plan::{Marks, Node};
 
-use super::{Facts, Observer, currency::Currency};
-use crate::kubernetes::{
-    Kubernetes, Update,
-    node::{Keys, Slim},
-};
+use super::currency::Currency;
+use crate::kubernetes::Update;
 
 /// Two Nodes at one address are already enough to show that neither has it alone.
 const MOST_AT_ONE_ADDRESS: usize = 8;
@@ -31,35 +29,6 @@ pub struct Nodes {
     pub(super) currency: Currency,
 }
 
-pub(super) async fn watch(observer: &Observer, kubernetes: &Kubernetes) {
-    let take = |update: Update<Slim>| _ = observer.facts.send_if_modified(|facts| facts.take_node(update));
-    kubernetes.follow("Nodes", Api::all, Config::default(), take).await;
-}
-
-impl Facts {
-    /// Returns whether a plan could now differ.
-    fn take_node(&mut self, update: Update<Slim>) -> bool {
-        let nodes = &mut self.nodes;
-        match update {
-            Update::Lost(why) => nodes.currency.lose(why),
-            Update::Event(Event::Init) => nodes.unseen = nodes.all.keys().cloned().collect(),
-            Update::Event(Event::Apply(slim) | Event::InitApply(slim)) => {
-                let Some(node) = nodes.keys.read(slim) else { return false };
-                self.agents.end_if_replaced(&node);
-                return nodes.put(node) && nodes.currency.why_stale().is_none();
-            }
-            Update::Event(Event::Delete(slim)) => drop(nodes.keys.read(slim).and_then(|node| nodes.remove(&node.name))),
-            Update::Event(Event::InitDone) => {
-                for name in std::mem::take(&mut nodes.unseen) {
-                    nodes.remove(&name);
-                }
-                nodes.currency.regain();
-            }
-        }
-        true
-    }
-}
-
 impl Nodes {
     pub(super) fn new(program: &Program) -> Self {
         Self {
@@ -70,6 +39,37 @@ impl Nodes {
             unseen: HashSet::new(),
             currency: Currency::default(),
         }
+    }
+
+    /// Shows `see` each Node that it reads. Returns whether a plan could now differ.
+    pub(super) fn take(&mut self, update: Update<Slim>, see: impl FnOnce(&Node)) -> bool {
+        match update {
+            Update::Lost(why) => self.currency.lose(why),
+            Update::Event(Event::Init) => self.unseen = self.all.keys().cloned().collect(),
+            Update::Event(Event::Apply(slim) | Event::InitApply(slim)) => {
+                let Some(node) = self.keys.read(slim) else { return false };
+                see(&node);
+                return self.put(node) && self.currency.why_stale().is_none();
+            }
+            Update::Event(Event::Delete(slim)) => drop(self.keys.read(slim).and_then(|node| self.remove(&node.name))),
+            Update::Event(Event::InitDone) => {
+                for name in std::mem::take(&mut self.unseen) {
+                    self.remove(&name);
+                }
+                self.currency.regain();
+            }
+        }
+        true
+    }
+
+    /// Where members may be, going by the Nodes alone.
+    pub(super) fn etcd_addresses(&self) -> Vec<IpAddr> {
+        let nodes = self.marked().filter_map(|name| self.get(name)).filter(|node| node.marks.etcd.is_some());
+        let addresses = nodes.flat_map(|node| {
+            let marked = node.marks.address.as_deref().and_then(|address| parse_ip(address).ok());
+            marked.into_iter().chain(node.addresses.iter().copied().take(2))
+        });
+        addresses.collect()
     }
 
     pub fn get(&self, name: &NodeName) -> Option<&Node> {
@@ -139,38 +139,37 @@ mod tests {
         serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap()
     }
 
-    fn cluster_of_workers() -> Observer {
-        let observer = Observer::new(&"k3s".parse().unwrap(), Vec::new());
-        observer.note(|facts| {
-            for n in 0..1000 {
-                let worker = slim(&format!("w{n}"), "1", &format!("10.1.{}.{}", n / 200, n % 200), json!({}));
-                facts.take_node(Update::Event(Event::InitApply(worker)));
-            }
-            let server = slim("a", "1", "10.0.0.1", json!({"node-role.kubernetes.io/etcd": "true"}));
-            facts.take_node(Update::Event(Event::InitApply(server)));
-            facts.take_node(Update::Event(Event::InitDone));
-        });
-        observer
+    fn take(nodes: &mut Nodes, event: Event<Slim>) -> bool {
+        nodes.take(Update::Event(event), |_| {})
+    }
+
+    fn cluster_of_workers() -> Nodes {
+        let mut nodes = Nodes::new(&"k3s".parse().unwrap());
+        for n in 0..1000 {
+            let worker = slim(&format!("w{n}"), "1", &format!("10.1.{}.{}", n / 200, n % 200), json!({}));
+            take(&mut nodes, Event::InitApply(worker));
+        }
+        take(&mut nodes, Event::InitApply(slim("a", "1", "10.0.0.1", json!({"node-role.kubernetes.io/etcd": "true"}))));
+        take(&mut nodes, Event::InitDone);
+        nodes
     }
 
     #[test]
-    fn workers_stay_out_of_the_plan_and_their_heartbeats_wake_nobody() {
-        cluster_of_workers().note(|facts| {
-            assert_eq!(facts.world(&[]).nodes.len(), 1);
-            assert!(!facts.take_node(Update::Event(Event::Apply(slim("w1", "2", "10.1.0.1", json!({}))))));
-            assert!(facts.take_node(Update::Event(Event::Apply(slim("w1", "3", "10.0.0.1", json!({}))))));
-            assert_eq!(facts.nodes.at("10.1.0.1".parse().unwrap()).count(), 0);
-            assert_eq!(facts.nodes.at("10.0.0.1".parse().unwrap()).count(), 2);
-        });
+    fn workers_are_unmarked_and_their_heartbeats_wake_nobody() {
+        let mut nodes = cluster_of_workers();
+        assert_eq!(nodes.marked().count(), 1);
+        assert!(!take(&mut nodes, Event::Apply(slim("w1", "2", "10.1.0.1", json!({})))));
+        assert!(take(&mut nodes, Event::Apply(slim("w1", "3", "10.0.0.1", json!({})))));
+        assert_eq!(nodes.at("10.1.0.1".parse().unwrap()).count(), 0);
+        assert_eq!(nodes.at("10.0.0.1".parse().unwrap()).count(), 2);
     }
 
     #[test]
     fn a_relist_drops_the_nodes_that_it_does_not_show() {
-        cluster_of_workers().note(|facts| {
-            for event in [Event::Init, Event::InitApply(slim("w1", "1", "10.1.0.1", json!({}))), Event::InitDone] {
-                facts.take_node(Update::Event(event));
-            }
-            assert_eq!((facts.nodes.all.len(), facts.nodes.marked.len(), facts.nodes.by_address.len()), (1, 0, 1));
-        });
+        let mut nodes = cluster_of_workers();
+        for event in [Event::Init, Event::InitApply(slim("w1", "1", "10.1.0.1", json!({}))), Event::InitDone] {
+            take(&mut nodes, event);
+        }
+        assert_eq!((nodes.all.len(), nodes.marked.len(), nodes.by_address.len()), (1, 0, 1));
     }
 }

@@ -10,10 +10,13 @@ use muster_common::{identity::Identity, names::NodeName, report::Report, text::e
 use muster_proto::v1::{ReportRequest, ReportResponse, agent_server, report_response::Outcome};
 use tonic::{Request, Response, Status};
 
-use super::{Shared, forward::Leader, guard::Caller, invalid};
+use super::{
+    guard::Caller,
+    shared::{Leader, Shared, invalid},
+};
 use crate::{
-    elect::Seat,
-    observe::agents::{Agent, End},
+    elect::LeaseHolder,
+    observe::{Agent, End},
 };
 
 pub struct Service(pub Arc<Shared>);
@@ -36,11 +39,11 @@ impl agent_server::Agent for Service {
 
         let agent = Agent { report, version: excerpt(&request.version, 40), uid: caller.node_uid };
         let mut live = self.0.observer.take_report(node, agent).map_err(ended)?;
-        let mut seat = self.0.seat.clone();
+        let mut holder = self.0.holder.clone();
         let end = async move {
             let end = tokio::select! {
                 end = &mut live.ended => end.ok(),
-                _ = seat.wait_for(|seat| *seat != Seat::Ours) => None,
+                _ = holder.wait_for(|holder| *holder != LeaseHolder::Me) => None,
             };
             drop(live);
             end.map(|end| Err(ended(end)))

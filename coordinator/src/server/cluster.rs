@@ -6,12 +6,13 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use muster_common::tls;
+use muster_common::{clock, tls};
 use muster_plan::{
-    Outcome, Subject,
+    Fault, Outcome, Subject,
     command::{self, Accepted, Refusal},
 };
 use muster_proto::v1::{self, cluster_server::Cluster, keep_member_request, remove_member_request};
+use muster_status::{refusal::to_status as refused, steady, wire};
 use tokio::{
     sync::{Semaphore, oneshot},
     time::{Instant, sleep, timeout},
@@ -19,16 +20,11 @@ use tokio::{
 use tonic::{Request, Response, Status};
 
 use super::{
-    Shared,
-    forward::{Forwarder, Leader},
+    forward::Forwarder,
     guard::Caller,
-    invalid,
+    shared::{Leader, Shared, invalid},
 };
-use crate::{
-    clock,
-    control::{Command, OVERTAKEN, Reply},
-    status::{self, wire},
-};
+use crate::control::{Command, Reply};
 
 /// How long a standby waits for the leader's status before it gives its own.
 const LEADER_DEADLINE: Duration = Duration::from_millis(1500);
@@ -69,7 +65,7 @@ impl Cluster for Service {
         // The stream is pulled, so a client that does not read causes no work and queues nothing.
         let updates = stream::unfold(state, async |(service, caller, permit, last)| {
             let status = service.next_status(&caller, last.as_ref()).await;
-            let last = Some(status::steady(&status));
+            let last = Some(steady(&status));
             Some((Ok(v1::WatchStatusResponse { status: Some(status) }), (service, caller, permit, last)))
         });
         Ok(Response::new(updates.boxed()))
@@ -95,7 +91,7 @@ impl Cluster for Service {
                 Err(_) => {}
             }
         }
-        self.shared.observer.refresh().await;
+        self.shared.observer.prober.refresh().await;
         let named: Vec<_> = subjects.iter().filter_map(Subject::node).cloned().collect();
         let world = self.shared.observer.facts.borrow().world(&named);
         let check = command::check(&world, &self.shared.policy, clock::now(), &subjects).map_err(refused)?;
@@ -118,7 +114,9 @@ impl Cluster for Service {
                 .call(&url, &caller, request, async |mut to, request| to.remove_member(request).await)
                 .await;
         }
-        let accepted = self.command(&subject, Some(caller.identity.to_string())).await?;
+        let accepted = self
+            .command(command::Request::Remove { subject: subject.clone(), requester: caller.identity.to_string() })
+            .await?;
         tracing::info!(%subject, requester = %caller.identity, "asked to remove");
         Ok(Response::new(v1::RemoveMemberResponse {
             member_id: wire::text(accepted.member),
@@ -142,7 +140,8 @@ impl Cluster for Service {
                 .call(&url, &caller, request, async |mut to, request| to.keep_member(request).await)
                 .await;
         }
-        let Accepted { member, cancelled, node_released, .. } = self.command(&subject, None).await?;
+        let Accepted { member, cancelled, node_released, .. } =
+            self.command(command::Request::Keep { subject: subject.clone() }).await?;
         tracing::info!(%subject, requester = %caller.identity, "asked to keep");
         Ok(Response::new(v1::KeepMemberResponse { member_id: wire::text(member), cancelled, node_released }))
     }
@@ -160,7 +159,7 @@ impl Service {
     async fn status(&self, caller: &Caller, request: v1::GetStatusRequest) -> v1::Status {
         let refresh = async {
             if !request.cached {
-                self.shared.observer.refresh().await;
+                self.shared.observer.prober.refresh().await;
             }
         };
         let from_leader = async {
@@ -181,7 +180,7 @@ impl Service {
             }
             facts.mark_unchanged();
             let status = self.status(caller, v1::GetStatusRequest { local: false, cached: last.is_some() }).await;
-            if last != Some(&status::steady(&status)) {
+            if last != Some(&steady(&status)) {
                 return status;
             }
             let _ = timeout(Duration::from_secs(1), facts.changed()).await;
@@ -200,16 +199,16 @@ impl Service {
         })
     }
 
-    async fn command(&self, subject: &Subject, remover: Option<String>) -> Result<Accepted, Status> {
+    async fn command(&self, request: command::Request) -> Result<Accepted, Status> {
         let give_up = Instant::now() + SETTLING;
         // Keeping is a race against a delay, so it does not wait for a probe.
-        let mut must_probe = remover.is_some();
+        let mut must_probe = !matches!(request, command::Request::Keep { .. });
         loop {
             if std::mem::replace(&mut must_probe, true) {
-                self.shared.observer.refresh().await;
+                self.shared.observer.prober.refresh().await;
             }
             let (reply, answer) = oneshot::channel();
-            let command = Command { subject: subject.clone(), remover: remover.clone(), reply };
+            let command = Command { request: request.clone(), reply };
             self.shared
                 .commands
                 .try_send(command)
@@ -219,8 +218,10 @@ impl Service {
             };
             let failure = match answer.await.map_err(|_| unsure("the leader changed"))? {
                 Ok(Reply { accepted, outcome: Outcome::Done }) => return Ok(accepted),
-                Ok(Reply { outcome: Outcome::Refused(why), .. }) if why == OVERTAKEN => Refusal::NotCurrent,
-                Ok(Reply { outcome: Outcome::Refused(why) | Outcome::Unknown(why), .. }) => return Err(unsure(&why)),
+                Ok(Reply { outcome: Outcome::Refused(Fault::Overtaken), .. }) => Refusal::NotCurrent,
+                Ok(Reply { outcome: Outcome::Refused(why) | Outcome::Unknown(why), .. }) => {
+                    return Err(unsure(&why.to_string()));
+                }
                 Err(refusal) => refusal,
             };
             if failure != Refusal::NotCurrent || Instant::now() > give_up {
@@ -233,12 +234,4 @@ impl Service {
 
 fn no_target() -> Status {
     Status::invalid_argument("give `node` or `member_id`")
-}
-
-fn refused(refusal: Refusal) -> Status {
-    match refusal {
-        Refusal::UnknownNode(_) => Status::not_found(refusal.to_string()),
-        Refusal::NoQuorum | Refusal::NotCurrent => Status::unavailable(refusal.to_string()),
-        _ => Status::failed_precondition(refusal.to_string()),
-    }
 }

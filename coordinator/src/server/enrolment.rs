@@ -10,15 +10,13 @@ use muster_common::{
     names::{NodeName, NodeUid},
     text::excerpt,
 };
+use muster_kube::{DEADLINE, ca, call, node::Slim};
 use muster_proto::v1::{EnrolRequest, EnrolResponse, enrolment_server::Enrolment};
 use rcgen::CertificateSigningRequestParams;
 use tonic::{Request, Response, Status};
 
-use super::{Shared, Trust, invalid};
-use crate::{
-    ca::{self, Ca},
-    kubernetes::{self, DEADLINE, call, node::Slim},
-};
+use super::shared::{Shared, Trust, invalid};
+use crate::ca::Ca;
 
 const NODE_NAME: &str = "authentication.kubernetes.io/node-name";
 const NODE_UID: &str = "authentication.kubernetes.io/node-uid";
@@ -113,6 +111,6 @@ async fn node(ca: &Ca, user: &UserInfo, claimed: &str) -> Result<(NodeName, Node
     Ok((name, uid))
 }
 
-fn unavailable(error: kubernetes::Error) -> Status {
+fn unavailable(error: muster_kube::Error) -> Status {
     Status::unavailable(format!("cannot check the token: {error}"))
 }

@@ -8,38 +8,9 @@ use muster_common::{
 };
 use muster_proto::v1::cluster_client::ClusterClient;
 use parking_lot::Mutex;
-use tokio::time::timeout;
 use tonic::{Request, Status, transport::Channel};
 
-use super::{
-    Shared,
-    guard::{Caller, ON_BEHALF_OF},
-};
-use crate::elect::Seat;
-
-/// Covers a hand-over, so that callers need not retry through one.
-const ELECTION: Duration = Duration::from_secs(1);
-
-pub enum Leader {
-    Here,
-    At(Endpoint),
-}
-
-impl Shared {
-    pub(super) async fn leader(&self) -> Result<Leader, Status> {
-        let mut seat = self.seat.clone();
-        let _ = timeout(ELECTION, seat.wait_for(|seat| *seat != Seat::Empty)).await;
-        self.leader_now().ok_or_else(|| Status::unavailable("no coordinator leads; see `kubectl muster status`"))
-    }
-
-    pub(super) fn leader_now(&self) -> Option<Leader> {
-        match &*self.seat.borrow() {
-            Seat::Ours => Some(Leader::Here),
-            Seat::Theirs(leader) => leader.url.clone().map(Leader::At),
-            Seat::Empty => None,
-        }
-    }
-}
+use super::guard::{Caller, ON_BEHALF_OF};
 
 pub struct Forwarder {
     credentials: tls::Source,
@@ -73,7 +44,7 @@ impl Forwarder {
                 Some(_) => {
                     Status::unavailable(format!("cannot reach the leader at {leader}: {}", tls::describe(&status)))
                 }
-                None => Status::new(status.code(), status.message()),
+                None => Status::with_details(status.code(), status.message(), status.details().to_vec().into()),
             }
         })
     }

@@ -4,12 +4,10 @@ use std::{convert::Infallible, net::IpAddr, num::NonZeroU32, sync::Arc, time::Du
 
 use governor::{DefaultDirectRateLimiter, DefaultKeyedRateLimiter, Quota, RateLimiter};
 use hyper::body::Incoming;
-use muster_common::{identity::Identity, names::NodeUid, tls::Certificate};
+use muster_common::{calls, identity::Identity, names::NodeUid, tls::Certificate};
 use tokio::time::{Instant, interval};
 use tonic::{Status, body::Body, service::Routes};
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt, service_fn, util::BoxCloneSyncService};
-
-use crate::metrics;
 
 /// Names the operator whom a standby is calling for. Believed only from a coordinator.
 pub const ON_BEHALF_OF: &str = "muster-on-behalf-of";
@@ -92,7 +90,7 @@ where
         async move {
             let response = call.await.unwrap_or_else(refusal);
             let failed = response.headers().get("grpc-status").is_some_and(|code| code != "0");
-            metrics::called("grpc", name, started, failed);
+            calls::count("grpc", name, started, failed);
             Ok(response)
         }
     })

@@ -2,9 +2,10 @@
 //! hiding a replica mends none of those, and it is then that its status is needed.
 
 use muster_common::{http::Answer, tls};
+use strum::IntoEnumIterator;
 
-use super::{Shared, Trust};
-use crate::{elect::Seat, metrics};
+use super::shared::{Shared, Trust};
+use crate::{elect::LeaseHolder, metrics, observe::Source};
 
 pub fn answer(shared: &Shared, path: &str) -> Answer {
     match path {
@@ -25,11 +26,11 @@ fn extras(shared: &Shared) -> metrics::Extras {
     // One that muster renews by itself is always near its end, so alerts must be able to tell it apart.
     let own = if matches!(shared.trust, Trust::BuiltIn(_)) { "self_renewed" } else { "server" };
     let etcd = expiries(shared.etcd_credentials.clone(), ["etcd_client", "etcd_ca"]);
-    let leading = *shared.seat.borrow() == Seat::Ours;
+    let leading = *shared.holder.borrow() == LeaseHolder::Me;
     metrics::Extras {
         leading,
-        mode: shared.policy.mode.to_string(),
-        ages: shared.observer.facts.borrow().ages(),
+        mode: shared.policy.mode,
+        ages: Source::iter().map(|source| (source.into(), shared.observer.facts.borrow().age(source))).collect(),
         expiries: expiries(shared.credentials(), [own, "ca"]).chain(etcd).collect(),
     }
 }

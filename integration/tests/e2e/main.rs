@@ -20,4 +20,5 @@ mod records;
 mod reference;
 mod removal;
 mod restore;
+mod structure;
 mod tools;

@@ -55,10 +55,10 @@ fn the_manual_names_every_call_hold_finding_mark_and_key() {
     for name in calls.chain(names).map(|name| name.replace("k3s", "P")) {
         assert!(reference.contains(&format!("{name}`")), "docs/reference.md lacks {name}");
     }
-    for reason in muster_plan::Hold::REASONS {
+    for reason in muster_plan::Hold::reasons() {
         assert!(removal.contains(&format!("`{reason}`")), "docs/removal.md lacks {reason}");
     }
-    for kind in muster_plan::Finding::KINDS {
+    for kind in <muster_plan::FindingKind as strum::VariantNames>::VARIANTS {
         assert!(runbooks.contains(&format!("`{kind}`")), "docs/runbooks.md lacks {kind}");
     }
 }

@@ -1,8 +1,8 @@
 //! Stored records. A file in `tests/formats` is never changed: every later version must still read it whole.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fs};
 
-use muster_plan::Store;
+use muster_plan::store::{Store, encode};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::Value;
 
@@ -11,12 +11,19 @@ fn sample() -> BTreeMap<String, Value> {
 }
 
 #[test]
-fn version_1_is_read_whole() {
-    let mut store = Store::default();
-    sample().iter().for_each(|(key, value)| store.read_record(key, value.to_string().as_bytes()));
-    assert_eq!(store.unreadable, BTreeMap::new());
-    let written = store.records.encode().into_iter().map(|(key, value)| (key, serde_json::from_str(&value).unwrap()));
-    assert_eq!(written.collect::<BTreeMap<String, Value>>(), sample());
+fn every_sample_is_read_whole() {
+    let files: Vec<_> =
+        fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats")).unwrap().flatten().collect();
+    assert!(!files.is_empty());
+    for file in files {
+        let sample: BTreeMap<String, Value> = serde_json::from_slice(&fs::read(file.path()).unwrap()).unwrap();
+        let mut store = Store::default();
+        sample.iter().for_each(|(key, value)| store.read_record(key, value.to_string().as_bytes(), 1));
+        assert_eq!(store.unreadable, BTreeMap::new());
+        let written =
+            encode(&store.records).into_iter().map(|(key, value)| (key, serde_json::from_str(&value).unwrap()));
+        assert_eq!(written.collect::<BTreeMap<String, Value>>(), sample);
+    }
 }
 
 proptest! {
@@ -29,8 +36,8 @@ proptest! {
         let at = at.index(bytes.len());
         bytes.splice(at..(at + cut).min(bytes.len()), junk.into_iter().take(cut));
         let mut store = Store::default();
-        store.read_record(&key, &bytes);
-        prop_assert_eq!(store.records.encode().len() + store.unreadable.len(), 1);
-        prop_assert!(!store.unreadable.values().any(|problem| problem.contains(char::is_control)));
+        store.read_record(&key, &bytes, 1);
+        prop_assert_eq!(encode(&store.records).len() + store.unreadable.len(), 1);
+        prop_assert!(!store.unreadable.values().any(|problem| problem.to_string().contains(char::is_control)));
     }
 }

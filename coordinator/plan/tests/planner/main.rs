@@ -1,9 +1,12 @@
 //! The planner's specification, and three ways of holding it to that.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "all of this is test code")]
 
+mod belief;
 mod fixtures;
 mod formats;
 mod model;
 mod properties;
+mod quorum;
 mod scenarios;
 mod sim;
+mod transcripts;

@@ -1,8 +1,8 @@
-//! An exhaustive check of the real planner, and of the real bookkeeping in `Term`, against a model of the rest.
+//! An exhaustive check of the real planner, and of the real bookkeeping in `Outbox`, against a model of the rest.
 //!
 //! Within a budget it tries every order of requests, member failures, lost and late writes, crashes, and steps by
 //! a deposed leader. The delays are zero, so that they protect nothing. To show that the check can fail, each
-//! guard is then taken out by hiding from the planner what the guard depends on.
+//! guard is then taken out in turn.
 
 use std::{
     collections::HashSet,
@@ -11,6 +11,7 @@ use std::{
 };
 
 use stateright::{Checker, HasDiscoveries, Model, Property};
+use strum::IntoEnumIterator;
 
 mod state;
 mod steps;
@@ -97,10 +98,10 @@ impl Check {
 fn protects(guard: Guard) -> &'static str {
     match guard {
         Guard::QuorumCheck | Guard::FreshProbe => QUORUM,
-        Guard::OpenIntents | Guard::UnsettledWrites | Guard::Fence | Guard::CompareAndSwap => ASKED,
+        Guard::OpenIntents | Guard::UnsettledWrites | Guard::AssumedFence | Guard::AssumedCompareAndSwap => ASKED,
         Guard::RecordedHolds => APPROVAL,
         Guard::PeakMemory => MASS,
-        Guard::CallDeadline => FINISHES,
+        Guard::AssumedCallDeadline => FINISHES,
     }
 }
 
@@ -126,7 +127,7 @@ fn every_invariant_holds_for_three_to_five_voters() {
 
 #[test]
 fn each_guard_is_needed() {
-    for guard in Guard::ALL {
+    for guard in Guard::iter() {
         let limits = if protects(guard) == ASKED { [3, 0, 1] } else { [2, 1, 1] };
         let checker = Check::run(3, budget(limits), Some(guard));
         let steps =

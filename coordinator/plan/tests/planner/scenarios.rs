@@ -1,50 +1,55 @@
 //! Runs the files in `tests/scenarios`.
 //!
-//! A line is a comment, or events joined by `;` that happen before muster next looks. The indented lines after it
-//! are what muster then does and says. `REWRITE=1` updates those in place, for review.
+//! A line is events joined by `;` that happen before muster next looks. After it comes what muster then does and says.
 
-use std::{collections::BTreeSet, env, fs};
+use std::collections::BTreeSet;
 
 use muster_plan::{Action, Notice, Step};
 
-use crate::sim::Sim;
+use crate::{sim::Sim, transcripts};
+
+#[derive(Default)]
+struct Scenario {
+    sim: Sim,
+    said: BTreeSet<String>,
+    holds: BTreeSet<String>,
+}
 
 #[test]
 fn the_planner_does_what_its_scenarios_say() {
-    let files: Vec<_> =
-        fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scenarios")).unwrap().flatten().collect();
-    assert!(!files.is_empty());
-    for path in files.iter().map(|file| file.path()) {
-        let expected = fs::read_to_string(&path).unwrap();
-        let actual = transcript(&expected);
-        if env::var_os("REWRITE").is_some() {
-            fs::write(&path, &actual).unwrap();
-            continue;
+    transcripts::check("scenarios", |scenario: &mut Scenario, line| {
+        if let Some(machines) = line.strip_prefix("cluster") {
+            let sim = Sim::with_cluster(&machines.split_whitespace().collect::<Vec<_>>());
+            *scenario = Scenario { sim, ..Scenario::default() };
+            return Vec::new();
         }
-        for (at, (expected, actual)) in expected.lines().zip(actual.lines()).enumerate() {
-            assert_eq!(actual, expected, "{}:{}", path.display(), at + 1);
-        }
-        assert_eq!(actual, expected, "{}", path.display());
-    }
+        let Scenario { sim, said, holds: held } = scenario;
+        let mut lines: Vec<String> = line.split(';').filter_map(|event| sim.event(event)).collect();
+        sim.probe();
+        // A hold is shown to end before the action that its end allows.
+        let mut show_ends = |sim: &Sim, lines: &mut Vec<String>| {
+            let still = holds(sim);
+            lines.extend(
+                held.extract_if(.., |hold| !still.contains(hold)).map(|hold| format!("no longer held: {hold}")),
+            );
+        };
+        sim.run(|sim, action| {
+            show_ends(sim, &mut lines);
+            lines.extend(describe(action));
+        });
+        show_ends(sim, &mut lines);
+        lines.extend(state(sim).difference(said).cloned());
+        (*said, *held) = (state(sim), holds(sim));
+        lines
+    });
 }
 
-fn transcript(scenario: &str) -> String {
-    let (mut sim, mut said, mut text) = (Sim::new(), BTreeSet::new(), String::new());
-    for line in scenario.lines().filter(|line| !line.starts_with(' ')) {
-        text += &format!("{line}\n");
-        if let Some(machines) = line.strip_prefix("cluster") {
-            (sim, said) = (Sim::with_cluster(&machines.split_whitespace().collect::<Vec<_>>()), BTreeSet::new());
-        } else if !line.is_empty() && !line.starts_with('#') {
-            let mut lines: Vec<String> = line.split(';').filter_map(|event| sim.event(event)).collect();
-            sim.probe();
-            sim.run(|_, action| lines.extend(describe(action)));
-            let state = state(&sim);
-            lines.extend(state.difference(&said).cloned());
-            said = state;
-            text.extend(lines.iter().map(|line| format!("    {line}\n")));
-        }
-    }
-    text
+fn holds(sim: &Sim) -> BTreeSet<String> {
+    let pending = sim.plan().pending;
+    pending
+        .iter()
+        .flat_map(|one| one.holds.iter().map(|hold| format!("{}, by {}", one.member, hold.reason())))
+        .collect()
 }
 
 fn describe(action: &Action) -> Vec<String> {
@@ -55,10 +60,10 @@ fn describe(action: &Action) -> Vec<String> {
         Notice::LastVoterRefused { member, .. } => format!("refuse to remove the last voter, {member}"),
         Notice::StaleAnnotation { node, .. } => format!("void the old annotation on {}", node.name),
         Notice::Restored => "notice a restore".to_owned(),
-        Notice::Removed(past) => format!("close the removal of {} ({:?})", past.member_id, past.removal.trigger),
+        Notice::Closed(past) => format!("close the removal of {} ({:?})", past.member, past.change.trigger),
     };
     match action {
-        Action::Record { notices, .. } => notices.iter().map(notice).collect(),
+        Action::Record(write) => write.notices.iter().map(notice).collect(),
         Action::Probe { .. } => Vec::new(),
         other => vec![other.to_string()],
     }
@@ -67,12 +72,10 @@ fn describe(action: &Action) -> Vec<String> {
 /// What status says. A scenario shows only the lines that are new.
 fn state(sim: &Sim) -> BTreeSet<String> {
     let plan = sim.plan();
-    let removals = plan.removals.iter().flat_map(|pending| {
+    let removals = plan.pending.iter().flat_map(|pending| {
         let holds = pending.holds.iter().map(|hold| format!("{}: {hold}", hold.reason()));
-        let step = (pending.step != Step::Held).then(|| pending.step.to_string());
+        let step = (pending.step != Step::Held).then(|| pending.doing());
         holds.chain(step).map(|text| format!("status of {}: {text}", pending.member))
     });
-    removals
-        .chain(plan.findings.iter().map(|finding| format!("status: {}: {}", finding.kind, finding.message)))
-        .collect()
+    removals.chain(plan.findings.iter().map(|finding| format!("status: {:?}: {finding}", finding.kind()))).collect()
 }

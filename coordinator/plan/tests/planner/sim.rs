@@ -1,13 +1,15 @@
 //! A cluster in memory, which events happen to and the planner's actions are carried out on.
 
-use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use muster_common::{
     names::{ClusterId, MemberId, NodeName},
     report::Role,
 };
 use muster_plan::{
-    Action, Cluster, Contact, Node, Now, Outcome, Plan, Policy, Store, Subject, Term, Time, World, command, plan,
+    Action, Cluster, Contact, Fault, Node, Now, Outbox, Outcome, Plan, Policy, Store, Subject, Time, World,
+    command::{self, Request},
+    plan,
 };
 
 use crate::fixtures::{self, id, ip};
@@ -22,6 +24,7 @@ pub struct Sim {
     /// `MemberRemove` gets no answer, and does not commit.
     pub is_deaf: bool,
     nodes_made: u32,
+    snapshot: Option<World>,
 }
 
 impl Sim {
@@ -58,16 +61,30 @@ impl Sim {
                 self.probe();
             }
             ["set", name, value] => self.set(name, value),
-            ["new-leader"] => self.world.term = Term { since: self.time, ..Term::default() },
+            ["new-leader"] => self.world.outbox = Outbox::new(self.time),
             ["lose-replies"] | ["restore-replies"] => self.is_deaf = line.starts_with("lose"),
             ["alarm", name] => {
-                self.members().values_mut().take(1).for_each(|member| member.alarms = [name.to_owned()].into())
+                self.members().values_mut().take(1).for_each(|member| member.alarms = [name.parse().unwrap()].into())
             }
             ["disarm"] => self.members().values_mut().for_each(|member| member.alarms.clear()),
-            ["corrupt-record"] => self.world.store.as_mut()?.read_record("muster/v1/records/nodes/x", b"{"),
-            ["delete-cluster-record"] => self.world.store.as_mut()?.records.cluster = Default::default(),
+            ["corrupt-record"] => self.world.store.as_mut()?.read_record("muster/v1/records/nodes/x", b"{", 1),
+            ["delete-cluster-record"] => {
+                Arc::make_mut(&mut self.world.store.as_mut()?.records).cluster = Default::default()
+            }
             ["new-cluster-id"] => self.world.cluster.as_mut()?.id.0 += 1,
             ["rewind"] => self.world.rewound = true,
+            ["snapshot"] => self.snapshot = Some(self.world.clone()),
+            ["restore"] => {
+                let World { nodes, cluster, store, .. } = self.snapshot.clone()?;
+                let (vanished, outbox) = (BTreeMap::new(), Outbox::new(self.time));
+                self.world = World { nodes, cluster, store, vanished, outbox, rewound: true, ..self.world.clone() };
+            }
+            ["force-new-cluster", survivor] if self.members().contains_key(&id(survivor)) => {
+                self.members().retain(|&member, _| member == id(survivor));
+                self.down.remove(&id(survivor));
+                self.probe();
+            }
+            ["force-new-cluster", _] => {}
             ["api-on", ref machines @ ..] => {
                 self.world.api_addresses = machines.iter().map(|on| SocketAddr::new(ip(on), 6443)).collect()
             }
@@ -95,6 +112,7 @@ impl Sim {
                 self.nodes_made += 1;
                 self.world.nodes.entry(name).or_insert(fixtures::node(machine, &format!("uid-{}", self.nodes_made)));
             }
+            "rename-member" => self.members().get_mut(&id(machine))?.name = "renamed".to_owned(),
             "label" => self.node(machine)?.marks.control_plane = Some(String::new()),
             "stop-agent" => drop(self.world.reports.remove(&name)),
             "fail" => drop(self.down.entry(id(machine)).or_insert(now)),
@@ -133,8 +151,10 @@ impl Sim {
         let subjects: Vec<Subject> = subjects.iter().map(subject).collect();
         let (world, policy, now) = (&self.world, &self.policy, self.now());
         let accepted = match verb {
-            "remove" => command::remove(world, policy, now, &subjects[0], "tess"),
-            "keep" => command::keep(world, policy, now, &subjects[0]),
+            "remove" => {
+                Request::Remove { subject: subjects[0].clone(), requester: "tess".into() }.decide(world, policy, now)
+            }
+            "keep" => Request::Keep { subject: subjects[0].clone() }.decide(world, policy, now),
             _ => {
                 let check = command::check(world, policy, now, &subjects);
                 let each = |check: command::Check| {
@@ -150,7 +170,7 @@ impl Sim {
         };
         match accepted {
             Ok(accepted) => {
-                accepted.write.iter().for_each(|write| self.apply(write));
+                accepted.write.iter().for_each(|write| self.apply(&Action::Record(write.clone())));
                 if accepted.member.is_some() { "accepted" } else { "already gone" }.to_owned()
             }
             Err(refusal) => format!("refused: {refusal}"),
@@ -180,19 +200,19 @@ impl Sim {
     pub fn apply(&mut self, action: &Action) {
         self.time += Duration::from_millis(1);
         let store = self.world.store.as_mut().unwrap();
-        self.world.term.begin(action, &store.records, self.time);
+        self.world.outbox.begin(action, self.time);
         let mut outcome = Outcome::Done;
         match action.clone() {
-            Action::Record { records, .. } => (store.records, self.world.rewound) = (records, false),
-            Action::Put { list, value } => drop(store.lists.insert(list, value)),
+            Action::Record(write) => (store.records, self.world.rewound) = (write.to, false),
+            Action::Put { list, value, .. } => drop(store.lists.insert(list, (value, 1))),
             Action::Patch { node, to, .. } => self.world.nodes.get_mut(&node.name).unwrap().marks = *to,
             Action::ConfirmGone { node } => drop(self.world.vanished.insert(node.uid, self.time)),
             Action::Probe { .. } => self.probe(),
             Action::MoveLeader { to, .. } => self.world.cluster.as_mut().unwrap().leader = Some(to),
-            Action::Remove { .. } if self.is_deaf => outcome = Outcome::Unknown("no answer".to_owned()),
-            Action::Remove { member, .. } => drop(self.members().remove(&member)),
+            Action::Send { .. } if self.is_deaf => outcome = Outcome::Unknown(Fault::Outside("no answer".to_owned())),
+            Action::Send { member, .. } => drop(self.members().remove(&member)),
         }
-        self.world.term.finish(action, &outcome, self.time);
+        self.world.outbox.finish(action, &outcome, self.time);
         self.collect_garbage();
     }
 

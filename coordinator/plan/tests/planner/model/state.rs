@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use muster_plan::{Marks, Term, records::Records};
+use muster_plan::{Marks, Outbox, Records};
 
 use crate::sim::Sim;
 
@@ -20,8 +20,9 @@ pub struct Budget {
     pub mishaps: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumIter)]
 pub enum Guard {
+    // These are in the planner, and are taken out by hiding from it what they depend on.
     /// Without it every member looks healthy.
     QuorumCheck,
     /// Without it a probe from before the intent looks new.
@@ -30,30 +31,18 @@ pub enum Guard {
     OpenIntents,
     /// Without it a write with an unknown outcome is forgotten.
     UnsettledWrites,
-    /// Without it etcd takes a deposed leader's writes.
-    Fence,
-    /// Without it etcd takes a write that was planned from older records.
-    CompareAndSwap,
     /// Without it the records seem to have no holds.
     RecordedHolds,
     /// Without it they seem to have no earlier count of voters.
     PeakMemory,
+    // These are the model's own assumptions about the code around the planner. Taking one out shows that the design
+    // needs it, and not that muster has it: the end-to-end tests of late writes show that.
+    /// Without it etcd takes a deposed leader's writes.
+    AssumedFence,
+    /// Without it etcd takes a write that was planned from older records.
+    AssumedCompareAndSwap,
     /// Without it a call that gets no answer never ends.
-    CallDeadline,
-}
-
-impl Guard {
-    pub const ALL: [Self; 9] = [
-        Self::QuorumCheck,
-        Self::FreshProbe,
-        Self::OpenIntents,
-        Self::UnsettledWrites,
-        Self::Fence,
-        Self::CompareAndSwap,
-        Self::RecordedHolds,
-        Self::PeakMemory,
-        Self::CallDeadline,
-    ];
+    AssumedCallDeadline,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,7 +69,7 @@ pub struct Node {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Leader {
-    pub term: Term,
+    pub outbox: Outbox,
     /// What its last probe showed, with its own later writes.
     pub seen: Etcd,
     /// That probe began after its last write or call ended.
@@ -91,6 +80,8 @@ pub struct Leader {
     pub unprobed: Set,
     /// The intents that were already on record at that probe. Only the checker uses this.
     pub probed_for: Set,
+    /// The Nodes that the API has told it are gone.
+    pub confirmed_gone: Set,
     /// The removal that it is waiting on an answer to.
     pub call: Option<usize>,
 }
@@ -122,7 +113,7 @@ pub struct State {
 
 impl Etcd {
     pub fn intents(&self) -> Set {
-        self.members.iter().copied().filter(|&m| self.records.has_intent(super::view::id(m))).collect()
+        self.members.iter().copied().filter(|&m| self.records.ledger().has_intent(super::view::id(m))).collect()
     }
 
     pub fn has_quorum(&self) -> bool {
@@ -133,12 +124,13 @@ impl Etcd {
 impl Leader {
     pub fn new(etcd: &Etcd) -> Self {
         Self {
-            term: Term::default(),
+            outbox: Outbox::default(),
             seen: etcd.clone(),
             is_fresh: true,
             is_in_step: true,
             unprobed: Set::new(),
             probed_for: etcd.intents(),
+            confirmed_gone: Set::new(),
             call: None,
         }
     }
@@ -147,12 +139,8 @@ impl Leader {
 impl State {
     pub fn new(voters: usize, budget: Budget, without: Option<Guard>) -> Self {
         let sim = Sim::with_cluster(&MACHINES[..voters]);
-        let etcd = Etcd {
-            members: (0..voters).collect(),
-            down: Set::new(),
-            leader: 0,
-            records: Arc::new(sim.store().records.clone()),
-        };
+        let etcd =
+            Etcd { members: (0..voters).collect(), down: Set::new(), leader: 0, records: sim.store().records.clone() };
         Self {
             nodes: sim
                 .world
@@ -186,10 +174,11 @@ impl State {
             node.take_if(|node| !node.marks.finalizer);
         }
         for leader in &mut self.leaders {
+            leader.confirmed_gone.retain(|m| leader.seen.members.contains(m));
             let intents = leader.seen.intents();
             leader.is_fresh |= intents.is_empty();
-            if !leader.term.unsettled {
-                leader.term.attempts.retain(|&id, _| intents.contains(&super::view::machine(id)));
+            if !leader.outbox.unsettled {
+                leader.outbox.attempts.retain(|&id, _| intents.contains(&super::view::machine(id)));
             }
         }
     }

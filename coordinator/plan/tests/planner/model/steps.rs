@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use muster_plan::{Action, Outcome, Quorum, Subject, command, records::Records};
+use muster_plan::{Action, Fault, Kind, Outcome, Quorum, RecordWrite, Records, Subject, command::Request};
 
 use super::{
     state::{Budget, Guard, Leader, MACHINES, Set, State, Violation},
-    view::{NOW, POLICY, id, machine},
+    view::{NOW, POLICY, edit_changes, id, machine},
 };
 
 /// How a write or a call turns out.
@@ -58,7 +58,7 @@ impl State {
             }
             for (at, action) in actions.iter().enumerate() {
                 steps.extend((!matches!(action, Action::Probe { .. })).then_some(Step::Act(by, at, Fate::Answered)));
-                steps.extend(matches!(action, Action::Record { .. }).then_some(Step::Act(by, at, Fate::Unanswered)));
+                steps.extend(matches!(action, Action::Record(_)).then_some(Step::Act(by, at, Fate::Unanswered)));
             }
         }
         // `take` would refuse these too, but only after a costly copy.
@@ -99,7 +99,7 @@ impl State {
     }
 
     pub fn has_answered_every_request(&self) -> bool {
-        let removals = self.plan(0).removals;
+        let removals = self.plan(0).pending;
         // Waiting behind a removal that is itself held is a stated reason too.
         let blocks_all = removals.iter().any(|other| other.may_have_been_sent && !other.holds.is_empty());
         let is_held = |&m: &usize| {
@@ -131,13 +131,16 @@ impl State {
             }
             Step::AskToRemove(m) => {
                 self.request(m, true)?;
-                let write =
-                    command::remove(&self.world(0), &POLICY, NOW, &Subject::Member(id(m)), "tess").ok()?.write?;
+                let request = Request::Remove { subject: Subject::Member(id(m)), requester: "tess".to_owned() };
+                let write = request.decide(&self.world(0), &POLICY, NOW).ok()?.write?;
                 self.write(0, &write, Fate::Answered)?.then_some(())?;
             }
             Step::AskToKeep(by, m, fate) => {
                 spend(&mut self.budget.requests).filter(|()| self.asked.contains(&m))?;
-                let write = command::keep(&self.world(by), &POLICY, NOW, &Subject::Member(id(m))).ok()?.write?;
+                let write = Request::Keep { subject: Subject::Member(id(m)) }
+                    .decide(&self.world(by), &POLICY, NOW)
+                    .ok()?
+                    .write?;
                 self.pleaded.insert(m);
                 if self.write(by, &write, fate)? {
                     self.asked.remove(&m);
@@ -174,7 +177,7 @@ impl State {
                 (*step == Step::Crash || is_poised).then_some(())?;
                 self.leaders.truncate(usize::from(*step == Step::Takeover));
                 self.leaders.insert(0, Leader::new(&self.etcd));
-                self.late_write.take_if(|_| self.without != Some(Guard::Fence));
+                self.late_write.take_if(|_| self.without != Some(Guard::AssumedFence));
             }
         }
         Some(())
@@ -190,9 +193,9 @@ impl State {
 
     fn act(&mut self, by: usize, action: &Action, fate: Fate) -> Option<()> {
         match action {
-            Action::Record { .. } => drop(self.write(by, action, fate)?),
+            Action::Record(write) => drop(self.write(by, write, fate)?),
             Action::Patch { node, to, .. } => {
-                let slot = &mut self.nodes[MACHINES.iter().position(|name| *name == node.name.as_str())?];
+                let slot = &mut self.nodes[MACHINES.iter().position(|name| *name == node.name.as_str()).unwrap()];
                 slot.as_mut().filter(|_| self.etcd.has_quorum())?.marks = Arc::new((**to).clone());
                 slot.take_if(|node| node.is_deleted && !node.marks.finalizer);
             }
@@ -201,35 +204,35 @@ impl State {
                 self.etcd.leader = if is_up { machine(*to) } else { self.etcd.leader };
                 self.finish(by, action, &Outcome::Done);
             }
-            Action::Remove { member, .. } => {
+            Action::Send { member, .. } => {
                 self.judge_sending(by, machine(*member));
                 let leader = &mut self.leaders[by];
-                leader.term.begin(action, &leader.seen.records, NOW.time);
+                leader.outbox.begin(action, NOW.time);
                 leader.call = Some(machine(*member));
             }
-            _ => return None,
+            Action::ConfirmGone { node } => {
+                let m = MACHINES.iter().position(|name| *name == node.name.as_str()).unwrap();
+                self.etcd.has_quorum().then(|| self.leaders[by].confirmed_gone.insert(m))?;
+            }
+            // `Step::Probe` is always possible, whether or not the plan asks.
+            Action::Probe { .. } => return None,
+            Action::Put { .. } => panic!("the model has no addresses, so it cannot {action}"),
         }
         Some(())
     }
 
     /// Returns whether the writer learns that it landed.
-    fn write(&mut self, by: usize, action: &Action, fate: Fate) -> Option<bool> {
-        let Action::Record { records, .. } = action else { return None };
-        let may_land =
-            (by == 0 || self.lacks(Guard::Fence)) && (self.leaders[by].is_in_step || self.lacks(Guard::CompareAndSwap));
-        let mut records = records.clone();
-        // These are only for display, and would tell equal states apart.
-        records.cluster.history.clear();
-        records
-            .cluster
-            .removals
-            .values_mut()
-            .for_each(|removal| removal.intent = removal.intent.and(Some(Quorum::default())));
-        let (records, leader) = (Arc::new(records), &mut self.leaders[by]);
-        leader.term.begin(action, &leader.seen.records, NOW.time);
+    fn write(&mut self, by: usize, write: &RecordWrite, fate: Fate) -> Option<bool> {
+        let action = &Action::Record(write.clone());
+        let may_land = (by == 0 || self.lacks(Guard::AssumedFence))
+            && (self.leaders[by].is_in_step || self.lacks(Guard::AssumedCompareAndSwap));
+        // The history and an intent's figures are only for display, and would tell equal states apart.
+        let records = edit_changes(&write.to, |change| change.intent = change.intent.and(Some(Quorum::default())));
+        let leader = &mut self.leaders[by];
+        leader.outbox.begin(action, NOW.time);
         let outcome = match fate {
             _ if !self.etcd.has_quorum() => return None,
-            _ if !may_land => Outcome::Refused(String::new()),
+            _ if !may_land => Outcome::OVERTAKEN,
             Fate::Answered => {
                 self.commit_write(records.clone());
                 (self.leaders[by].seen.records, self.leaders[by].is_in_step) = (records, true);
@@ -238,7 +241,7 @@ impl State {
             _ => {
                 spend(&mut self.budget.mishaps)?;
                 self.late_write = Some(records);
-                Outcome::Unknown(String::new())
+                Outcome::Unknown(Fault::Outside(String::new()))
             }
         };
         self.finish(by, action, &outcome);
@@ -255,36 +258,35 @@ impl State {
                 self.commit_removal(m);
                 Outcome::Done
             }
-            Fate::Refused => Outcome::Refused(String::new()),
-            _ if self.lacks(Guard::CallDeadline) => return Some(()),
+            Fate::Refused => Outcome::OVERTAKEN,
+            _ if self.lacks(Guard::AssumedCallDeadline) => return Some(()),
             _ => {
                 self.late_removals.insert(m);
-                Outcome::Unknown(String::new())
+                Outcome::Unknown(Fault::Outside(String::new()))
             }
         };
-        self.finish(0, &Action::Remove { member: id(m), through: id(m) }, &outcome);
+        self.finish(0, &Action::Send { kind: Kind::Removal, member: id(m), through: id(m) }, &outcome);
         Some(())
     }
 
     fn finish(&mut self, by: usize, action: &Action, outcome: &Outcome) {
         let leader = &mut self.leaders[by];
-        leader.term.finish(action, outcome, NOW.time);
+        leader.outbox.finish(action, outcome, NOW.time);
         // The pause after a failure is over at once.
-        leader.term.attempts.values_mut().for_each(|attempt| (attempt.after, attempt.error) = (NOW.time, None));
+        leader.outbox.attempts.values_mut().for_each(|attempt| (attempt.after, attempt.fault) = (NOW.time, None));
         leader.is_fresh = false;
         leader.probed_for = &leader.probed_for & &leader.seen.intents();
     }
 
     fn commit_write(&mut self, records: Arc<Records>) {
-        let has_hold =
-            |m: &usize| records.cluster.removals.get(&id(*m)).is_some_and(|removal| !removal.holds.is_empty());
+        let has_hold = |m: &usize| records.ledger().get(id(*m)).is_some_and(|removal| !removal.holds.is_empty());
         if self.held.iter().any(|m| !has_hold(m) && self.etcd.members.contains(m) && !self.pleaded.contains(m)) {
             self.violation = Some(Violation::HoldEnded);
         }
         self.held = self.etcd.members.iter().copied().filter(has_hold).collect();
         self.etcd.records = records;
         self.leaders.iter_mut().for_each(|leader| leader.is_in_step = false);
-        self.late_write.take_if(|_| self.without != Some(Guard::CompareAndSwap));
+        self.late_write.take_if(|_| self.without != Some(Guard::AssumedCompareAndSwap));
     }
 
     fn commit_removal(&mut self, m: usize) {
@@ -308,7 +310,7 @@ impl State {
         let mut others: Set = self.late_removals.clone();
         if by == 0 && self.leaders.len() > 1 {
             others.extend(self.plan(1).actions.iter().find_map(|action| match action {
-                Action::Remove { member, .. } => Some(machine(*member)),
+                Action::Send { member, .. } => Some(machine(*member)),
                 _ => None,
             }));
         }

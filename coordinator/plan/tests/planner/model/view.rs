@@ -1,9 +1,14 @@
 //! What a leader's planner is shown. The clock stands still, and only the order of events is kept.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use muster_common::names::{ClusterId, MemberId};
-use muster_plan::{Cluster, Contact, Member, Node, Now, Plan, Policy, Store, Time, World, plan};
+use muster_plan::{
+    Change, Cluster, Contact, Ledger, Member, Node, Now, Plan, Policy, Records, Store, Time, World, plan,
+};
 
 use super::state::{Guard, MACHINES, State};
 use crate::fixtures;
@@ -32,6 +37,14 @@ pub fn machine(id: MemberId) -> usize {
     TEMPLATES.iter().position(|(member, _)| member.id == id).unwrap()
 }
 
+/// The records with each pending change edited, and with no history.
+pub fn edit_changes(records: &Records, edit: impl Fn(&mut Change)) -> Arc<Records> {
+    let (mut records, mut pending) = (records.clone(), records.ledger().pending().clone());
+    pending.values_mut().for_each(edit);
+    records.cluster.ledger = Ledger::new(pending, Vec::new());
+    Arc::new(records)
+}
+
 impl State {
     pub fn plan(&self, leader: usize) -> Plan {
         plan(&self.world(leader), &POLICY, NOW)
@@ -57,15 +70,13 @@ impl State {
             Some((template.name.clone(), Node { marks: (*node.marks).clone(), deleted_at, ..template.clone() }))
         };
 
-        let (mut records, mut term) = ((*seen.records).clone(), leader.term.clone());
+        let (mut records, mut outbox) = (seen.records.clone(), leader.outbox.clone());
         match self.without {
-            Some(Guard::RecordedHolds) => {
-                records.cluster.removals.values_mut().for_each(|removal| removal.holds.clear())
-            }
-            Some(Guard::PeakMemory) => records.cluster.peaks.clear(),
-            Some(Guard::UnsettledWrites) => term.unsettled = false,
+            Some(Guard::RecordedHolds) => records = edit_changes(&records, |change| change.holds.clear()),
+            Some(Guard::PeakMemory) => Arc::make_mut(&mut records).cluster.peaks.clear(),
+            Some(Guard::UnsettledWrites) => outbox.unsettled = false,
             Some(Guard::OpenIntents) => {
-                records.cluster.removals.keys().for_each(|&id| term.attempts.entry(id).or_default().unsent = true)
+                records.ledger().pending().keys().for_each(|&id| outbox.attempts.entry(id).or_default().unsent = true)
             }
             _ => {}
         }
@@ -82,7 +93,8 @@ impl State {
                 ..Cluster::default()
             }),
             store: Some(Store { records, ..Store::default() }),
-            term,
+            outbox,
+            vanished: leader.confirmed_gone.iter().map(|&m| (TEMPLATES[m].1.uid.clone(), LONG_BEFORE)).collect(),
             ..World::default()
         }
     }

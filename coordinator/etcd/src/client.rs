@@ -1,0 +1,164 @@
+//! Calls to one etcd member, each with a deadline. etcd-client's balancer is not used: it picks dead members.
+
+use std::{collections::BTreeMap, io, time::Duration};
+
+use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, StatusResponse, Txn, TxnOp};
+use muster_common::{
+    address::Endpoint,
+    calls,
+    names::MemberId,
+    text,
+    tls::{self, Server},
+};
+use muster_plan::{
+    Fault, Member, Outcome,
+    belief::{Entry, Keys},
+    store::{LEADER_KEY, Revision, Writes},
+};
+use tokio::time::timeout;
+
+const WRITE_DEADLINE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no answer in {0:?}")]
+    Timeout(Duration),
+    #[error("{0}")]
+    Denied(String),
+    #[error("{0}")]
+    NoSuchMember(String),
+    /// etcd gave this answer before it proposed anything.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// etcd's own clients tell its errors apart by their descriptions, as the gRPC codes are too coarse. This is the one
+/// place where muster reads them.
+impl From<etcd_client::Error> for Error {
+    fn from(error: etcd_client::Error) -> Self {
+        const REFUSALS: [&str; 4] =
+            ["unhealthy cluster", "not enough started members", "not supported for learner", "not leader"];
+        let etcd_client::Error::GRpcStatus(status) = error else { return Self::Failed(text::causes(&error)) };
+        match tls::describe(&status) {
+            said if said.contains("permission denied") => Self::Denied(said),
+            said if said.contains("member not found") => Self::NoSuchMember(said),
+            said if REFUSALS.iter().any(|words| said.contains(words)) => Self::Refused(said),
+            said => Self::Failed(said),
+        }
+    }
+}
+
+impl From<Error> for Outcome {
+    fn from(error: Error) -> Self {
+        let fault = Fault::Outside(error.to_string());
+        match error {
+            Error::Denied(_) | Error::Refused(_) => Self::Refused(fault),
+            // The change may still commit.
+            Error::Timeout(_) | Error::NoSuchMember(_) | Error::Failed(_) => Self::Unknown(fault),
+        }
+    }
+}
+
+/// What must still be so for a write to land.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Condition {
+    /// The leader key has this token.
+    Fenced(String),
+    Unchanged {
+        key: String,
+        revision: Revision,
+    },
+    NothingNewer {
+        prefix: &'static str,
+        revision: Revision,
+    },
+}
+
+impl From<Condition> for Compare {
+    fn from(condition: Condition) -> Self {
+        match condition {
+            Condition::Fenced(token) => Self::value(LEADER_KEY, CompareOp::Equal, token),
+            Condition::Unchanged { key, revision } => Self::mod_revision(key, CompareOp::Equal, revision),
+            Condition::NothingNewer { prefix, revision } => {
+                Self::mod_revision(prefix, CompareOp::Less, revision + 1).with_prefix()
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Client(etcd_client::Client);
+
+impl Client {
+    pub(crate) async fn new(endpoint: &Endpoint, credentials: Option<tls::Source>) -> io::Result<Self> {
+        let channel = etcd_client::Channel::Tonic(tls::channel(endpoint, credentials, Server::Etcd)?);
+        etcd_client::Client::from_channel(channel, None).await.map(Self).map_err(io::Error::other)
+    }
+
+    pub(crate) async fn status(&self, deadline: Duration) -> Result<StatusResponse, Error> {
+        call("status", deadline, self.0.maintenance_client().status()).await
+    }
+
+    /// A Range, because a full etcd refuses even a transaction that only reads.
+    pub(crate) async fn read(&self, key: &str, options: GetOptions, deadline: Duration) -> Result<Keys, Error> {
+        let response = call("range", deadline, self.0.kv_client().get(key, Some(options))).await?;
+        let entry = |kv: &KeyValue| {
+            (
+                String::from_utf8_lossy(kv.key()).into_owned(),
+                Entry { value: kv.value().to_vec(), revision: kv.mod_revision() },
+            )
+        };
+        let revision = response.header().map_or(0, |header| header.revision());
+        Ok(Keys { revision, entries: response.kvs().iter().map(entry).collect() })
+    }
+
+    /// This member's own belief, unless a linearizable read on it came just before.
+    pub(crate) async fn members(&self, deadline: Duration) -> Result<BTreeMap<MemberId, Member>, Error> {
+        let response = call("member_list", deadline, self.0.cluster_client().member_list()).await?;
+        let members = response.members().iter().map(|member| Member {
+            id: MemberId(member.id()),
+            name: member.name().to_owned(),
+            peer_urls: member.peer_urls().to_vec(),
+            client_urls: member.client_urls().to_vec(),
+            learner: member.is_learner(),
+            ..Member::default()
+        });
+        Ok(members.map(|member| (member.id, member)).collect())
+    }
+
+    /// Returns the revision of the write, or nothing if a condition failed.
+    pub async fn write(&self, conditions: Vec<Condition>, writes: &Writes) -> Result<Option<Revision>, Error> {
+        let operations = writes.iter().map(|(key, value)| match value {
+            Some(value) => TxnOp::put(key.as_str(), value.as_str(), None),
+            None => TxnOp::delete(key.as_str(), None),
+        });
+        let txn = Txn::new()
+            .when(conditions.into_iter().map(Compare::from).collect::<Vec<_>>())
+            .and_then(operations.collect::<Vec<_>>());
+        let response = call("txn", WRITE_DEADLINE, self.0.kv_client().txn(txn)).await?;
+        Ok(response.header().map(|header| header.revision()).filter(|_| response.succeeded()))
+    }
+
+    /// This client must be the leader's.
+    pub async fn move_leader(&self, to: MemberId) -> Result<(), Error> {
+        call("move_leader", WRITE_DEADLINE, self.0.maintenance_client().move_leader(to.0)).await.map(drop)
+    }
+
+    pub async fn remove(&self, member: MemberId) -> Result<(), Error> {
+        match call("member_remove", WRITE_DEADLINE, self.0.cluster_client().member_remove(member.0)).await {
+            Err(Error::NoSuchMember(_)) => Ok(()),
+            result => result.map(drop),
+        }
+    }
+}
+
+async fn call<T>(
+    name: &'static str,
+    deadline: Duration,
+    call: impl Future<Output = Result<T, etcd_client::Error>>,
+) -> Result<T, Error> {
+    calls::timed("etcd", name, async { Ok(timeout(deadline, call).await.map_err(|_| Error::Timeout(deadline))??) })
+        .await
+}

@@ -1,0 +1,11 @@
+//! muster's etcd client, and the probes that feed [`muster_plan::belief`]. Internal: not a stable API.
+#![doc(hidden)]
+
+mod client;
+mod flags;
+mod probe;
+mod prober;
+
+pub use client::{Client, Condition, Error};
+pub use flags::EtcdTls;
+pub use prober::Prober;

@@ -1,0 +1,47 @@
+//! What muster's Lease says about its holder.
+
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::ResourceExt;
+use muster_common::{address::Endpoint, text};
+use muster_plan::Mode;
+
+pub const NAME: &str = "muster";
+pub const DURATION: Duration = Duration::from_secs(6);
+const URL: &str = "etcd-muster.dev/address";
+const VERSION: &str = "etcd-muster.dev/version";
+const MODE: &str = "etcd-muster.dev/mode";
+
+/// A coordinator, as it describes itself in the Lease.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Replica {
+    pub identity: String,
+    pub url: Option<Endpoint>,
+    pub version: String,
+    pub mode: Option<Mode>,
+}
+
+impl Replica {
+    pub fn holding(lease: &Lease) -> Option<Self> {
+        let identity = lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())?;
+        let note = |key: &str| lease.annotations().get(key).map_or("", String::as_str);
+        Some(Self {
+            identity: text::excerpt(identity, 253),
+            url: Endpoint::parse_https(note(URL)).ok(),
+            version: text::excerpt(note(VERSION), 40),
+            mode: note(MODE).parse().ok(),
+        })
+    }
+
+    pub fn annotations(&self) -> [(String, String); 3] {
+        let (url, mode) = (self.url.as_ref().map(ToString::to_string), self.mode.map(|mode| mode.to_string()));
+        [(URL, url), (VERSION, Some(self.version.clone())), (MODE, mode)]
+            .map(|(key, value)| (key.to_owned(), value.unwrap_or_default()))
+    }
+
+    /// Two replicas given one identity by mistake still differ in their URLs.
+    pub fn is(&self, other: &Self) -> bool {
+        self.identity == other.identity && self.url == other.url
+    }
+}

@@ -1,0 +1,11 @@
+//! What the coordinator and the plugin both know of Kubernetes. Internal: not a stable API.
+#![doc(hidden)]
+
+pub mod ca;
+mod call;
+mod config;
+pub mod lease;
+pub mod node;
+
+pub use call::{DEADLINE, Error, call};
+pub use config::config;

@@ -1,0 +1,45 @@
+//! Which of the Kubernetes API's addresses depend on which member.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use muster_common::names::MemberId;
+
+use crate::{records::Records, view::View};
+
+/// A kube-apiserver stays listed as ready for up to 25 seconds after its member's removal has broken it.
+const LINGER_SECONDS: u64 = 30;
+
+/// The address that `target` serves, if no other would be left once it and `others` have stopped.
+pub(crate) fn last_address(
+    view: &View,
+    records: &Records,
+    target: MemberId,
+    others: impl Iterator<Item = MemberId>,
+) -> Option<IpAddr> {
+    let own = served(view, records, target);
+    let is_lingering = |finished_at: u64| view.now.unix.saturating_sub(finished_at) < LINGER_SECONDS;
+    let lingering = records.ledger().history().iter().filter(|past| is_lingering(past.finished_at));
+    let just_left = records.ledger().pending().keys().copied().filter(|id| !view.members().contains_key(id));
+    let doomed: BTreeSet<IpAddr> = (others.chain(just_left).flat_map(|id| served(view, records, id)))
+        .chain(lingering.flat_map(|past| past.served.iter().copied()))
+        .collect();
+    let another_stays =
+        view.world.api_addresses.iter().any(|api| !own.contains(&api.ip()) && !doomed.contains(&api.ip()));
+    own.first().copied().filter(|_| !another_stays)
+}
+
+/// The ready API addresses on a member's machine.
+pub(crate) fn served(view: &View, records: &Records, id: MemberId) -> BTreeSet<IpAddr> {
+    let member = view.members().get(&id);
+    // No kube-apiserver can be using a learner, or a member that has never run.
+    if member.is_some_and(|member| member.learner || !member.has_started()) {
+        return BTreeSet::new();
+    }
+    let mut own: BTreeSet<IpAddr> = member.map(|member| member.addresses.clone()).unwrap_or_default();
+    if let Some((uid, record)) = records.holder(id) {
+        own.extend(view.node(&record.node, uid).iter().flat_map(|node| &node.addresses));
+        own.extend(record.report.iter().flat_map(|report| &report.addresses));
+        own.extend(record.binding.iter().map(|binding| binding.address));
+    }
+    view.world.api_addresses.iter().map(|api| api.ip()).filter(|ip| own.contains(ip)).collect()
+}

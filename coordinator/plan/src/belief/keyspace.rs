@@ -1,0 +1,88 @@
+//! This replica's copy of muster's keys: the newest read, with its own later writes laid over it.
+
+use muster_common::{names::Program, time::Time};
+use strum::IntoEnumIterator;
+
+use super::reading::{Entry, Keys};
+use crate::store::{CLUSTER_KEY, List, RECORDS_PREFIX, Revision, Store, Writes};
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Keyspace {
+    keys: Keys,
+    /// When `keys` reached its revision.
+    known_at: Time,
+    /// The revision of the read under the writes.
+    read_revision: Revision,
+    /// `keys`, decoded.
+    store: Option<Store>,
+}
+
+impl Keyspace {
+    pub fn keys(&self) -> &Keys {
+        &self.keys
+    }
+
+    pub fn store(&self) -> Option<&Store> {
+        self.store.as_ref()
+    }
+
+    pub fn is_newer_than(&self, read: &Keys) -> bool {
+        self.keys.revision > read.revision
+    }
+
+    /// Whether a linearizable read, begun at `started`, lacks writes that were known to be in etcd by then.
+    pub fn was_undone_in(&self, read: &Keys, started: Time) -> bool {
+        if self.is_newer_than(read) {
+            // One that began earlier is merely slow.
+            return started >= self.known_at;
+        }
+        // `--bump-revision` hides a restore from the store's revision, but not from a key's.
+        let (read, known) = (read.revision_of(CLUSTER_KEY), self.keys.revision_of(CLUSTER_KEY));
+        let record_exists = read > 0;
+        record_exists && read < known
+    }
+
+    pub fn take_read(&mut self, keys: Keys, program: &Program, now: Time) {
+        self.read_revision = keys.revision;
+        self.set(keys, program, now);
+    }
+
+    pub fn take_write(&mut self, writes: Writes, revision: Revision, program: &Program, now: Time) {
+        // Writes of different keys can be acknowledged in either order, so only a read makes one old news.
+        if revision <= self.read_revision {
+            return;
+        }
+        let mut entries = self.keys.entries.clone();
+        for (key, value) in writes {
+            match value {
+                Some(value) => entries.insert(key, Entry { value: value.into_bytes(), revision }),
+                None => entries.remove(&key),
+            };
+        }
+        self.set(Keys { revision: revision.max(self.keys.revision), entries }, program, now);
+    }
+
+    fn set(&mut self, keys: Keys, program: &Program, now: Time) {
+        if self.store.is_none() || keys.entries != self.keys.entries {
+            self.store = Some(decode(&keys, program));
+        }
+        if keys.revision != self.keys.revision {
+            self.known_at = now;
+        }
+        self.keys = keys;
+    }
+}
+
+fn decode(keys: &Keys, program: &Program) -> Store {
+    let mut store = Store::default();
+    for (key, entry) in keys.entries.iter().filter(|(key, _)| key.starts_with(RECORDS_PREFIX)) {
+        store.read_record(key, &entry.value, entry.revision);
+    }
+    for list in List::iter() {
+        let entry = keys.entries.get(&list.key(program));
+        store
+            .lists
+            .extend(entry.map(|entry| (list, (String::from_utf8_lossy(&entry.value).into_owned(), entry.revision))));
+    }
+    store
+}

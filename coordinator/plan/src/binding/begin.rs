@@ -1,0 +1,67 @@
+//! The ways in which a binding begins.
+
+use muster_common::report::{Claim, Role};
+
+use super::claims;
+use crate::{
+    action::{Notice, Unbinding},
+    cluster::Member,
+    node::Node,
+    records::{Binding, NodeRecord, Records},
+    view::{Draft, View},
+};
+
+pub(super) fn by_report(view: &View, draft: &mut Draft, node: &Node) {
+    let Some(claim) = claims::live(view, node) else { return };
+    let Ok(member) = claims::proven(view, &draft.records, node, claim) else { return };
+    // The Node has yet to be told what became of its last member.
+    let is_busy = |old: &Binding| view.has_left(old) || draft.records.ledger().get(old.member_id).is_some();
+    if is_free(&draft.records, member) && !draft.records.binding(&node.uid).is_some_and(is_busy) {
+        draft.unbind(view, &node.uid, Unbinding::ReportsAnother);
+        bind(view, draft, node, member, claim, false);
+    }
+}
+
+/// Binds a Node that no agent has spoken for, such as one that died before muster was installed.
+pub(super) fn by_adoption(view: &View, draft: &mut Draft, node: &Node) {
+    let recorded = draft.records.nodes.get(&node.uid).and_then(|record| record.report.as_ref());
+    let mut reports = view.world.reports.get(&node.name).into_iter().chain(recorded);
+    let is_spoken_for = reports.any(|report| report.member.is_some() || report.role == Role::Worker);
+    if is_spoken_for || !node.marks.has_role_label() || draft.records.binding(&node.uid).is_some() {
+        return;
+    }
+    let mut matches = view.members().values().filter_map(|member| {
+        let address = member.addresses.intersection(&node.addresses).next()?;
+        claims::is_named_after(&member.name, &node.name).then_some((member, *address))
+    });
+    if let (Some((member, address)), None) = (matches.next(), matches.next())
+        && is_free(&draft.records, member)
+        && let Ok(name) = member.name.parse()
+    {
+        bind(view, draft, node, member, &Claim { name, address }, true);
+    }
+}
+
+/// The first binding stands, and a member on its way out gains none.
+fn is_free(records: &Records, member: &Member) -> bool {
+    records.holder(member.id).is_none() && records.ledger().get(member.id).is_none()
+}
+
+pub(super) fn bind(view: &View, draft: &mut Draft, node: &Node, member: &Member, claim: &Claim, adopted: bool) {
+    let record = draft.records.nodes.entry(node.uid.clone()).or_insert_with(|| NodeRecord::new(node.name.clone()));
+    record.epoch = draft.records.cluster.epoch;
+    record.binding = Some(Binding {
+        cluster_id: view.cluster.id,
+        member_id: member.id,
+        name: claim.name.clone(),
+        peer_urls: member.peer_urls.clone(),
+        address: claim.address,
+    });
+    // Unless the Node already names this member, its annotation may have meant an earlier one.
+    let names_this_member = node.marks.name.as_deref() == Some(claim.name.as_str());
+    let is_stale = view.is_annotated(node, Some(record)) && !names_this_member;
+    record.annotation_void |= is_stale;
+    let (node, member) = (node.to_ref(), member.id);
+    draft.notices.push(Notice::Bound { node: node.clone(), member, name: claim.name.to_string(), adopted });
+    draft.notices.extend(is_stale.then_some(Notice::StaleAnnotation { node, member }));
+}

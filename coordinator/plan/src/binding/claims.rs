@@ -1,0 +1,71 @@
+//! What an agent's word, a name or an address shows about whose member is whose.
+
+use muster_common::{names::NodeName, report::Claim};
+
+use crate::{cluster::Member, node::Node, records::Records, view::View};
+
+/// Why a claim does not bind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unproven {
+    NoSuchMember,
+    SeveralMembers,
+    NotItsAddress,
+}
+
+/// Only a connected agent makes a claim. An old report could match a later member on another machine.
+pub(crate) fn live<'a>(view: &View<'a>, node: &Node) -> Option<&'a Claim> {
+    view.world.reports.get(&node.name)?.member.as_ref()
+}
+
+/// For what removes nothing. A connected agent's word, else the last that was recorded.
+pub(crate) fn last<'a>(view: &View<'a>, records: &'a Records, node: &Node) -> Option<&'a Claim> {
+    view.world.reports.get(&node.name).or_else(|| records.nodes.get(&node.uid)?.report.as_ref())?.member.as_ref()
+}
+
+/// The member that a Node's claim proves to be its own, whoever holds it now.
+pub(crate) fn proven<'a>(
+    view: &View<'a>,
+    records: &Records,
+    node: &Node,
+    claim: &Claim,
+) -> Result<&'a Member, Unproven> {
+    let is_claimed = |member: &&Member| member.name == claim.name.as_str() && member.addresses.contains(&claim.address);
+    let mut matches = view.members().values().filter(is_claimed);
+    let member = matches.next().ok_or(Unproven::NoSuchMember)?;
+    if matches.next().is_some() {
+        return Err(Unproven::SeveralMembers);
+    }
+    // After a rename the old Node still lists the address, and that must not hide the new one's claim.
+    let holder = records.holder(member.id).map(|(uid, _)| uid);
+    // Any worker can claim anything, and could then have that member removed by deleting its own Node.
+    let is_vouched_for = node.marks.has_role_label() || view.alone_lists(node, claim.address, holder);
+    if is_vouched_for { Ok(member) } else { Err(Unproven::NotItsAddress) }
+}
+
+/// A Node's claim, if it proves this member to be its own. Only for what removes nothing.
+pub(crate) fn on<'a>(view: &View<'a>, records: &Records, node: &Node, member: &Member) -> Option<&'a Claim> {
+    // After a failover no agent is connected yet, and the member must not go for that.
+    // But a recorded claim whose own member was removed says nothing about a later one.
+    let claim = if node.marks.removed.is_some() { live(view, node) } else { last(view, view.stored, node) }?;
+    proven(view, records, node, claim).is_ok_and(|claimed| claimed.id == member.id).then_some(claim)
+}
+
+/// Whether a Node could take a member over.
+pub(crate) fn is_unattached(records: &Records, node: &Node) -> bool {
+    !node.is_terminating() && records.binding(&node.uid).is_none()
+}
+
+/// The Node's own name, or that name with k3s's suffix of a hyphen and 8 hex digits.
+pub(crate) fn is_named_after(member: &str, node: &NodeName) -> bool {
+    let is_suffix = |digits: &str| digits.len() == 8 && digits.bytes().all(|c| c.is_ascii_hexdigit());
+    member
+        .strip_prefix(node.as_str())
+        .is_some_and(|rest| rest.is_empty() || rest.strip_prefix('-').is_some_and(is_suffix))
+}
+
+/// A guess, for people to weigh. Nothing is ever removed on it.
+pub(crate) fn may_belong(view: &View, member: &Member, node: &Node) -> bool {
+    is_named_after(&member.name, &node.name)
+        || !member.addresses.is_disjoint(&node.addresses)
+        || live(view, node).is_some_and(|claim| claim.name.as_str() == member.name)
+}

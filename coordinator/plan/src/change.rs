@@ -1,0 +1,84 @@
+//! A change to etcd that has been asked for.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use muster_common::names::{MemberId, NodeName};
+use strum::{EnumIter, EnumString, IntoStaticStr};
+
+use crate::{
+    hold::Approval,
+    node::NodeRef,
+    quorum::{Effect, Quorum},
+};
+
+/// Every kind of change that muster makes. Each `match` on this is exhaustive, so a new variant leads the compiler to
+/// every place that needs an answer for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EnumIter)]
+pub enum Kind {
+    Removal,
+}
+
+impl Kind {
+    pub fn effect(self) -> Effect {
+        match self {
+            Self::Removal => Effect::Leaves,
+        }
+    }
+}
+
+/// Goes up by one with each restore. A request counts only in the epoch that it was made in, because a restore can
+/// bring back one that was cancelled since.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Epoch(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Change {
+    pub kind: Kind,
+    pub member_name: String,
+    pub node: Option<NodeRef>,
+    pub trigger: Trigger,
+    /// Who asked for it by a call. While set, it is both a request and an approval.
+    pub requester: Option<String>,
+    pub asked_at: u64,
+    pub epoch: Epoch,
+    pub holds: Vec<Approval>,
+    /// Stored before the call to etcd is sent: the voters that there would be afterwards.
+    pub intent: Option<Quorum>,
+}
+
+/// The variants' names are part of the API and the metrics, so none may be renamed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EnumIter, EnumString, IntoStaticStr)]
+pub enum Trigger {
+    NodeDeleted,
+    NodeVanished,
+    Annotation,
+    Request,
+    /// Only in the history: it happened without muster having been asked.
+    Outside,
+}
+
+/// A change that is over. Without an intent, something other than muster made it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Past {
+    pub member: MemberId,
+    pub finished_at: u64,
+    /// The API addresses that its Node was serving.
+    pub served: BTreeSet<IpAddr>,
+    pub change: Change,
+}
+
+/// How a person names a member.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Node(NodeName),
+    Member(MemberId),
+}
+
+impl Subject {
+    pub fn node(&self) -> Option<&NodeName> {
+        match self {
+            Self::Node(name) => Some(name),
+            Self::Member(_) => None,
+        }
+    }
+}

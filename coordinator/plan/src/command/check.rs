@@ -1,0 +1,100 @@
+//! Whether a set of members could be removed. It asks the same code that a removal would, and writes nothing.
+
+use std::collections::BTreeSet;
+
+use muster_common::{
+    names::{MemberId, NodeName},
+    time::Now,
+};
+
+use super::{refusal::Refusal, resolve};
+use crate::{
+    change::Subject,
+    cluster::Member,
+    gate::safety,
+    hold::{Hold, Safety},
+    policy::Policy,
+    proposals::removal::approval,
+    quorum::{Effect, Effects, Quorum},
+    view::View,
+    world::World,
+};
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Removability {
+    NoMember,
+    Safe,
+    NeedsApproval,
+    Held,
+    Refused,
+    NoQuorum,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checked {
+    /// As it was asked about.
+    pub subject: Subject,
+    pub node: Option<NodeName>,
+    pub member: Option<(MemberId, String)>,
+    pub removability: Removability,
+    pub holds: Vec<Hold>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Check {
+    /// In the order that they would go.
+    pub members: Vec<Checked>,
+    pub remaining: Quorum,
+}
+
+pub fn check(world: &World, policy: &Policy, now: Now, subjects: &[Subject]) -> Result<Check, Refusal> {
+    let view = View::new(world, policy, now).ok_or(Refusal::NotCurrent)?;
+    let mut targets: Vec<(&Subject, Option<&Member>)> = Vec::new();
+    for subject in subjects {
+        let member = resolve::member(&view, subject)?;
+        if member.is_none() || !targets.iter().any(|(_, listed)| *listed == member) {
+            targets.push((subject, member));
+        }
+    }
+    // The dead go first, as they would in the gate.
+    targets.sort_by_key(|(_, member)| member.is_some_and(|member| !member.is_silent(now)));
+    let asked_about = targets.iter().filter_map(|(_, member)| Some((*member)?.id));
+    let pending = view.stored.ledger().pending().iter().filter(|(_, change)| change.kind.effect() == Effect::Leaves);
+    let leaving: BTreeSet<MemberId> = asked_about.chain(pending.map(|(&id, _)| id)).collect();
+
+    let mut gone = Effects::new();
+    let mut members: Vec<Checked> = Vec::new();
+    for (subject, member) in targets {
+        let node = match subject {
+            Subject::Node(name) => Some(name.clone()),
+            Subject::Member(id) => view.stored.holder(*id).map(|(_, record)| record.node.clone()),
+        };
+        let (removability, holds) = match member {
+            Some(member) => check_one(&view, member, &leaving, &gone),
+            None if view.cluster.has_quorum(now) => (Removability::NoMember, Vec::new()),
+            None => (Removability::NoQuorum, vec![Hold::Safety(Safety::NoQuorum)]),
+        };
+        gone.extend(member.map(|member| (member.id, Effect::Leaves)));
+        let member = member.map(|member| (member.id, member.name.clone()));
+        members.push(Checked { subject: subject.clone(), node, member, removability, holds });
+    }
+    Ok(Check { members, remaining: Quorum::after(view.cluster, &gone, &Effects::new(), |voter| voter.is_healthy(now)) })
+}
+
+fn check_one(view: &View, member: &Member, leaving: &BTreeSet<MemberId>, gone: &Effects) -> (Removability, Vec<Hold>) {
+    let safety = safety::holds(view, view.stored, (member.id, Effect::Leaves), gone);
+    let approvals = match view.stored.ledger().get(member.id) {
+        Some(change) if !change.holds.is_empty() => change.holds.clone(),
+        _ => approval::holds(view, view.stored, member, leaving),
+    };
+    let is_last = view.cluster.voters().all(|voter| voter.id == member.id || gone.contains_key(&voter.id));
+    let removability = match safety.first() {
+        Some(Safety::NoQuorum) => Removability::NoQuorum,
+        _ if is_last => Removability::Refused,
+        Some(_) => Removability::Held,
+        None if approvals.is_empty() => Removability::Safe,
+        None => Removability::NeedsApproval,
+    };
+    (removability, safety.into_iter().map(Hold::Safety).chain(approvals.into_iter().map(Hold::Approval)).collect())
+}

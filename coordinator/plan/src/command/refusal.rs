@@ -1,0 +1,23 @@
+//! Why an operator's call is turned down.
+
+use muster_common::names::{MemberId, NodeName};
+use strum::{EnumDiscriminants, EnumString, IntoStaticStr};
+
+use crate::policy::Mode;
+
+/// [`RefusalKind`]'s names are the `reason` in a gRPC error's details, so no variant may be renamed.
+#[derive(Clone, Debug, PartialEq, Eq, EnumDiscriminants)]
+#[strum_discriminants(name(RefusalKind), derive(EnumString, IntoStaticStr, strum::VariantNames))]
+#[strum_discriminants(strum(serialize_all = "SCREAMING_SNAKE_CASE"))]
+pub enum Refusal {
+    UnknownNode(NodeName),
+    Unbound { node: NodeName, likely: MemberId },
+    NameReused { node: NodeName, member: MemberId },
+    Gone,
+    LastVoter(MemberId),
+    MayHaveBeenSent(MemberId),
+    Mode(Mode),
+    UnreadableRecord { key: String },
+    NoQuorum,
+    NotCurrent,
+}

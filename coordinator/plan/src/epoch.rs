@@ -1,0 +1,72 @@
+//! Keeps the voters on record, in order to notice a restore and a cluster that is shrinking.
+
+use std::collections::BTreeSet;
+
+use muster_common::names::MemberId;
+
+use crate::{
+    action::Notice,
+    change::Epoch,
+    records::Records,
+    view::{Draft, View},
+};
+
+/// A loop of deletions that takes less than this is judged as one batch.
+const PEAK_SECONDS: u64 = 10 * 60;
+
+pub(crate) fn track(view: &View, draft: &mut Draft) {
+    let voters: BTreeSet<MemberId> = view.cluster.voters().map(|voter| voter.id).collect();
+    if looks_restored(view, &voters) {
+        begin_epoch(view, draft);
+    }
+    let cluster = &mut draft.records.cluster;
+    if voters.len() < cluster.voters.len() {
+        cluster.peaks.retain(|_, &mut until| is_recent(view, until));
+        cluster.peaks.insert(cluster.voters.len(), view.now.unix);
+    }
+    cluster.cluster_id = Some(view.cluster.id);
+    cluster.voters = voters;
+}
+
+/// The highest voter count of the last 10 minutes.
+pub(crate) fn peak(view: &View, records: &Records) -> usize {
+    let past = records.cluster.peaks.iter().filter(|(_, until)| is_recent(view, **until)).map(|(&count, _)| count);
+    past.fold(view.cluster.voters().count(), usize::max)
+}
+
+/// Whether the records were written in a cluster with another ID.
+pub(crate) fn is_new_cluster(view: &View) -> bool {
+    view.stored.cluster.cluster_id.is_some_and(|id| id != view.cluster.id)
+}
+
+/// A false alarm costs an approval, and a missed restore can cost the only member that is left.
+fn looks_restored(view: &View, voters: &BTreeSet<MemberId>) -> bool {
+    let recorded = &view.stored.cluster;
+    // `--force-new-cluster` keeps the IDs. It shows only as all the others going at once, unasked.
+    let has_one_survivor = recorded.voters.intersection(voters).count() <= 1;
+    let some_went_unasked = recorded.voters.difference(voters).any(|&id| !recorded.ledger.has_intent(id));
+    // The holds were in that record, so deleting it must not let their removals go ahead.
+    let cluster_record_is_lost =
+        recorded.cluster_id.is_none() && !view.stored.nodes.is_empty() && view.can_read_records();
+    is_new_cluster(view) || (has_one_survivor && some_went_unasked) || cluster_record_is_lost || view.is_rewound()
+}
+
+fn begin_epoch(view: &View, draft: &mut Draft) {
+    // The Nodes' records may have outlived the cluster's, and the new epoch must be later than all of them.
+    let latest = view.stored.nodes.values().map(|record| record.epoch).fold(view.stored.cluster.epoch, Epoch::max);
+    draft.records.cluster.epoch = Epoch(latest.0.saturating_add(1));
+    draft.notices.push(Notice::Restored);
+    // An annotation has no stamp, so those that are there now are taken to be from before.
+    for (uid, record) in &view.stored.nodes {
+        // A request whose member has gone is fulfilled, and its author awaits `removed-node-name`.
+        let is_fulfilled = record.binding.as_ref().is_some_and(|binding| view.has_left(binding));
+        if !is_fulfilled {
+            draft.void_annotation(view, uid);
+        }
+    }
+}
+
+/// A time in the future, from a leader with a fast clock, counts as recent.
+fn is_recent(view: &View, until: u64) -> bool {
+    view.now.unix.saturating_sub(until) < PEAK_SECONDS
+}

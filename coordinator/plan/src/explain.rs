@@ -1,0 +1,10 @@
+//! Where holds, findings, refusals and actions become words and commands. Nothing branches on what is written here.
+
+mod actions;
+mod findings;
+mod holds;
+mod refusals;
+mod remedy;
+
+pub use actions::{Event, Severity};
+pub use remedy::{Command, Remedy};

@@ -1,0 +1,134 @@
+//! Actions, their faults and their notices in words.
+
+use std::fmt;
+
+use strum::IntoStaticStr;
+
+use crate::{
+    action::{Action, Fault, Notice, Unbinding},
+    change::{Kind, Past},
+    hold::Hold,
+    node::{Marks, NodeRef},
+    progress::Pending,
+};
+
+/// A Kubernetes Event about a Node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub node: NodeRef,
+    pub severity: Severity,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// Named as Kubernetes names an Event's type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
+impl Event {
+    /// Nothing if the member has no Node.
+    pub fn of_hold(pending: &Pending, hold: &Hold) -> Option<Self> {
+        let (member, remedy) = (pending.member, hold.remedy(&pending.subject).on_one_line());
+        let (reason, message) = match pending.change.kind {
+            Kind::Removal => ("RemovalHeld", format!("{}: member {member} stays: {hold}. {remedy}", hold.reason())),
+        };
+        Some(Self { node: pending.change.node.clone()?, severity: Severity::Warning, reason, message })
+    }
+
+    /// Nothing if it is about no Node.
+    pub fn of_notice(notice: &Notice) -> Option<Self> {
+        use Severity::{Normal, Warning};
+        let (node, severity, reason, message) = match notice {
+            Notice::Bound { node, member, name, adopted } => {
+                let how = if *adopted { "by its name and address" } else { "as its agent reports" };
+                (node, Normal, "MemberBound", format!("Bound to etcd member {member} ({name}), {how}"))
+            }
+            Notice::Unbound { node, member, why } => {
+                (node, Normal, "MemberUnbound", format!("No longer bound to etcd member {member}: {why}"))
+            }
+            Notice::LastVoterRefused { node, member } => {
+                let message = format!("Member {member} is the last voter. Add another member, then ask again");
+                (node.as_ref()?, Warning, "RemovalRefused", message)
+            }
+            Notice::StaleAnnotation { node, member } => {
+                let message = format!(
+                    "The remove annotation is older than the binding to member {member}, so it is dropped. \
+                     If that member should go, ask again"
+                );
+                (node, Warning, "RemovalRefused", message)
+            }
+            Notice::Restored => return None,
+            Notice::Closed(Past { member, change, .. }) => {
+                let (reason, done) = match change.kind {
+                    Kind::Removal => ("MemberRemoved", "removed"),
+                };
+                let (name, trigger): (&str, &str) = (&change.member_name, change.trigger.into());
+                let by = change.requester.as_ref().map(|requester| format!(" by {requester}")).unwrap_or_default();
+                let message = format!("etcd member {member} ({name}) has been {done} (trigger: {trigger}{by})");
+                (change.node.as_ref()?, Normal, reason, message)
+            }
+        };
+        Some(Self { node: node.clone(), severity, reason, message })
+    }
+}
+
+impl fmt::Display for Unbinding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoLongerMatches => "the record no longer matches etcd",
+            Self::ReportsAnother => "the node now reports another member",
+            Self::HandedOver => "another Node reports the live member as its own",
+            Self::KeepAnnotation => "the Node has the keep-member annotation",
+            Self::VanishedButAlive => "the Node vanished, but the member still answers",
+            Self::Kept => "an operator chose to keep the member",
+        })
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Overtaken => "something changed since it was planned",
+            Self::NoMemberWithQuorum => "no member has quorum",
+            Self::Outside(words) => words,
+        })
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Record(_) => write!(f, "update the records"),
+            Self::Put { list, value, .. } => write!(f, "set {list} to {}", value.trim_end()),
+            Self::Patch { node, from, to, .. } => {
+                write!(f, "patch Node {}: {}", node.name, differences(from, to).join(", "))
+            }
+            Self::ConfirmGone { node } => write!(f, "confirm that Node {} is gone", node.name),
+            Self::Probe { .. } => write!(f, "probe etcd"),
+            Self::MoveLeader { from, to } => write!(f, "move etcd's leadership from {from} to {to}"),
+            Self::Send { kind: Kind::Removal, member, .. } => write!(f, "remove member {member}"),
+        }
+    }
+}
+
+fn differences(from: &Marks, to: &Marks) -> Vec<String> {
+    let fields = [
+        ("etcd", &from.etcd, &to.etcd),
+        ("control-plane", &from.control_plane, &to.control_plane),
+        ("master", &from.master, &to.master),
+        ("node-name", &from.name, &to.name),
+        ("node-address", &from.address, &to.address),
+        ("remove", &from.remove, &to.remove),
+        ("removed-node-name", &from.removed, &to.removed),
+    ];
+    let finalizer = if to.finalizer { "add finalizer" } else { "drop finalizer" };
+    fields
+        .into_iter()
+        .filter(|(_, from, to)| from != to)
+        .map(|(name, _, to)| to.as_ref().map_or(format!("drop {name}"), |value| format!("{name}={value}")))
+        .chain((from.finalizer != to.finalizer).then(|| finalizer.to_owned()))
+        .collect()
+}

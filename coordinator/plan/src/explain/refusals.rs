@@ -1,0 +1,48 @@
+//! Refusals in words.
+
+use std::fmt;
+
+use crate::command::Refusal;
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UnknownNode(node) => write!(f, "there is no Node {node}; see `kubectl get nodes`"),
+            Self::Unbound { node, likely } => {
+                write!(
+                    f,
+                    "Node {node} is not bound to a member, but {likely} may be its own; if so, use `--id {likely}`"
+                )
+            }
+            Self::NameReused { node, member } => {
+                write!(
+                    f,
+                    "member {member} belongs to an earlier Node named {node}; say which member you mean with `--id`"
+                )
+            }
+            Self::Gone => write!(f, "there is no member to keep: it has already left etcd"),
+            Self::LastVoter(member) => write!(f, "member {member} is the last voter; add another member first"),
+            Self::MayHaveBeenSent(member) => write!(
+                f,
+                "the removal of {member} may have been sent to etcd already, so it cannot be cancelled; \
+                 let it finish, then join the node again"
+            ),
+            Self::Mode(mode) => write!(
+                f,
+                "muster is in {mode} mode, which changes no membership; \
+                 use --mode enforce, or see \"In observe mode\" in muster's docs/runbooks.md"
+            ),
+            Self::UnreadableRecord { key } => {
+                write!(f, "the record {key} cannot be read, so no request can be recorded; see `kubectl muster status`")
+            }
+            // The first release's plugin takes its exit code from this very sentence, so it must not change.
+            Self::NoQuorum => write!(f, "etcd has no quorum; see `kubectl muster status`"),
+            Self::NotCurrent => {
+                write!(
+                    f,
+                    "muster has no current view of etcd and the Nodes; see `kubectl muster status`, and try again"
+                )
+            }
+        }
+    }
+}

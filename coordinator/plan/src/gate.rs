@@ -1,0 +1,104 @@
+//! The one way to a change in etcd: enters proposals in the ledger, checks them all alike, and lets one go at a time.
+
+use std::collections::BTreeSet;
+
+use muster_common::names::MemberId;
+
+use crate::{
+    action::Notice,
+    change::{Past, Subject},
+    epoch,
+    hold::Hold,
+    progress::{Pending, Step},
+    proposals::{Proposal, Stage, Urgency, Wish},
+    quorum::Effects,
+    view::{Draft, View},
+};
+
+pub(crate) mod safety;
+mod schedule;
+
+use schedule::Candidate;
+
+/// Takes the force out of changes that were asked for before a restore. It comes before any concern reads the ledger.
+pub(crate) fn carry_over(view: &View, draft: &mut Draft) {
+    let cluster = &mut draft.records.cluster;
+    for &member in view.stored.ledger().pending().keys() {
+        if epoch::is_new_cluster(view) {
+            // Even a member with the same ID is another cluster's.
+            cluster.ledger.cancel(member);
+        } else if view.members().contains_key(&member) {
+            cluster.ledger.carry_into(member, cluster.epoch);
+        }
+    }
+}
+
+pub(crate) fn pass(view: &View, draft: &mut Draft, proposals: Vec<Proposal>) -> Vec<Pending> {
+    let in_flight = view.in_flight(&draft.records);
+    let mut open: Vec<(MemberId, Option<Wish>)> = Vec::new();
+    for proposal in proposals {
+        open.extend(enter(view, draft, proposal));
+    }
+    // An intent outlives the request and the binding behind it: etcd may carry it out whatever has changed since.
+    let staying: BTreeSet<MemberId> = open.iter().map(|(member, _)| *member).chain(in_flight.keys().copied()).collect();
+    for &member in view.stored.ledger().pending().keys().filter(|member| !staying.contains(member)) {
+        draft.records.cluster.ledger.cancel(member);
+    }
+
+    open.sort_by_key(|(member, _)| *member);
+    let candidates = open.into_iter().filter_map(|(member, wish)| assess(view, draft, member, wish, &in_flight));
+    schedule::run(view, candidates.collect(), draft)
+}
+
+/// Brings the ledger into line with one proposal. Returns it if it is now pending, with its wish unless it is made.
+fn enter(view: &View, draft: &mut Draft, proposal: Proposal) -> Option<(MemberId, Option<Wish>)> {
+    let Proposal { member, change, stage } = proposal;
+    let cluster = &mut draft.records.cluster;
+    // A member has one change at a time, and another kind's must end first.
+    if cluster.ledger.get(member).is_some_and(|pending| pending.kind != change.kind) {
+        return None;
+    }
+    match stage {
+        Stage::Wanted(wish) => {
+            cluster.ledger.open(member, change);
+            cluster.ledger.carry_into(member, cluster.epoch);
+            wish.holds.iter().for_each(|hold| cluster.ledger.hold(member, hold.clone()));
+            Some((member, Some(wish)))
+        }
+        // Left standing, it would lie in wait and fire when the next member joins.
+        Stage::Refused => {
+            cluster.ledger.revoke_approval(member);
+            change.node.iter().for_each(|node| draft.void_annotation(view, &node.uid));
+            draft.notices.push(Notice::LastVoterRefused { node: change.node, member });
+            None
+        }
+        Stage::Made => Some((member, None)),
+        Stage::Over { served } => {
+            let past = Past { member, finished_at: view.now.unix, served, change };
+            cluster.ledger.close(past.clone());
+            draft.notices.push(Notice::Closed(past));
+            None
+        }
+    }
+}
+
+/// A change on its own merits, before its turn is considered.
+fn assess(view: &View, draft: &Draft, member: MemberId, wish: Option<Wish>, in_flight: &Effects) -> Option<Candidate> {
+    let change = draft.records.ledger().get(member)?;
+    let (holds, step) = match &wish {
+        None => (Vec::new(), Step::UpdatingNode),
+        Some(wish) => {
+            let safety = safety::holds(view, &draft.records, (member, change.kind.effect()), &Effects::new());
+            let approvals = change.holds.iter().filter(|_| !wish.is_approved).cloned().map(Hold::Approval);
+            let holds: Vec<Hold> = safety.into_iter().map(Hold::Safety).chain(approvals).collect();
+            let step = if holds.is_empty() { wish.awaiting.clone().unwrap_or(Step::Queued) } else { Step::Held };
+            (holds, step)
+        }
+    };
+    // The name of a Node that has gone may pass to another, with another member.
+    let node = change.node.as_ref().and_then(|node| view.node(&node.name, &node.uid));
+    let subject = node.map_or(Subject::Member(member), |node| Subject::Node(node.name.clone()));
+    let may_have_been_sent = in_flight.contains_key(&member);
+    let pending = Pending { member, subject, change: change.clone(), holds, step, may_have_been_sent };
+    Some(Candidate { pending, urgency: wish.map_or(Urgency::Routine, |wish| wish.urgency) })
+}

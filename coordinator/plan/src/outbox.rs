@@ -1,0 +1,90 @@
+//! What a leader knows about its own writes and calls.
+//!
+//! It is lost with the leader. An empty outbox assumes the worst, so a successor takes any intent that it finds to
+//! have been sent.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use muster_common::{names::MemberId, time::Time};
+
+use crate::action::{Action, Fault, Outcome, RecordWrite};
+
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Outbox {
+    /// When this leader began work. What it read before then may be older than its predecessor's last write.
+    pub since: Time,
+    /// A write of the records is under way or has an unknown outcome. It could yet land and withdraw an
+    /// intent, so nothing is sent until a later write has succeeded and thereby ruled it out.
+    pub unsettled: bool,
+    /// The member that a call to etcd is under way for.
+    pub calling: Option<MemberId>,
+    pub attempts: BTreeMap<MemberId, Attempt>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Attempt {
+    /// This leader made the intent, and etcd has plainly refused anything that was sent for it.
+    pub unsent: bool,
+    /// Only probes begun from this time on count for the next step.
+    pub after: Time,
+    pub failed_moves: u8,
+    pub fault: Option<Fault>,
+}
+
+impl Outbox {
+    pub fn new(since: Time) -> Self {
+        Self { since, ..Self::default() }
+    }
+
+    pub fn may_have_sent(&self, id: MemberId) -> bool {
+        let is_known_unsent = self.attempts.get(&id).is_some_and(|attempt| attempt.unsent);
+        self.calling == Some(id) || !is_known_unsent
+    }
+
+    /// Call before starting an action.
+    pub fn begin(&mut self, action: &Action, now: Time) {
+        match action {
+            Action::Record(RecordWrite { from, to, .. }) => {
+                let (from, to) = (from.ledger(), to.ledger());
+                self.unsettled = true;
+                self.attempts.retain(|&id, _| from.has_intent(id));
+                for &id in to.pending().keys().filter(|&&id| to.has_intent(id) && !from.has_intent(id)) {
+                    self.attempts.insert(id, Attempt { unsent: true, after: now, ..Attempt::default() });
+                }
+            }
+            Action::Send { member, .. } | Action::MoveLeader { from: member, .. } => self.calling = Some(*member),
+            Action::Put { .. } | Action::Patch { .. } | Action::ConfirmGone { .. } | Action::Probe { .. } => {}
+        }
+    }
+
+    pub fn finish(&mut self, action: &Action, outcome: &Outcome, now: Time) {
+        match action {
+            Action::Record(write) if *outcome == Outcome::Done => {
+                self.unsettled = false;
+                // The probe that decides must come after the intent.
+                for (_, attempt) in self.attempts.iter_mut().filter(|(id, _)| write.to.ledger().has_intent(**id)) {
+                    attempt.after = attempt.after.max(now);
+                }
+            }
+            // Only a plain refusal shows that this call cannot commit later.
+            Action::Send { member, .. } => {
+                self.end_call(*member, outcome, now).unsent &= matches!(outcome, Outcome::Refused(_));
+            }
+            Action::MoveLeader { from, .. } => {
+                let attempt = self.end_call(*from, outcome, now);
+                attempt.failed_moves = attempt.failed_moves.saturating_add(outcome.fault().is_some().into());
+            }
+            _ => {}
+        }
+    }
+
+    fn end_call(&mut self, member: MemberId, outcome: &Outcome, now: Time) -> &mut Attempt {
+        self.calling = None;
+        let attempt = self.attempts.entry(member).or_default();
+        attempt.fault = outcome.fault().cloned();
+        attempt.after = if attempt.fault.is_some() { now + PAUSE_AFTER_FAILURE } else { now };
+        attempt
+    }
+}

@@ -1,0 +1,74 @@
+//! One plan, stage by stage.
+//!
+//! A plan first works out what the records should say. Nodes are patched and etcd is changed only on the strength of
+//! records that are already stored, so a leader can die between any two steps.
+
+use muster_common::time::{Now, Time};
+
+use crate::{
+    action::Action,
+    binding, epoch,
+    finding::{self, Finding},
+    gate, lists, marks,
+    policy::{Mode, Policy},
+    progress::Pending,
+    proposals,
+    records::Records,
+    view::{Draft, View},
+    world::World,
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    pub actions: Vec<Action>,
+    pub pending: Vec<Pending>,
+    pub findings: Vec<Finding>,
+    /// When a delay ends, and planning again may give a different answer.
+    pub wake_at: Option<Time>,
+}
+
+pub fn plan(world: &World, policy: &Policy, now: Now) -> Plan {
+    if policy.mode == Mode::Release {
+        return release(world);
+    }
+    let Some(view) = View::new(world, policy, now) else { return Plan::default() };
+
+    let mut draft = Draft::new(view.stored);
+    epoch::track(&view, &mut draft);
+    gate::carry_over(&view, &mut draft);
+    binding::update(&view, &mut draft);
+    let proposals = proposals::all(&view, &draft.records);
+    let pending = gate::pass(&view, &mut draft, proposals);
+    draft.records.nodes.retain(|_, record| !record.is_empty());
+
+    let findings = finding::all(&view, &draft.records);
+    let wake_at = pending.iter().filter_map(|pending| pending.step.ends_at()).min();
+    // A stale view is good enough to show, and not to act on.
+    let actions = if view.is_current() { actions(&view, draft) } else { Vec::new() };
+    Plan { actions, pending, findings, wake_at }
+}
+
+fn actions(view: &View, draft: Draft) -> Vec<Action> {
+    let mut actions = lists::writes(view, &draft.records);
+    actions.extend(marks::patches(view, &draft.records));
+    let must_record = draft.records != *view.stored || view.world.outbox.unsettled || view.is_rewound();
+    if !view.can_read_records() {
+        // The record that cannot be read may be the one that matters.
+    } else if must_record {
+        actions.push(Action::Record(draft.into_write(view.store)));
+    } else {
+        actions.extend(draft.steps);
+    }
+    actions
+}
+
+/// Uninstalling. Finalizers come off even when etcd is out of reach.
+fn release(world: &World) -> Plan {
+    let empty = Records::default();
+    let forget = world.store.iter().filter(|store| *store.records != empty);
+    let forget = forget.map(|store| Action::Record(Draft::new(&empty).into_write(store)));
+    Plan {
+        actions: world.nodes.values().filter_map(marks::without_finalizer).chain(forget).collect(),
+        ..Plan::default()
+    }
+}

@@ -1,0 +1,56 @@
+//! Where a pending change stands.
+
+use muster_common::{names::MemberId, time::Time};
+
+use crate::{
+    action::Fault,
+    change::{Change, Subject},
+    hold::Hold,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pending {
+    pub member: MemberId,
+    /// What to call it in a command.
+    pub subject: Subject,
+    pub change: Change,
+    pub holds: Vec<Hold>,
+    pub step: Step,
+    pub may_have_been_sent: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Held,
+    ConfirmingNode,
+    /// It needs probes that began at this time or later.
+    Probing {
+        since: Time,
+    },
+    AwaitingSilence {
+        until: Time,
+    },
+    AwaitingBatch {
+        until: Time,
+    },
+    /// Nothing is missing but its turn.
+    Queued,
+    Retrying {
+        at: Time,
+        fault: Fault,
+    },
+    MovingLeader,
+    Sending,
+    UpdatingNode,
+}
+
+impl Step {
+    pub(crate) fn ends_at(&self) -> Option<Time> {
+        match *self {
+            Self::AwaitingSilence { until } | Self::AwaitingBatch { until } | Self::Retrying { at: until, .. } => {
+                Some(until)
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! What a concern hands to the gate.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use muster_common::names::MemberId;
+
+use crate::{change::Change, hold::Approval, progress::Step};
+
+/// One change, as the concern that wants it sees it now. A pending change that nobody proposes any more is cancelled,
+/// unless etcd may have been sent it.
+pub(crate) struct Proposal {
+    pub member: MemberId,
+    /// What to record, if the member has no change pending yet.
+    pub change: Change,
+    pub stage: Stage,
+}
+
+pub(crate) enum Stage {
+    Wanted(Wish),
+    /// It was asked for outright, of the last voter. The request is dropped.
+    Refused,
+    /// etcd shows it as made, and the Node has yet to be told.
+    Made,
+    Over {
+        served: BTreeSet<IpAddr>,
+    },
+}
+
+pub(crate) struct Wish {
+    /// The approval holds that apply now. Those already on record stay whatever this says.
+    pub holds: Vec<Approval>,
+    pub is_approved: bool,
+    /// What the concern itself is waiting for, if anything.
+    pub awaiting: Option<Step>,
+    pub urgency: Urgency,
+}
+
+/// The first goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Urgency {
+    /// It takes a dead member out of the count, which can only help the majority.
+    Relief,
+    Routine,
+}

@@ -1,0 +1,129 @@
+//! Removing a member: who is asking, how long that waits, and when it is over.
+
+use std::collections::BTreeSet;
+
+use muster_common::{names::MemberId, time::Time};
+
+use super::proposal::{Proposal, Stage, Urgency, Wish};
+use crate::{
+    api_servers,
+    ask::{Ask, NodeState},
+    change::{Change, Kind, Trigger},
+    cluster::{Contact, Member},
+    progress::Step,
+    records::Records,
+    view::View,
+};
+
+pub(crate) mod approval;
+
+pub(super) fn propose(view: &View, records: &Records) -> Vec<Proposal> {
+    let in_flight = view.in_flight(records);
+    let mut proposals: Vec<Proposal> = departures(view, records).collect();
+    let mut asked: Vec<(&Member, Ask, Change)> = Vec::new();
+    for member in view.members().values() {
+        let mut ask = Ask::of(view, records, member.id);
+        if in_flight.contains_key(&member.id) {
+            let sent = records.ledger().get(member.id).filter(|change| is_removal(change));
+            asked.extend(sent.map(|change| (member, ask, change.clone())));
+            continue;
+        }
+        if ask.is_explicit() && view.cluster.is_last_voter(member.id) {
+            let change = view.new_change(records, Kind::Removal, (member.id, &member.name), Trigger::Request);
+            proposals.push(Proposal { member: member.id, change, stage: Stage::Refused });
+            // Its Node's deletion, which cannot be taken back, still stands.
+            (ask.annotated, ask.called) = (false, false);
+        }
+        asked.extend(request(view, records, member, ask).map(|change| (member, ask, change)));
+    }
+    // Each deletion is judged with all the others, or a batch would pass one by one.
+    let leaving: BTreeSet<MemberId> = asked.iter().map(|(member, ..)| member.id).collect();
+
+    for (member, ask, change) in asked {
+        let urgency = if member.is_silent(view.now) { Urgency::Relief } else { Urgency::Routine };
+        let wish = if in_flight.contains_key(&member.id) {
+            // It cannot be called back, so the only way to be sure of its end is to finish it.
+            Wish { holds: Vec::new(), is_approved: true, awaiting: None, urgency }
+        } else {
+            // Until a probe says which it is, a hold for the living could fall on the dead, and would never come off.
+            let is_judged =
+                ask.is_bare_deletion_of_live(member) || (ask.is_bare_deletion() && member.is_silent(view.now));
+            let holds = if is_judged { approval::holds(view, records, member, &leaving) } else { Vec::new() };
+            Wish { holds, is_approved: ask.is_explicit(), awaiting: awaiting(view, member, ask), urgency }
+        };
+        proposals.push(Proposal { member: member.id, change, stage: Stage::Wanted(wish) });
+    }
+    proposals
+}
+
+/// The removal that a member's Node or an operator is asking for.
+fn request(view: &View, records: &Records, member: &Member, ask: Ask) -> Option<Change> {
+    // A request was about the member as that Node's. If the binding has ended, it may mean something else now.
+    let holder = records.holder(member.id);
+    let was_unbound = view.stored.holder(member.id).is_some_and(|(uid, _)| holder.is_none_or(|(now, _)| now != uid));
+    if was_unbound {
+        return None;
+    }
+    let pending = records.ledger().get(member.id).filter(|change| is_removal(change));
+    // A deletion has no stamp of its own. It was made no earlier than the Node was last seen undeleted.
+    let epoch = holder.map_or(records.cluster.epoch, |(_, record)| record.epoch);
+    let trigger = match ask.node {
+        NodeState::Vanished { .. } => Trigger::NodeVanished,
+        NodeState::Terminating { .. } => Trigger::NodeDeleted,
+        // The first release knows nothing of epochs, so the hold must be on record before it could lead again.
+        NodeState::Missing if epoch < records.cluster.epoch => Trigger::NodeVanished,
+        NodeState::Missing => return pending.cloned(),
+        NodeState::Undeleted if ask.annotated => Trigger::Annotation,
+        NodeState::Undeleted => return pending.filter(|_| ask.called).cloned(),
+    };
+    Some(Change { epoch, ..view.new_change(records, Kind::Removal, (member.id, &member.name), trigger) })
+}
+
+fn awaiting(view: &View, member: &Member, ask: Ask) -> Option<Step> {
+    match ask.deleted_at() {
+        _ if ask.is_explicit() => None,
+        Some(deleted_at) => Some(delay(view, member, deleted_at)).filter(|step| !has_ended(view, step)),
+        None => Some(Step::ConfirmingNode),
+    }
+}
+
+fn delay(view: &View, member: &Member, deleted_at: Time) -> Step {
+    match member.contact(view.now) {
+        // A short silence may be a restart, and the dead skip the approval holds.
+        Contact::Silent { since, .. } => Step::AwaitingSilence { until: since + view.policy.dead_member_delay },
+        // kubectl deletes Nodes one after another, so the first of a batch looks like a single deletion.
+        Contact::Healthy { at } | Contact::Answering { at } if at >= deleted_at => {
+            Step::AwaitingBatch { until: deleted_at + view.policy.live_member_delay }
+        }
+        _ => Step::Probing { since: deleted_at },
+    }
+}
+
+fn has_ended(view: &View, step: &Step) -> bool {
+    step.ends_at().is_some_and(|until| until <= view.now.time)
+}
+
+/// Members that have left etcd, whether or not muster was asked.
+fn departures<'a>(view: &'a View, records: &'a Records) -> impl Iterator<Item = Proposal> + 'a {
+    let bindings = view.stored.nodes.values().filter_map(|record| record.binding.as_ref());
+    let unasked =
+        bindings.filter(|binding| view.has_left(binding) && records.ledger().get(binding.member_id).is_none());
+    let unasked = unasked.map(|binding| {
+        let member = (binding.member_id, binding.name.as_str());
+        (binding.member_id, view.new_change(view.stored, Kind::Removal, member, Trigger::Outside))
+    });
+    let pending = records.ledger().pending().iter();
+    let asked = pending.filter(|(id, change)| is_removal(change) && !view.members().contains_key(id));
+    unasked.chain(asked.map(|(&id, change)| (id, change.clone()))).filter_map(|(member, change)| {
+        let stage = match records.holder(member) {
+            None => Stage::Over { served: api_servers::served(view, view.stored, member) },
+            Some(_) if change.trigger == Trigger::Outside => return None,
+            Some(_) => Stage::Made,
+        };
+        Some(Proposal { member, change, stage })
+    })
+}
+
+fn is_removal(change: &Change) -> bool {
+    change.kind == Kind::Removal
+}

@@ -1,0 +1,42 @@
+//! Approval holds: deletions that are safe for etcd but look like a mistake.
+
+use std::collections::BTreeSet;
+
+use muster_common::names::MemberId;
+
+use crate::{binding::claims, cluster::Member, epoch, hold::Approval, node::Node, records::Records, view::View};
+
+/// The holds for deleting a member's Node, if all of `leaving` went.
+pub(crate) fn holds(view: &View, records: &Records, member: &Member, leaving: &BTreeSet<MemberId>) -> Vec<Approval> {
+    let other = other_node(view, records, member).map(|node| Approval::OtherNode { node: node.name.clone() });
+    // Nobody is using a dead member, and keeping it only raises the majority that the others must make.
+    if member.is_silent(view.now) {
+        return other.into_iter().collect();
+    }
+    let staying = view.cluster.voters().filter(|voter| !leaving.contains(&voter.id)).count();
+    let (peak, minimum) = (epoch::peak(view, records), view.policy.min_voters);
+    // Each step from three voters to one is safe by itself, so only the recent peak shows the whole slide.
+    let halves_the_voters = !member.learner && staying * 2 < peak;
+    let leaves_too_few = !member.learner && staying < minimum;
+    [
+        halves_the_voters.then_some(Approval::MassDeletion { staying, peak }),
+        leaves_too_few.then_some(Approval::MinVoters { staying, minimum }),
+        view.policy.hold_live_members.then_some(Approval::MemberAlive),
+        other,
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+/// A Node that may be the member's own machine, renamed or registered again.
+fn other_node<'a>(view: &View<'a>, records: &Records, member: &Member) -> Option<&'a Node> {
+    let (_, holder) = records.holder(member.id)?;
+    view.world.nodes.values().filter(|node| claims::is_unattached(records, node)).find(|node| {
+        // A renamed Node has no role label, and so usually no agent to make a claim.
+        let lists_its_address = node.marks.removed.is_none() && !node.addresses.is_disjoint(&member.addresses);
+        // A dead machine's address may well have passed to another.
+        let address_is_telling = !member.is_silent(view.now) || node.name == holder.node;
+        (lists_its_address && address_is_telling) || claims::on(view, records, node, member).is_some()
+    })
+}

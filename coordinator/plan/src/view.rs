@@ -1,0 +1,143 @@
+//! What each stage of a plan reads, and the draft that it writes.
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+
+use muster_common::{
+    names::{MemberId, NodeName, NodeUid},
+    time::Now,
+};
+
+use crate::{
+    action::{Action, Notice, RecordWrite, Unbinding},
+    change::{Change, Kind, Trigger},
+    cluster::{Cluster, Member},
+    node::{Node, NodeRef},
+    policy::{Mode, Policy},
+    quorum::Effects,
+    records::{Binding, NodeRecord, Records},
+    store::Store,
+    world::World,
+};
+
+/// The planner's input, once etcd has answered at least once.
+pub(crate) struct View<'a> {
+    pub world: &'a World,
+    pub policy: &'a Policy,
+    pub now: Now,
+    pub cluster: &'a Cluster,
+    pub store: &'a Store,
+    pub stored: &'a Records,
+}
+
+/// The records as they should be, and the steps that may follow once they are stored.
+pub(crate) struct Draft {
+    pub records: Records,
+    pub notices: Vec<Notice>,
+    pub steps: Vec<Action>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(world: &'a World, policy: &'a Policy, now: Now) -> Option<Self> {
+        let store = world.store.as_ref()?;
+        Some(Self { world, policy, now, cluster: world.cluster.as_ref()?, store, stored: &store.records })
+    }
+
+    /// Whether the view is fit to act on. One from before this leader began may be older than the last one's work.
+    pub fn is_current(&self) -> bool {
+        let is_listed_by_this_leader = self.cluster.listed_at.is_some_and(|at| at >= self.world.outbox.since);
+        self.world.nodes_current && self.cluster.has_quorum(self.now) && is_listed_by_this_leader
+    }
+
+    /// A restore of every member can keep all the IDs, and then only this shows it. A write of the records ends it,
+    /// and observe mode makes none.
+    pub fn is_rewound(&self) -> bool {
+        self.world.rewound && self.policy.mode == Mode::Enforce
+    }
+
+    pub fn can_read_records(&self) -> bool {
+        self.store.unreadable.is_empty()
+    }
+
+    pub fn node(&self, name: &NodeName, uid: &NodeUid) -> Option<&'a Node> {
+        self.world.nodes.get(name).filter(|node| node.uid == *uid)
+    }
+
+    pub fn members(&self) -> &'a BTreeMap<MemberId, Member> {
+        &self.cluster.members
+    }
+
+    /// The member that a binding names, if its cluster, ID and name all still match.
+    pub fn bound_member(&self, binding: &Binding) -> Option<&'a Member> {
+        let member = self.members().get(&binding.member_id)?;
+        (binding.cluster_id == self.cluster.id && member.name == binding.name.as_str()).then_some(member)
+    }
+
+    /// Whether a binding's member has left. Missing from another cluster's list would prove nothing.
+    pub fn has_left(&self, binding: &Binding) -> bool {
+        binding.cluster_id == self.cluster.id && !self.members().contains_key(&binding.member_id)
+    }
+
+    /// Whether the Node has a `remove` annotation that counts.
+    pub fn is_annotated(&self, node: &Node, record: Option<&NodeRecord>) -> bool {
+        let is_void = record.is_some_and(|record| record.annotation_void);
+        self.policy.remove_annotation && node.marks.asks_removal() && !is_void
+    }
+
+    /// Whether the Node's status has this address and no other's does, `except` aside.
+    pub fn alone_lists(&self, node: &Node, address: IpAddr, except: Option<&NodeUid>) -> bool {
+        let mut others = self.world.nodes.values().filter(|other| other.uid != node.uid && Some(&other.uid) != except);
+        node.addresses.contains(&address) && !others.any(|other| other.addresses.contains(&address))
+    }
+
+    /// The changes that etcd may have been sent, and so may still carry out.
+    pub fn in_flight(&self, records: &Records) -> Effects {
+        let may_commit = |id: &MemberId, change: &Change| {
+            change.intent.is_some() && self.members().contains_key(id) && self.world.outbox.may_have_sent(*id)
+        };
+        let open = records.ledger().pending().iter().filter(|(id, change)| may_commit(id, change));
+        open.map(|(&id, change)| (id, change.kind.effect())).collect()
+    }
+
+    /// A change as it is when first asked for.
+    pub fn new_change(&self, records: &Records, kind: Kind, member: (MemberId, &str), trigger: Trigger) -> Change {
+        Change {
+            kind,
+            member_name: member.1.to_owned(),
+            node: records.holder(member.0).map(|(uid, record)| NodeRef::new(&record.node, uid)),
+            trigger,
+            requester: None,
+            asked_at: self.now.unix,
+            epoch: records.cluster.epoch,
+            holds: Vec::new(),
+            intent: None,
+        }
+    }
+}
+
+impl Draft {
+    pub fn new(stored: &Records) -> Self {
+        Self { records: stored.clone(), notices: Vec::new(), steps: Vec::new() }
+    }
+
+    /// The write that stores this draft, if the records are still what `store` shows.
+    pub fn into_write(self, store: &Store) -> RecordWrite {
+        let (from, to) = (store.records.clone(), Arc::new(self.records));
+        RecordWrite { revisions: store.revisions, from, to, notices: self.notices }
+    }
+
+    /// Ends a Node's binding, if it has one. Any request that came through it lapses.
+    pub fn unbind(&mut self, view: &View, uid: &NodeUid, why: Unbinding) {
+        let Some(record) = self.records.nodes.get_mut(uid) else { return };
+        let Some(binding) = record.binding.take() else { return };
+        self.notices.push(Notice::Unbound { node: NodeRef::new(&record.node, uid), member: binding.member_id, why });
+        // The annotation meant this member, and must not fall on the Node's next one.
+        self.void_annotation(view, uid);
+    }
+
+    /// Has a Node's `remove` annotation, if it has one, ignored from now on and taken off.
+    pub fn void_annotation(&mut self, view: &View, uid: &NodeUid) {
+        if let Some(record) = self.records.nodes.get_mut(uid) {
+            record.annotation_void |= view.node(&record.node, uid).is_some_and(|node| node.marks.asks_removal());
+        }
+    }
+}

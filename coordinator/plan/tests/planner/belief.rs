@@ -1,0 +1,140 @@
+//! Runs the files in `tests/belief`, which give muster one reading at a time.
+//!
+//! ```text
+//! seeds a b               starts afresh, with these as --etcd-endpoints
+//! 2.5 a healthy           a probe of machine a's endpoint began and ended at 2.5 s
+//! 2.5-3.5 b silent        or took a second
+//! 4 wrote KEY 12          one of this replica's own writes was acknowledged at this revision
+//! 4 hint d                a Node says that a member may be on machine d
+//! ```
+//!
+//! An endpoint is `healthy`, `answering` (without quorum) or `silent`. Unless words such as `revision=9` say otherwise,
+//! it answers as its own machine's member of cluster 1, whose members are a, b and c, at revision 10. After each line
+//! comes whatever muster now believes that it did not before.
+
+use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+
+use muster_common::{address::Endpoint, names::ClusterId};
+use muster_plan::{
+    Contact, Member, Time,
+    belief::{Answer, Belief, Content, Entry, Keys, Reading},
+    store::CLUSTER_KEY,
+};
+
+use crate::{
+    fixtures::{self, id, ip},
+    transcripts,
+};
+
+#[derive(Default)]
+struct Scenario {
+    belief: Option<Belief>,
+    said: BTreeMap<String, String>,
+}
+
+#[test]
+fn belief_follows_each_reading_as_its_scenarios_say() {
+    transcripts::check("belief", |scenario: &mut Scenario, line| {
+        let words: Vec<&str> = line.split_whitespace().collect();
+        if let ["seeds", ref seeds @ ..] = words[..] {
+            let belief = Belief::new(&"k3s".parse().unwrap(), seeds.iter().map(|seed| endpoint(seed)).collect());
+            *scenario = Scenario { said: beliefs(&belief), belief: Some(belief) };
+            return Vec::new();
+        }
+        let belief = scenario.belief.as_mut().unwrap();
+        let (started, finished) = words[0].split_once('-').unwrap_or((words[0], words[0]));
+        let (started, finished) = (time(started), time(finished));
+        let mut lines: Vec<String> = Vec::new();
+        match words[1..] {
+            ["wrote", key, revision] => {
+                belief.wrote([(key.to_owned(), Some(String::new()))].into(), revision.parse().unwrap(), finished);
+            }
+            ["hint", ref machines @ ..] => belief.hint(machines.iter().map(|machine| ip(machine)).collect()),
+            [machine, state, ref settings @ ..] => {
+                assert!(belief.readings().contains_key(&endpoint(machine)), "nobody is probing there: {line}");
+                let reading = Reading { started, finished, answer: answer(machine, state, settings) };
+                lines.extend(belief.take(&endpoint(machine), reading).map(|news| format!("news: {news:?}")));
+            }
+            _ => panic!("no such event: {line}"),
+        }
+        let (before, now) = (&scenario.said, beliefs(belief));
+        let changed = now.iter().filter(|(topic, value)| before.get(*topic) != Some(value));
+        lines.extend(changed.map(|(topic, value)| format!("{topic}: {value}")));
+        scenario.said = now;
+        lines
+    });
+}
+
+fn time(seconds: &str) -> Time {
+    Duration::from_millis((seconds.parse::<f64>().unwrap() * 1000.0).round() as u64)
+}
+
+fn endpoint(machine: &str) -> Endpoint {
+    Endpoint::https(SocketAddr::new(ip(machine), 2379))
+}
+
+fn machine(at: &Endpoint) -> String {
+    ('a'..='z').map(String::from).find(|machine| endpoint(machine) == *at).unwrap()
+}
+
+fn answer(machine: &str, state: &str, settings: &[&str]) -> Result<Answer, String> {
+    let mut settings: BTreeMap<&str, &str> = settings.iter().map(|word| word.split_once('=').unwrap()).collect();
+    let mut setting = |name: &str, usual: &str| settings.remove(name).unwrap_or(usual).to_owned();
+    let healthy = match state {
+        "healthy" | "answering" => state == "healthy",
+        "silent" => return Err("no answer".to_owned()),
+        _ => panic!("no such state: {state}"),
+    };
+    let member = |name: char| {
+        let name = name.to_string();
+        (id(&name), Member { client_urls: vec![endpoint(&name).to_string()], ..fixtures::member(&name) })
+    };
+    let record = setting("record", "").parse().ok();
+    let keys = Keys {
+        revision: setting("revision", "10").parse().unwrap(),
+        entries: record
+            .map(|revision| (CLUSTER_KEY.to_owned(), Entry { value: Vec::new(), revision }))
+            .into_iter()
+            .collect(),
+    };
+    let answer = Answer {
+        cluster: ClusterId(setting("cluster", "1").parse().unwrap()),
+        member: id(&setting("as", machine)),
+        leader: id(&setting("leader", "a")),
+        healthy,
+        content: Some(Content { members: setting("members", "abc").chars().map(member).collect(), keys }),
+        ..Answer::default()
+    };
+    assert!(settings.is_empty(), "no such setting: {settings:?}");
+    Ok(answer)
+}
+
+/// By topic.
+fn beliefs(belief: &Belief) -> BTreeMap<String, String> {
+    let list = |items: Vec<String>| if items.is_empty() { "none".to_owned() } else { items.join(" ") };
+    let (world, keys) = (belief.world(), belief.keys());
+    let written =
+        keys.entries.iter().map(|(key, entry)| format!("{}@{}", key.rsplit('/').next().unwrap(), entry.revision));
+    let mut topics = BTreeMap::from([
+        ("probing".to_owned(), list(belief.readings().keys().map(machine).collect())),
+        ("writing through".to_owned(), list(belief.writer().map(machine).into_iter().collect())),
+        ("keys".to_owned(), format!("{}, at revision {}", list(written.collect()), keys.revision)),
+        ("rewound".to_owned(), world.rewound.to_string()),
+        ("strangers".to_owned(), list(Vec::new())),
+    ]);
+    let Some(cluster) = world.cluster else { return topics };
+    let members = list(cluster.members.keys().map(ToString::to_string).collect());
+    let source = if cluster.listed_at.is_some() { "" } else { ", by one member's own copy" };
+    topics.insert("following".to_owned(), format!("cluster {} of {members}{source}", cluster.id));
+    let strangers = cluster.strangers.iter().map(|(at, stranger)| format!("{} is {stranger};", machine(at)));
+    topics.insert("strangers".to_owned(), list(strangers.collect()));
+    for member in cluster.members.values().filter(|member| member.contact != Contact::Unknown) {
+        let contact = match member.contact {
+            Contact::Healthy { .. } => "healthy".to_owned(),
+            Contact::Silent { since, .. } => format!("silent since {since:?}"),
+            _ => "answering".to_owned(),
+        };
+        topics.insert(format!("member {}", member.id), contact);
+    }
+    topics
+}

@@ -1,0 +1,65 @@
+//! `--direct`: the coordinator's own probes and planner, run here, with no word from the API.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use muster_common::clock;
+use muster_etcd::{EtcdTls, Prober};
+use muster_plan::{Policy, belief::Belief};
+use muster_proto::v1;
+use tokio::sync::watch;
+
+use crate::{
+    failure::{Exit, Failure, Result},
+    flags::Direct,
+};
+
+/// The folder, CA, certificate and key of each distribution.
+const ETCD_FILES: [[&str; 4]; 4] = [
+    ["/etc/kubernetes/pki/etcd", "ca.crt", "healthcheck-client.crt", "healthcheck-client.key"],
+    ["/var/lib/rancher/k3s/server/tls/etcd", "server-ca.crt", "client.crt", "client.key"],
+    ["/var/lib/rancher/rke2/server/tls/etcd", "server-ca.crt", "client.crt", "client.key"],
+    ["/etc/ssl/etcd/ssl", "ca.pem", "node-HOST.pem", "node-HOST-key.pem"],
+];
+const SECOND_ROUND: Duration = Duration::from_millis(1500);
+
+pub struct Etcd {
+    belief: watch::Sender<Belief>,
+    prober: Prober<Belief>,
+}
+
+impl Etcd {
+    pub fn probe(direct: &Direct) -> Result<Self> {
+        let found = direct.tls.etcd_ca.is_none().then(etcd_files).flatten();
+        let credentials = found.as_ref().unwrap_or(&direct.tls).watch(&direct.etcd_endpoints).map_err(|error| {
+            Failure::new(
+                Exit::Usage,
+                format!("{error:#}. On a control-plane host, as root, they are found without flags"),
+            )
+        })?;
+        let belief = watch::Sender::new(Belief::new(&direct.program, direct.etcd_endpoints.clone()));
+        let prober = Prober::new(belief.clone());
+        tokio::spawn(prober.clone().run(credentials));
+        Ok(Self { belief, prober })
+    }
+
+    pub async fn status(&self) -> v1::Status {
+        self.prober.refresh().await;
+        // The first round only finds the members.
+        self.prober.wait_for_all(clock::time() + SECOND_ROUND, |_| true).await;
+        let belief = self.belief.borrow();
+        muster_status::of_etcd(&belief, &belief.world(), &Policy::default(), clock::now())
+    }
+}
+
+fn etcd_files() -> Option<EtcdTls> {
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    ETCD_FILES.into_iter().find_map(|[folder, ca, certificate, key]| {
+        let file = |name: &str| -> Option<PathBuf> {
+            Some(Path::new(folder).join(name.replace("HOST", &host))).filter(|path| path.is_file())
+        };
+        Some(EtcdTls { etcd_ca: Some(file(ca)?), etcd_cert: Some(file(certificate)?), etcd_key: Some(file(key)?) })
+    })
+}

@@ -1,0 +1,173 @@
+//! The plugin's command line.
+
+use std::{path::PathBuf, time::Duration};
+
+use muster_common::{
+    address::Endpoint,
+    flags::duration,
+    names::{MemberId, Namespace, NodeName, Program},
+};
+use muster_etcd::EtcdTls;
+use muster_plan::Subject;
+
+const EXIT_CODES: &str = "Exit codes:
+  0  healthy, safe or done           4  refused, or needs approval
+  1  could not find out              5  no quorum
+  2  wrong usage, or unknown Node    6  timed out
+  3  degraded, or held";
+
+/// Shows and changes the etcd membership that muster keeps.
+#[derive(Debug, clap::Parser)]
+#[command(name = "kubectl-muster", bin_name = "kubectl muster", version, after_help = EXIT_CODES)]
+pub struct Flags {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// Kubeconfig to use instead of KUBECONFIG
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Kubeconfig context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+    /// muster's namespace; by default it is looked for
+    #[arg(short, long, global = true, value_name = "NS")]
+    pub namespace: Option<Namespace>,
+    /// Output format
+    #[arg(short, long, global = true, value_name = "FORMAT")]
+    pub output: Option<Output>,
+    /// When to give up; by default 5m for remove and wait, never for --watch, and otherwise 30s
+    #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
+    pub timeout: Option<Duration>,
+    /// Coordinators to call, instead of port-forwarding to their Pods
+    #[arg(long, global = true, value_name = "URL,...", value_delimiter = ',', value_parser = Endpoint::parse_https)]
+    pub coordinator: Vec<Endpoint>,
+    /// CA bundle that the coordinators' certificates chain to
+    #[arg(long, global = true, value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
+    /// An operator's or viewer's certificate, instead of enrolling
+    #[arg(long, global = true, value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// The key of --tls-cert
+    #[arg(long, global = true, value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Output {
+    Wide,
+    Json,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Show the cluster's health, and what to do about it
+    Status {
+        /// Show it again after each change
+        #[arg(short, long)]
+        watch: bool,
+        #[command(flatten)]
+        direct: Direct,
+    },
+    /// Say whether these Nodes' members could all be removed safely
+    Check {
+        /// Nodes to check, as one set
+        #[arg(value_name = "NODE", required_unless_present = "id")]
+        nodes: Vec<NodeName>,
+        /// A member to check, by ID; may be repeated
+        #[arg(long, value_name = "HEX")]
+        id: Vec<MemberId>,
+    },
+    /// Remove a member from etcd, or approve a removal that is held
+    Remove {
+        #[command(flatten)]
+        target: Target,
+        /// Do not ask for confirmation
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Cancel a pending removal, and keep the member in etcd
+    Keep {
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Wait until a condition holds
+    #[command(group = clap::ArgGroup::new("condition").required(true).multiple(true))]
+    Wait {
+        /// Until at least this many voters are healthy
+        #[arg(long, value_name = "N", group = "condition", value_parser = clap::value_parser!(u32).range(1..))]
+        healthy_voters: Option<u32>,
+        /// Until this Node's member has left etcd
+        #[arg(long, value_name = "NODE", group = "condition")]
+        removed: Option<NodeName>,
+    },
+    /// Write certificate files for grpcurl
+    Credentials {
+        /// Folder to write ca.crt, client.crt and client.key in
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+        /// Get a certificate that can only read
+        #[arg(long)]
+        viewer: bool,
+        /// How long it should last, up to the coordinator's --certificate-lifetime
+        #[arg(long, value_name = "DURATION", default_value = "8h", value_parser = duration)]
+        ttl: Duration,
+    },
+    /// Take muster's finalizers off all Nodes, after an uninstall
+    Release {
+        /// Only list the Nodes
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Show the versions of this plugin, the coordinators and the agents
+    Version {
+        /// Only this plugin's
+        #[arg(long)]
+        client: bool,
+    },
+    /// Print a completion script for the command kubectl-muster
+    Completion { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Target {
+    /// The member's Node
+    #[arg(value_name = "NODE")]
+    node: Option<NodeName>,
+    /// The member's ID, as status and etcdctl print it
+    #[arg(long, value_name = "HEX")]
+    id: Option<MemberId>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Direct {
+    /// Ask etcd alone, for when the API is down; on a control-plane host its certificates are found
+    #[arg(long)]
+    pub direct: bool,
+    /// With --direct, members to start from
+    #[arg(long, value_name = "URL,...", value_delimiter = ',', default_value = "https://127.0.0.1:2379")]
+    pub etcd_endpoints: Vec<Endpoint>,
+    #[command(flatten)]
+    pub tls: EtcdTls,
+    /// With --direct, the coordinator's --program
+    #[arg(long, value_name = "P", default_value = "k3s")]
+    pub program: Program,
+}
+
+impl Target {
+    pub fn subject(self) -> Subject {
+        self.node.map_or(Subject::Member(self.id.unwrap_or_default()), Subject::Node)
+    }
+}
+
+impl Global {
+    pub fn wants_json(&self) -> bool {
+        self.output == Some(Output::Json)
+    }
+}

@@ -1,0 +1,104 @@
+//! `status` and `version`.
+
+use std::{
+    io::{IsTerminal, stdout},
+    time::Duration,
+};
+
+use muster_common::{VERSION, text::printable};
+use muster_proto::v1::{self, GetStatusRequest};
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    connect,
+    direct::Etcd,
+    failure::{Exit, Failure, Result},
+    flags::{Direct, Global, Output},
+    print, render,
+    route::Cluster,
+    watch::Updates,
+};
+
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+pub async fn status(global: &Global, direct: &Direct) -> Result<Exit> {
+    let status = if direct.direct { Etcd::probe(direct)?.status().await } else { fetch(global, false).await? };
+    if global.wants_json() {
+        print::json(&print::to_json("Status", &status)?);
+    } else {
+        print::raw(&render::status(&status, global.output == Some(Output::Wide)));
+    }
+    Ok(status.verdict().into())
+}
+
+/// Ends, with the last verdict, at `--timeout` or when nobody is reading.
+pub async fn watch(global: &Global, direct: &Direct) -> Result<Exit> {
+    let etcd = direct.direct.then(|| Etcd::probe(direct)).transpose()?;
+    let mut updates = Updates::new(global, None);
+    let mut shown: Option<v1::Status> = None;
+    let follow = async {
+        loop {
+            let status = match &etcd {
+                Some(etcd) => etcd.status().await,
+                None => updates.next().await?,
+            };
+            if shown.replace(muster_status::steady(&status)) == shown {
+                sleep(Duration::from_millis(500)).await;
+                continue;
+            }
+            let text = match global.output {
+                Some(Output::Json) => printable(&print::to_json("Status", &status)?.to_string()),
+                output => {
+                    let divider = if stdout().is_terminal() { CLEAR_SCREEN } else { "---\n" };
+                    divider.to_owned() + &render::status(&status, output.is_some())
+                }
+            };
+            if !print::raw(&text) {
+                return Ok::<(), Failure>(());
+            }
+        }
+    };
+    timeout(global.timeout.unwrap_or(Duration::MAX), follow).await.unwrap_or(Ok(()))?;
+    let last = shown.filter(|_| updates.trouble.is_none());
+    last.map(|status| status.verdict().into()).ok_or_else(|| Failure::new(Exit::Unknown, updates.state()))
+}
+
+pub async fn version(global: &Global, client_only: bool) -> Result<Exit> {
+    let mut lines: Vec<String> = vec![format!("Client: {VERSION}")];
+    let mut all = json!({ "client": VERSION });
+    let status = if client_only { None } else { Some(fetch(global, true).await) };
+    if let Some(Ok(status)) = &status {
+        let coordinators = coordinators(global, status).await;
+        lines.extend(coordinators.iter().map(|(identity, version)| format!("Coordinator {identity}: {version}")));
+        lines.extend(status.agent_versions.iter().map(|(version, count)| format!("Agents: {count} at {version}")));
+        (all["coordinators"], all["agents"]) = (json!(coordinators), json!(status.agent_versions));
+    }
+    if global.wants_json() {
+        print::json(&all);
+    } else {
+        print::raw(&print::prose(&lines.join("\n"), ""));
+    }
+    status.transpose().map(|_| Exit::Done)
+}
+
+/// The leader's version is in the status. The standbys' are on their Pods.
+async fn coordinators(global: &Global, status: &v1::Status) -> std::collections::BTreeMap<String, String> {
+    let mut versions = match Cluster::find(global).await {
+        Ok(cluster) => cluster.versions().await,
+        Err(_) => [].into(),
+    };
+    versions.extend(
+        status
+            .leader
+            .iter()
+            .chain(&status.answered_by)
+            .map(|replica| (replica.identity.clone(), replica.version.clone())),
+    );
+    versions
+}
+
+async fn fetch(global: &Global, cached: bool) -> Result<v1::Status> {
+    let mut client = connect::client(global, connect::READ).await?;
+    Ok(client.get_status(GetStatusRequest { local: false, cached }).await?.into_inner().status.unwrap_or_default())
+}

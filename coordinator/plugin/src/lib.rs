@@ -1,0 +1,51 @@
+//! `kubectl muster`. Internal: not a stable API.
+#![doc(hidden)]
+
+use std::process::ExitCode;
+
+mod complete;
+mod connect;
+mod credentials;
+mod direct;
+mod failure;
+mod flags;
+mod inspect;
+mod print;
+mod release;
+mod removal;
+mod render;
+mod route;
+mod wait;
+mod watch;
+
+use failure::{Exit, Result, TIMEOUT, within};
+use flags::{Command, Flags};
+
+pub async fn main() -> ExitCode {
+    if complete::for_kubectl() {
+        return ExitCode::SUCCESS;
+    }
+    let exit = run(muster_common::flags::parse()).await.unwrap_or_else(|failure| {
+        print::note(&format!("error: {}", failure.message));
+        failure.exit
+    });
+    ExitCode::from(exit as u8)
+}
+
+async fn run(Flags { global, command }: Flags) -> Result<Exit> {
+    let limit = global.timeout.unwrap_or(TIMEOUT);
+    match command {
+        Command::Status { watch: true, direct, .. } => inspect::watch(&global, &direct).await,
+        Command::Status { direct, .. } => within(limit, inspect::status(&global, &direct)).await,
+        Command::Check { nodes, id } => within(limit, removal::check(&global, &nodes, &id)).await,
+        Command::Remove { target, yes } => removal::remove(&global, &target.subject(), yes).await,
+        Command::Keep { target } => removal::keep(&global, &target.subject(), limit).await,
+        Command::Wait { healthy_voters, removed } => wait::run(&global, healthy_voters, removed).await,
+        Command::Credentials { out, viewer, ttl } => {
+            within(limit, credentials::write(&global, &out, viewer, ttl)).await
+        }
+        Command::Release { dry_run } => release::run(&global, dry_run, limit).await,
+        Command::Version { client } => within(limit, inspect::version(&global, client)).await,
+        Command::Completion { shell } => Ok(complete::script(shell)),
+    }
+}

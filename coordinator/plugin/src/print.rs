@@ -1,0 +1,103 @@
+//! Writing to the terminal. Whatever came from the cluster is made inert here.
+
+use std::{
+    env,
+    io::{self, IsTerminal, Write},
+};
+
+use anyhow::Context;
+use comfy_table::{Table, presets};
+use muster_common::text::printable;
+use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
+use serde_json::Value;
+use textwrap::core::display_width;
+
+use crate::failure::{Exit, Result};
+
+/// Returns whether anyone is still reading.
+pub fn raw(text: &str) -> bool {
+    writeln!(io::stdout(), "{}", text.trim_end_matches('\n')).is_ok()
+}
+
+/// For errors and progress, which stay out of what scripts read.
+pub fn note(text: &str) {
+    let text = if io::stderr().is_terminal() {
+        prose(text, "")
+    } else {
+        text.lines().map(|line| printable(line) + "\n").collect()
+    };
+    let _ = write!(io::stderr(), "{text}");
+}
+
+/// As the API's own JSON, with every field present.
+pub fn to_json(name: &str, message: &impl prost::Message) -> Result<Value> {
+    let convert = || -> anyhow::Result<Value> {
+        let descriptor =
+            DescriptorPool::decode(muster_proto::DESCRIPTOR)?.get_message_by_name(&format!("muster.v1.{name}"));
+        let message =
+            DynamicMessage::decode(descriptor.context("no such message")?, message.encode_to_vec().as_slice())?;
+        Ok(message.serialize_with_options(
+            serde_json::value::Serializer,
+            &SerializeOptions::new().skip_default_fields(false),
+        )?)
+    };
+    Ok(convert().context("cannot show the answer as JSON")?)
+}
+
+pub fn json(value: &Value) {
+    raw(&format!("{value:#}").lines().map(printable).collect::<Vec<_>>().join("\n"));
+}
+
+/// Wraps sentences, and leaves the commands between them whole so that they can be pasted.
+pub fn prose(text: &str, indent: &str) -> String {
+    let options = textwrap::Options::new(width().unwrap_or(80).min(100).into())
+        .initial_indent(indent)
+        .subsequent_indent(indent)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .break_words(false);
+    let lines = text.lines().map(printable).map(|line| match line.strip_prefix("$ ") {
+        Some(command) => format!("{indent}  {command}\n"),
+        None => textwrap::fill(&line, &options) + "\n",
+    });
+    lines.collect()
+}
+
+/// One that is too wide for the terminal has its gaps narrowed, and then goes on below, so no name or ID is broken.
+pub fn table(header: &[&str], rows: Vec<Vec<String>>) -> String {
+    let draw = |columns: &[usize], gap: u16| {
+        let cell = |text: &str| if text.is_empty() { "-".to_owned() } else { printable(text) };
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING).set_header(columns.iter().map(|&at| header[at]));
+        table.add_rows(rows.iter().map(|row| columns.iter().map(|&at| cell(&row[at]))));
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, gap)));
+        table.trim_fmt() + "\n"
+    };
+    let fits = |text: &String| width().is_none_or(|width| text.lines().all(|line| display_width(line) <= width.into()));
+    let mut parts: Vec<Vec<usize>> = vec![vec![0]];
+    for column in 1..header.len() {
+        match parts.last_mut().filter(|part| fits(&draw(&[part, &[column][..]].concat(), 1))) {
+            Some(part) => part.push(column),
+            None => parts.push(vec![0, column]),
+        }
+    }
+    let roomiest = |part: &Vec<usize>| Some(draw(part, 2)).filter(fits).unwrap_or_else(|| draw(part, 1));
+    parts.iter().map(roomiest).collect::<Vec<_>>().join("\n")
+}
+
+/// A verdict line, in the colour of its exit code.
+pub fn verdict(line: &str, exit: Exit) -> String {
+    let text = prose(line, "");
+    let is_plain = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+        || env::var("TERM").is_ok_and(|term| term == "dumb");
+    let colour = match exit {
+        _ if is_plain || !io::stdout().is_terminal() => return text,
+        Exit::Done => 32,
+        Exit::Held | Exit::Refused => 33,
+        _ => 31,
+    };
+    format!("\x1b[1;{colour}m{}\x1b[0m\n", text.trim_end())
+}
+
+fn width() -> Option<u16> {
+    rustix::termios::tcgetwinsize(io::stdout()).ok().map(|size| size.ws_col).filter(|&columns| columns >= 20)
+}

@@ -1,0 +1,178 @@
+//! `check`, `remove` and `keep`.
+
+use std::{
+    io::{IsTerminal, Write, stderr, stdin},
+    time::Duration,
+};
+
+use muster_common::names::{MemberId, NodeName};
+use muster_plan::{Subject, explain::Remedy};
+use muster_proto::v1::{
+    self, CheckRemovalRequest, KeepMemberRequest, Removability, RemoveMemberRequest, keep_member_request,
+    remove_member_request,
+};
+use tokio::{task::spawn_blocking, time::timeout};
+
+use crate::{
+    connect,
+    failure::{Exit, Failure, Result, TIMEOUT, within},
+    flags::Global,
+    print, render,
+    watch::{PATIENCE, Updates, is_current},
+};
+
+pub async fn check(global: &Global, nodes: &[NodeName], ids: &[MemberId]) -> Result<Exit> {
+    let subjects = nodes.iter().cloned().map(Subject::Node).chain(ids.iter().copied().map(Subject::Member));
+    let check = connect::client(global, connect::READ).await?.check_removal(request(subjects)).await?.into_inner();
+    if global.wants_json() {
+        print::json(&print::to_json("CheckRemovalResponse", &check)?);
+    } else {
+        print::raw(&render::check(&check));
+    }
+    Ok(check.removability().into())
+}
+
+pub async fn remove(global: &Global, subject: &Subject, is_confirmed: bool) -> Result<Exit> {
+    let preflight = async {
+        let mut client = connect::client(global, connect::WRITE).await?;
+        let check = client.check_removal(request([subject.clone()])).await?.into_inner();
+        Ok((client, check))
+    };
+    let (mut client, check) = within(global.timeout.unwrap_or(TIMEOUT), preflight).await?;
+    if !global.wants_json() {
+        print::raw(&render::check(&check));
+    }
+    let id = check.members.first().map(|member| member.member_id.clone()).unwrap_or_default();
+    match check.removability() {
+        Removability::NoMember => return finish(global, "", true),
+        Removability::Safe | Removability::NeedsApproval => {}
+        refusal => {
+            let holds: Vec<&str> =
+                check.members.iter().flat_map(|member| &member.holds).map(|hold| hold.reason.as_str()).collect();
+            let message = format!(
+                "nothing was asked for, and nothing overrides {}; see `kubectl muster status`",
+                holds.join(" or ")
+            );
+            return Err(Failure::new(refusal.into(), message));
+        }
+    }
+    if !is_confirmed {
+        confirm(&id).await?;
+    }
+
+    let stands = Remedy::for_standing_request(subject.clone());
+    let mut updates = Updates::new(global, Some(client.clone()));
+    let mut is_recorded = false;
+    let work = async {
+        // By ID, so that the member removed is the one that was shown.
+        let target = Some(remove_member_request::Target::MemberId(id.clone()));
+        client.remove_member(RemoveMemberRequest { target }).await?;
+        is_recorded = true;
+        follow(&mut updates, &id).await
+    };
+    match timeout(global.timeout.unwrap_or(PATIENCE), work).await {
+        Ok(Ok(())) => finish(global, &id, false),
+        Ok(Err(failure)) => Err(failure),
+        Err(_) if is_recorded => {
+            Err(Failure::new(Exit::TimedOut, format!("timed out, and the request still stands. {stands}")))
+        }
+        Err(_) => {
+            Err(Failure::new(Exit::TimedOut, "timed out, and the request may still stand; see `kubectl muster status`"))
+        }
+    }
+}
+
+pub async fn keep(global: &Global, subject: &Subject, limit: Duration) -> Result<Exit> {
+    let target = Some(match subject {
+        Subject::Node(name) => keep_member_request::Target::Node(name.to_string()),
+        Subject::Member(id) => keep_member_request::Target::MemberId(id.to_string()),
+    });
+    let ask = async {
+        Ok::<_, Failure>(
+            connect::client(global, connect::WRITE).await?.keep_member(KeepMemberRequest { target }).await?,
+        )
+    };
+    let late =
+        |_| Failure::new(Exit::TimedOut, "timed out, and the removal may still stand; it is safe to repeat this");
+    let kept = timeout(limit, ask).await.map_err(late)??.into_inner();
+    let (id, node) = (&kept.member_id, subject.node().cloned());
+    let text = match kept {
+        _ if global.wants_json() => {
+            print::json(&print::to_json("KeepMemberResponse", &kept)?);
+            return Ok(Exit::Done);
+        }
+        v1::KeepMemberResponse { node_released: true, .. } => {
+            format!("Member {id} stays in etcd, and the deleted Node goes.\n{}", Remedy::for_released_node(node))
+        }
+        v1::KeepMemberResponse { cancelled: true, .. } => {
+            format!("The removal is cancelled. Member {id} stays in etcd.")
+        }
+        _ => format!(
+            "No removal of member {id} is pending, so nothing has changed. {}",
+            Remedy::for_nothing_to_keep(node)
+        ),
+    };
+    print::raw(&print::prose(&text, ""));
+    Ok(Exit::Done)
+}
+
+fn request(subjects: impl IntoIterator<Item = Subject>) -> CheckRemovalRequest {
+    let mut request = CheckRemovalRequest::default();
+    for subject in subjects {
+        match subject {
+            Subject::Node(name) => request.nodes.push(name.to_string()),
+            Subject::Member(id) => request.member_ids.push(id.to_string()),
+        }
+    }
+    request
+}
+
+async fn confirm(id: &str) -> Result<()> {
+    if !stdin().is_terminal() {
+        return Err(Failure::new(Exit::Usage, "there is no terminal to confirm at; give --yes"));
+    }
+    let _ = write!(
+        stderr(),
+        "\nRemove member {} from etcd? This cannot be undone. [y/N] ",
+        muster_common::text::printable(id)
+    );
+    // On another thread, or the coordinator's pings would go unanswered while a person thinks.
+    let answer = spawn_blocking(|| stdin().lines().next()?.ok()).await.ok().flatten().unwrap_or_default();
+    let is_yes = ["y", "yes"].contains(&answer.trim().to_ascii_lowercase().as_str());
+    if is_yes { Ok(()) } else { Err(Failure::new(Exit::Refused, "not confirmed; nothing was asked for")) }
+}
+
+async fn follow(updates: &mut Updates<'_>, id: &str) -> Result<()> {
+    let mut shown = String::new();
+    loop {
+        let status = updates.next().await?;
+        match status.removals.iter().find(|removal| removal.member_id == id) {
+            Some(removal) => {
+                let holds: String =
+                    removal.holds.iter().map(|hold| format!("; {}: {}", hold.reason, hold.message)).collect();
+                let step = format!("{}{holds}", removal.step);
+                if step != shown {
+                    print::note(&format!("... {step}"));
+                    shown = step;
+                }
+            }
+            None if !is_current(&status) => {}
+            None if status.members.iter().any(|member| member.id == id) => {
+                return Err(Failure::new(Exit::Refused, "the request was cancelled or dropped, and the member stays"));
+            }
+            None => return Ok(()),
+        }
+    }
+}
+
+fn finish(global: &Global, id: &str, already_gone: bool) -> Result<Exit> {
+    if global.wants_json() {
+        print::json(&print::to_json(
+            "RemoveMemberResponse",
+            &v1::RemoveMemberResponse { member_id: id.to_owned(), already_gone },
+        )?);
+    } else if !already_gone {
+        print::raw(&print::prose(&format!("\nMember {id} has been removed."), ""));
+    }
+    Ok(Exit::Done)
+}

@@ -1,0 +1,206 @@
+//! Status and checks, laid out for people.
+
+use std::time::Duration;
+
+use muster_common::{address::Endpoint, clock::unix_now};
+use muster_plan::{Mode, Trigger, explain::Remedy};
+use muster_proto::v1::{self, Health, Removability, Verdict};
+use prost_types::Timestamp;
+
+use crate::print::{self, prose};
+
+const RECENT_REMOVALS: usize = 3;
+
+pub fn status(status: &v1::Status, wide: bool) -> String {
+    let mut parts: Vec<String> = vec![print::verdict(&status.summary, status.verdict().into())];
+    if !status.members.is_empty() {
+        parts.push(members(status, wide));
+    }
+    let is_unexplained = |member: &&v1::Member| member.health() != Health::Healthy && !member.error.is_empty();
+    let errors = status.members.iter().filter(is_unexplained);
+    parts.push(
+        errors
+            .map(|member| prose(&format!("{}: {}", label(&member.node, &member.name, &member.id), member.error), ""))
+            .collect(),
+    );
+    parts.extend(status.removals.iter().map(removal));
+    parts.extend(status.findings.iter().map(|finding| {
+        let kind = if finding.note { "Note" } else { &finding.kind };
+        prose(&format!("{kind}: {}.", finding.message), "") + &prose(&finding.remedy, "  ")
+    }));
+    if status.mode.parse() != Ok(Mode::Observe) {
+        parts.push(dead_members(status));
+    } else if !status.planned.is_empty() {
+        let planned: String = status.planned.iter().map(|action| prose(action, "  ")).collect();
+        parts.push(prose("Observe mode writes nothing. Enforce mode would now:", "") + &planned);
+    }
+    if status.verdict() != Verdict::Unspecified {
+        parts.push(
+            status.stale.iter().map(|stale| prose(&format!("Stale {}: {}.", stale.part, stale.reason), "")).collect(),
+        );
+    }
+    parts.push(history(status, wide) + &footer(status, wide));
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
+
+pub fn check(check: &v1::CheckRemovalResponse) -> String {
+    let left = check.remaining.unwrap_or_default();
+    let after = format!("{} of the {} remaining voters would be healthy", left.healthy, left.voters);
+    let line = match check.removability() {
+        Removability::Safe => format!("SAFE: {after}, and could lose {} more", left.failure_tolerance()),
+        Removability::NeedsApproval => format!("NEEDS APPROVAL: {after}"),
+        Removability::Held => format!("HELD: {after}"),
+        Removability::Refused => "REFUSED: the last voter cannot be removed; add another member first".to_owned(),
+        Removability::NoQuorum => "NO QUORUM: nothing can be removed".to_owned(),
+        Removability::NoMember => "NO MEMBER: there is nothing in etcd to remove".to_owned(),
+        Removability::Unspecified => "UNKNOWN".to_owned(),
+    };
+    let rows = check.members.iter().map(|member| {
+        vec![
+            member.node.clone(),
+            member.member_name.clone(),
+            member.member_id.clone(),
+            removable(member.removability()).to_owned(),
+        ]
+    });
+    let mut parts = vec![
+        print::verdict(&line, check.removability().into()),
+        print::table(&["NODE", "MEMBER", "ID", "REMOVABLE"], rows.collect()),
+    ];
+    let holds =
+        check.members.iter().filter(|member| member.removability() != Removability::Refused).flat_map(|member| {
+            let who = label(&member.node, &member.member_name, &member.member_id);
+            member.holds.iter().map(move |hold| prose(&format!("{who}: {}: {}.", hold.reason, hold.message), ""))
+        });
+    parts.push(holds.collect());
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
+
+pub fn removal(removal: &v1::Removal) -> String {
+    let who = label(&removal.node, &removal.member_name, &removal.member_id);
+    let why = cause(&removal.trigger, &removal.requester);
+    let mut text = prose(&format!("Removal of {who} ({why} {}): {}.", ago(removal.asked_at), removal.step), "");
+    for (at, hold) in removal.holds.iter().enumerate() {
+        text += &prose(&format!("{}: {}.", hold.reason, hold.message), "  ");
+        if removal.holds.get(at + 1).is_none_or(|next| next.remedy != hold.remedy) {
+            text += &prose(&hold.remedy, "  ");
+        }
+    }
+    text
+}
+
+fn members(status: &v1::Status, wide: bool) -> String {
+    let has_quorum = status.verdict() != Verdict::NoQuorum;
+    let shown = [true, true, true, true, true, true, has_quorum, wide || !has_quorum, wide, wide];
+    let rows = status.members.iter().map(|member| {
+        let host = |url: &String| url.parse::<Endpoint>().map_or(url.clone(), |peer| peer.host.to_string());
+        let peer =
+            if wide { member.peer_urls.join(",") } else { member.peer_urls.first().map(host).unwrap_or_default() };
+        let role = match member {
+            v1::Member { learner: true, .. } => "learner",
+            v1::Member { leader: true, .. } => "leader",
+            _ => "voter",
+        };
+        let health = match member.health() {
+            Health::Healthy => "healthy",
+            Health::Unhealthy => "unhealthy",
+            Health::Silent => "silent",
+            Health::Unstarted => "unstarted",
+            Health::Unspecified => "unknown",
+        };
+        let if_up = |text: String| if member.version.is_empty() { String::new() } else { text };
+        only(
+            shown,
+            [
+                member.node.clone(),
+                member.name.clone(),
+                member.id.clone(),
+                peer,
+                role.to_owned(),
+                health.to_owned(),
+                removable(member.removability()).to_owned(),
+                if_up(member.raft_index.to_string()),
+                member.version.clone(),
+                if_up(format!("{:.1} MiB", member.db_size_bytes as f64 / f64::from(1 << 20))),
+            ],
+        )
+    });
+    let header = ["NODE", "MEMBER", "ID", "PEER", "ROLE", "HEALTH", "REMOVABLE", "RAFT INDEX", "VERSION", "DB SIZE"];
+    print::table(&only(shown, header), rows.collect())
+}
+
+fn only<T, const N: usize>(shown: [bool; N], cells: [T; N]) -> Vec<T> {
+    cells.into_iter().zip(shown).filter_map(|(cell, is_shown)| is_shown.then_some(cell)).collect()
+}
+
+/// What to type next about members that are down, and that nobody has asked to remove.
+fn dead_members(status: &v1::Status) -> String {
+    let is_pending = |member: &v1::Member| status.removals.iter().any(|removal| removal.member_id == member.id);
+    let dead = status.members.iter().filter(|member| {
+        member.health() == Health::Silent && member.removability() == Removability::Safe && !is_pending(member)
+    });
+    let nodes = dead.filter_map(|member| member.node.parse().ok());
+    nodes.map(|node| prose(&Remedy::for_dead_member(node).to_string(), "")).collect()
+}
+
+fn history(status: &v1::Status, wide: bool) -> String {
+    let recent = status.history.iter().take(if wide { usize::MAX } else { RECENT_REMOVALS });
+    let lines = recent.map(|past| {
+        let who = label(&past.node, &past.member_name, &past.member_id);
+        prose(&format!("Removed {}: {who} ({}).", ago(past.finished_at), cause(&past.trigger, &past.requester)), "")
+    });
+    lines.collect()
+}
+
+fn footer(status: &v1::Status, wide: bool) -> String {
+    let mut lines: Vec<String> = Vec::new();
+    if let Some(leader) = &status.leader {
+        let agents: u64 = status.agent_versions.values().copied().map(u64::from).sum();
+        lines.push(format!(
+            "Coordinator {} leads, in {} mode. Agents connected: {agents}.",
+            leader.identity, status.mode
+        ));
+    }
+    if wide && !status.cluster_id.is_empty() {
+        lines.push(format!("Cluster ID: {}", status.cluster_id));
+        lines.push(format!("API addresses: {}", status.api_addresses.join(" ")));
+        lines.push(format!("Control-plane endpoints: {}", status.controlplane_endpoints.join(" ")));
+    }
+    prose(&lines.join("\n"), "")
+}
+
+fn removable(removability: Removability) -> &'static str {
+    match removability {
+        Removability::Safe => "yes",
+        Removability::NeedsApproval => "if approved",
+        Removability::Held | Removability::Refused | Removability::NoQuorum => "no",
+        Removability::NoMember => "no member",
+        Removability::Unspecified => "unknown",
+    }
+}
+
+/// The name that a person is most likely to know.
+pub fn label<'a>(node: &'a str, member: &'a str, id: &'a str) -> &'a str {
+    [node, member].into_iter().find(|name| !name.is_empty()).unwrap_or(id)
+}
+
+fn cause(trigger: &str, requester: &str) -> String {
+    let what = match trigger.parse() {
+        Ok(Trigger::Request) => return format!("asked by {requester}"),
+        Ok(Trigger::NodeDeleted) => "Node deleted",
+        Ok(Trigger::NodeVanished) => "Node vanished",
+        Ok(Trigger::Annotation) => "asked by annotation",
+        Ok(Trigger::Outside) => "not by muster",
+        // A later coordinator may have more.
+        Err(_) => trigger,
+    };
+    if requester.is_empty() { what.to_owned() } else { format!("approved by {requester}; {what}") }
+}
+
+fn ago(at: Option<Timestamp>) -> String {
+    let seconds = unix_now().saturating_sub(at.and_then(|at| at.seconds.try_into().ok()).unwrap_or(0));
+    let unit = [86_400, 3_600, 60].into_iter().find(|unit| seconds >= 2 * unit).unwrap_or(1);
+    format!("{} ago", humantime::format_duration(Duration::from_secs(seconds / unit * unit)))
+}

@@ -1,0 +1,46 @@
+//! `wait`.
+
+use muster_common::names::NodeName;
+use tokio::time::timeout;
+
+use crate::{
+    failure::{Exit, Failure, Result},
+    flags::Global,
+    print,
+    watch::{PATIENCE, Updates, is_current},
+};
+
+pub async fn run(global: &Global, voters: Option<u32>, node: Option<NodeName>) -> Result<Exit> {
+    let mut updates = Updates::new(global, None);
+    let until_met = async {
+        loop {
+            let status = updates.next().await?;
+            let is_removed = match &node {
+                Some(node) if status.removals.iter().any(|removal| removal.node == node.as_str()) => false,
+                Some(node) => is_current(&status) && updates.is_removed(node).await?,
+                None => true,
+            };
+            if is_removed && status.quorum.unwrap_or_default().healthy >= voters.unwrap_or(0) {
+                return Ok::<_, Failure>(status);
+            }
+        }
+    };
+    let Ok(status) = timeout(global.timeout.unwrap_or(PATIENCE), until_met).await else {
+        let Some(last) = &updates.last else { return Err(Failure::new(Exit::Unknown, updates.state())) };
+        let request = node.map(|node| match last.removals.iter().find(|removal| removal.node == node.as_str()) {
+            Some(removal) => format!("\nThe request to remove {node} still stands: {}.", removal.step),
+            None => format!("\nNo removal of {node} is pending."),
+        });
+        return Err(Failure::new(
+            Exit::TimedOut,
+            format!("timed out. {}{}", updates.state(), request.unwrap_or_default()),
+        ));
+    };
+    let status = status?;
+    if global.wants_json() {
+        print::json(&print::to_json("Status", &status)?);
+    } else {
+        print::raw(&print::verdict(&status.summary, status.verdict().into()));
+    }
+    Ok(Exit::Done)
+}

@@ -1,0 +1,100 @@
+//! Following the status through lost connections.
+
+use std::time::Duration;
+
+use muster_common::names::NodeName;
+use muster_proto::v1::{self, CheckRemovalRequest, Removability, Verdict, WatchStatusRequest};
+use tokio::time::sleep;
+use tonic::Streaming;
+
+use crate::{
+    connect::{self, Client},
+    failure::{Exit, Failure, Result, TIMEOUT, within},
+    flags::Global,
+    print,
+};
+
+pub const PATIENCE: Duration = Duration::from_mins(5);
+const RECONNECT_AFTER: Duration = Duration::from_millis(500);
+
+pub struct Updates<'a> {
+    global: &'a Global,
+    client: Option<Client>,
+    stream: Option<Streaming<v1::WatchStatusResponse>>,
+    pub last: Option<v1::Status>,
+    /// Why there is no connection, if there is none.
+    pub trouble: Option<Failure>,
+}
+
+impl<'a> Updates<'a> {
+    pub fn new(global: &'a Global, client: Option<Client>) -> Self {
+        Self { global, client, stream: None, last: None, trouble: None }
+    }
+
+    /// Reconnects for as long as that could help: the coordinator may be on the very node that is leaving.
+    pub async fn next(&mut self) -> Result<v1::Status> {
+        loop {
+            match self.receive().await {
+                Ok(status) => {
+                    (self.last, self.trouble) = (Some(status.clone()), None);
+                    return Ok(status);
+                }
+                Err(failure) if failure.may_pass => {
+                    if self.trouble.is_none() {
+                        print::note(&format!("retrying: {}", failure.message));
+                    }
+                    (self.client, self.stream, self.trouble) = (None, None, Some(failure));
+                    sleep(RECONNECT_AFTER).await;
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+    }
+
+    /// What was last known, for a message about running out of time.
+    pub fn state(&self) -> String {
+        let last = self.last.as_ref().map(|status| status.summary.clone());
+        self.trouble.as_ref().map(|failure| failure.message.clone()).or(last).unwrap_or("no answer".to_owned())
+    }
+
+    async fn receive(&mut self) -> Result<v1::Status> {
+        let stream = match &mut self.stream {
+            Some(stream) => stream,
+            stream => {
+                let client = match &mut self.client {
+                    Some(client) => client,
+                    client => client.insert(connect::client(self.global, connect::READ).await?),
+                };
+                stream.insert(
+                    within(TIMEOUT, async { Ok(client.watch_status(WatchStatusRequest {}).await?) })
+                        .await?
+                        .into_inner(),
+                )
+            }
+        };
+        stream
+            .message()
+            .await?
+            .and_then(|update| update.status)
+            .ok_or_else(|| Failure::passing("the coordinator hung up"))
+    }
+
+    /// Asks outright, because status cannot tell a Node without a member from a mistyped name.
+    pub async fn is_removed(&mut self, node: &NodeName) -> Result<bool> {
+        let request = CheckRemovalRequest { nodes: vec![node.to_string()], member_ids: Vec::new() };
+        let Some(client) = &mut self.client else { return Ok(false) };
+        match client.check_removal(request).await.map_err(Failure::from) {
+            Ok(check) => return Ok(check.get_ref().removability() == Removability::NoMember),
+            Err(failure) if failure.exit == Exit::Usage => return Err(failure),
+            // The question must be asked again, so the next update must come even if nothing changes.
+            Err(failure) if failure.may_pass => (self.client, self.stream) = (None, None),
+            Err(_) => {}
+        }
+        Ok(false)
+    }
+}
+
+/// Whether a status shows membership as it is now, and as the leader has it.
+pub fn is_current(status: &v1::Status) -> bool {
+    status.stale.is_empty() && matches!(status.verdict(), Verdict::Healthy | Verdict::Degraded)
+}

@@ -1,0 +1,171 @@
+//! All that one replica knows, and the part of it that a plan is made from.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use muster_common::{
+    address::Endpoint,
+    clock,
+    names::{NodeName, NodeUid, Program},
+    time::Time,
+};
+use muster_kube::node::Slim;
+use muster_plan::{
+    Outbox, Records, World,
+    belief::Belief,
+    store::{LEADER_KEY, Revision, Writes},
+};
+use strum::{EnumIter, IntoStaticStr};
+
+use super::{agents::Agents, api::Addresses, nodes::Nodes};
+use crate::kubernetes::Update;
+
+/// Bounds a plan's cost if a whole cluster's agents are told to claim a role.
+const MOST_UNVOUCHED_CLAIMS: usize = 100;
+const LISTED_BEFORE_RESTORE: &str = "etcd was restored since they were listed";
+
+pub struct Facts {
+    pub nodes: Nodes,
+    pub api: Addresses,
+    pub agents: Agents,
+    pub etcd: Belief,
+    pub vanished: BTreeMap<NodeUid, Time>,
+    /// Present while this replica holds the Lease.
+    pub leadership: Option<Leadership>,
+    pub outbox: Outbox,
+    /// In observe mode, the records that would have been stored.
+    pub shadow: Option<Arc<Records>>,
+    /// How many of the belief's restores the Nodes have been thrown away for.
+    restores_heeded: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Leadership {
+    /// What this leader has put, or is putting, in the leader key.
+    pub token: String,
+    /// When it must stop work, unless it has renewed the Lease.
+    pub until: Time,
+}
+
+#[derive(Clone, Copy, Debug, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Source {
+    Etcd,
+    Nodes,
+    ApiAddresses,
+}
+
+impl Facts {
+    pub(super) fn new(program: &Program, etcd_endpoints: Vec<Endpoint>) -> Self {
+        Self {
+            nodes: Nodes::new(program),
+            api: Addresses::default(),
+            agents: Agents::default(),
+            etcd: Belief::new(program, etcd_endpoints),
+            vanished: BTreeMap::new(),
+            leadership: None,
+            outbox: Outbox::default(),
+            shadow: None,
+            restores_heeded: 0,
+        }
+    }
+
+    /// `also` names Nodes to include even if they are plain workers.
+    pub fn world(&self, also: &[NodeName]) -> World {
+        let mut of_etcd = self.etcd.world();
+        if let (Some(store), Some(shadow)) = (&mut of_etcd.store, &self.shadow) {
+            store.records = shadow.clone();
+        }
+        let api_addresses = self.api.ready();
+        let members = of_etcd.cluster.iter().flat_map(|cluster| cluster.members.values());
+        let addresses: BTreeSet<IpAddr> = (api_addresses.iter().map(|address| address.ip()))
+            .chain(members.flat_map(|member| member.addresses.iter().copied()))
+            .collect();
+
+        let recorded = of_etcd.store.iter().flat_map(|store| store.records.nodes.values()).map(|record| &record.node);
+        let names: BTreeSet<&NodeName> = (self.nodes.marked().chain(recorded).chain(also))
+            .chain(self.agents.claimants().take(MOST_UNVOUCHED_CLAIMS))
+            .chain(addresses.into_iter().flat_map(|address| self.nodes.at(address)))
+            .collect();
+        World {
+            nodes: names.iter().filter_map(|&name| Some((name.clone(), self.nodes.get(name)?.clone()))).collect(),
+            nodes_current: self.why_nodes_are_stale().is_none(),
+            vanished: self.vanished.clone(),
+            reports: names.iter().filter_map(|&name| Some((name.clone(), self.agents.report(name)?.clone()))).collect(),
+            api_addresses,
+            outbox: self.outbox.clone(),
+            ..of_etcd
+        }
+    }
+
+    /// Returns whether a plan could now differ.
+    pub fn take_node(&mut self, update: Update<Slim>) -> bool {
+        let is_news = self.nodes.take(update, |node| self.agents.end_if_replaced(node));
+        if is_news {
+            self.etcd.hint(self.nodes.etcd_addresses());
+        }
+        is_news
+    }
+
+    /// Takes in one of this replica's own writes.
+    pub fn wrote(&mut self, writes: Writes, revision: Revision) {
+        self.etcd.wrote(writes, revision, clock::time());
+        let store = self.etcd.store();
+        self.vanished.retain(|uid, _| store.is_some_and(|store| store.records.nodes.contains_key(uid)));
+    }
+
+    pub(super) fn has_unheeded_restore(&self) -> bool {
+        self.restores_heeded != self.etcd.restores()
+    }
+
+    /// A watch does not notice its etcd going back in time, so all that it has shown must be listed again.
+    pub(super) fn heed_restore(&mut self) {
+        self.restores_heeded = self.etcd.restores();
+        self.nodes.currency.lose(LISTED_BEFORE_RESTORE.to_owned());
+        self.vanished.clear();
+    }
+
+    pub fn why_nodes_are_stale(&self) -> Option<&str> {
+        let restored = self.has_unheeded_restore().then_some(LISTED_BEFORE_RESTORE);
+        restored.or(self.nodes.currency.why_stale()).or(self.api.currency().why_stale())
+    }
+
+    /// How long ago a source was last known to be current.
+    pub fn age(&self, source: Source) -> Duration {
+        match source {
+            Source::Etcd => self.etcd.without_quorum_for(clock::time()),
+            Source::Nodes => self.nodes.currency.age(),
+            Source::ApiAddresses => self.api.currency().age(),
+        }
+    }
+
+    /// The leadership, unless it has run out. After a pause this knows before the elector does.
+    pub fn leadership(&self) -> Option<&Leadership> {
+        self.leadership.as_ref().filter(|leadership| clock::time() < leadership.until)
+    }
+
+    /// Whether the leader key has this replica's token.
+    pub fn is_fenced(&self) -> bool {
+        let entry = self.etcd.keys().entries.get(LEADER_KEY);
+        self.leadership
+            .as_ref()
+            .zip(entry)
+            .is_some_and(|(leadership, entry)| entry.value == leadership.token.as_bytes())
+    }
+}
+
+impl AsRef<Belief> for Facts {
+    fn as_ref(&self) -> &Belief {
+        &self.etcd
+    }
+}
+
+impl AsMut<Belief> for Facts {
+    fn as_mut(&mut self) -> &mut Belief {
+        &mut self.etcd
+    }
+}

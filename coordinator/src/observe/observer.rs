@@ -1,0 +1,114 @@
+//! The tasks and streams that keep the facts up to date.
+
+use kube::{Api, runtime::watcher::Config};
+use muster_common::{
+    address::Endpoint,
+    clock,
+    names::{NodeName, Program},
+    tls,
+};
+use muster_etcd::{Client, Prober};
+use tokio::sync::{oneshot, watch};
+
+use super::{
+    agents::{Agent, End},
+    facts::Facts,
+};
+use crate::kubernetes::Kubernetes;
+
+/// The facts, shared. Whoever changes something that a plan could depend on wakes the subscribers.
+#[derive(Clone)]
+pub struct Observer {
+    pub facts: watch::Sender<Facts>,
+    pub prober: Prober<Facts>,
+}
+
+/// Keeps a report live until it is dropped.
+pub struct Live {
+    facts: watch::Sender<Facts>,
+    node: NodeName,
+    id: u64,
+    pub ended: oneshot::Receiver<End>,
+}
+
+impl Observer {
+    pub fn new(program: &Program, etcd_endpoints: Vec<Endpoint>) -> Self {
+        let facts = watch::Sender::new(Facts::new(program, etcd_endpoints));
+        Self { prober: Prober::new(facts.clone()), facts }
+    }
+
+    pub fn start(&self, kubernetes: Kubernetes, etcd_credentials: Option<tls::Source>) {
+        let watcher = self.clone();
+        tokio::spawn(async move { watcher.watch_kubernetes(&kubernetes).await });
+        tokio::spawn(self.prober.clone().run(etcd_credentials));
+    }
+
+    /// Changes the facts without waking anyone.
+    pub fn note(&self, change: impl FnOnce(&mut Facts)) {
+        self.facts.send_if_modified(|facts| {
+            change(facts);
+            false
+        });
+    }
+
+    pub fn probe_now(&self) {
+        self.prober.probe(clock::time());
+    }
+
+    /// A client of a member that has quorum.
+    pub fn writer(&self) -> Option<Client> {
+        self.prober.client(self.facts.borrow().etcd.writer()?)
+    }
+
+    pub fn take_report(&self, node: NodeName, agent: Agent) -> Result<Live, End> {
+        let (end, ended) = oneshot::channel();
+        let (mut id, mut claims_unlisted_member) = (None, false);
+        self.facts.send_if_modified(|facts| {
+            if facts.nodes.get(&node).is_some_and(|known| agent.is_void_for(known)) {
+                return false;
+            }
+            claims_unlisted_member = agent.report.member.as_ref().is_some_and(|claim| !facts.etcd.lists(claim));
+            let claimed_before = facts.agents.report(&node).is_some_and(|report| report.claims_anything());
+            let matters = agent.report.claims_anything() || claimed_before || facts.nodes.is_marked(&node);
+            id = Some(facts.agents.open(node.clone(), agent, end));
+            matters
+        });
+        // It may have joined since the last probe.
+        if claims_unlisted_member {
+            self.probe_now();
+        }
+        Ok(Live { facts: self.facts.clone(), node, id: id.ok_or(End::NodeReplaced)?, ended })
+    }
+
+    async fn watch_kubernetes(&self, kubernetes: &Kubernetes) {
+        let nodes = kubernetes.follow("Nodes", Api::all, Config::default(), |update| {
+            self.facts.send_if_modified(|facts| facts.take_node(update));
+        });
+        let slices = kubernetes.follow(
+            "EndpointSlices",
+            |client| Api::namespaced(client, "default"),
+            Config::default().labels("kubernetes.io/service-name=kubernetes"),
+            |update| self.facts.send_modify(|facts| facts.api.take_slice(update)),
+        );
+        let endpoints = kubernetes.follow(
+            "Endpoints",
+            |client| Api::namespaced(client, "default"),
+            Config::default().fields("metadata.name=kubernetes"),
+            |update| self.facts.send_modify(|facts| facts.api.take_endpoints(update)),
+        );
+        let after_restores = async {
+            let mut facts = self.facts.subscribe();
+            while facts.wait_for(Facts::has_unheeded_restore).await.is_ok() {
+                self.facts.send_modify(Facts::heed_restore);
+                kubernetes.rebuild("etcd was restored").await;
+            }
+        };
+        tokio::join!(nodes, slices, endpoints, after_restores);
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        self.facts.send_if_modified(|facts| facts.agents.hang_up(&self.node, self.id));
+    }
+}

@@ -1,0 +1,78 @@
+//! What every service needs from the rest of the replica.
+
+use std::time::Duration;
+
+use muster_common::{Invalid, address::Endpoint, tls};
+use muster_kube::lease::Replica;
+use muster_plan::Policy;
+use muster_proto::v1;
+use tokio::{
+    sync::{mpsc, watch},
+    time::timeout,
+};
+use tonic::Status;
+
+use crate::{
+    ca::Ca,
+    control::{Command, Pulse},
+    elect::LeaseHolder,
+    observe::Observer,
+    status,
+};
+
+/// Covers a hand-over, so that callers need not retry through one.
+const ELECTION: Duration = Duration::from_secs(1);
+
+pub enum Leader {
+    Here,
+    At(Endpoint),
+}
+
+pub struct Shared {
+    pub observer: Observer,
+    pub policy: Policy,
+    pub me: Replica,
+    pub holder: watch::Receiver<LeaseHolder>,
+    pub commands: mpsc::Sender<Command>,
+    pub pulse: Pulse,
+    pub trust: Trust,
+    pub etcd_credentials: Option<tls::Source>,
+}
+
+pub enum Trust {
+    Files(tls::Source),
+    BuiltIn(Ca),
+}
+
+impl Shared {
+    pub(super) fn own_status(&self) -> v1::Status {
+        let holder = self.holder.borrow().clone();
+        status::of_replica(&self.observer, &self.policy, &self.me, &holder)
+    }
+
+    /// Absent until the built-in CA has been read.
+    pub(super) fn credentials(&self) -> Option<tls::Source> {
+        match &self.trust {
+            Trust::Files(source) => Some(source.clone()),
+            Trust::BuiltIn(ca) => ca.credentials(),
+        }
+    }
+
+    pub(super) async fn leader(&self) -> Result<Leader, Status> {
+        let mut holder = self.holder.clone();
+        let _ = timeout(ELECTION, holder.wait_for(|holder| *holder != LeaseHolder::Nobody)).await;
+        self.leader_now().ok_or_else(|| Status::unavailable("no coordinator leads; see `kubectl muster status`"))
+    }
+
+    pub(super) fn leader_now(&self) -> Option<Leader> {
+        match &*self.holder.borrow() {
+            LeaseHolder::Me => Some(Leader::Here),
+            LeaseHolder::Other(leader) => leader.url.clone().map(Leader::At),
+            LeaseHolder::Nobody => None,
+        }
+    }
+}
+
+pub(super) fn invalid(error: Invalid) -> Status {
+    Status::invalid_argument(error.to_string())
+}

@@ -1,0 +1,8 @@
+//! The planner's values as the API shows them, for the coordinator and for `status --direct`. Internal: not a stable API.
+#![doc(hidden)]
+
+pub mod refusal;
+mod status;
+pub mod wire;
+
+pub use status::{Part, judge, of_etcd, stale, steady};

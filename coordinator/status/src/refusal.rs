@@ -1,0 +1,47 @@
+//! A refusal as a gRPC error, and back. Its cause travels in a `google.rpc.ErrorInfo`, so no client need read its words.
+
+use std::collections::HashMap;
+
+use muster_plan::command::{Refusal, RefusalKind};
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+const DOMAIN: &str = "etcd-muster.dev";
+/// The first release sends no details, and this sentence is all that marks its answer. It is that release's, so it is
+/// not taken from `explain`.
+const FIRST_RELEASE_NO_QUORUM: &str = "etcd has no quorum; see `kubectl muster status`";
+
+pub fn to_status(refusal: Refusal) -> Status {
+    let kind = RefusalKind::from(&refusal);
+    let code = match kind {
+        RefusalKind::UnknownNode => Code::NotFound,
+        RefusalKind::NoQuorum | RefusalKind::NotCurrent => Code::Unavailable,
+        _ => Code::FailedPrecondition,
+    };
+    let details = ErrorDetails::with_error_info(<&str>::from(kind), DOMAIN, HashMap::new());
+    Status::with_error_details(code, refusal.to_string(), details)
+}
+
+/// Nothing if it is no refusal, or one from a later version.
+pub fn kind_of(status: &Status) -> Option<RefusalKind> {
+    match status.get_details_error_info() {
+        Some(info) => info.reason.parse().ok().filter(|_| info.domain == DOMAIN),
+        None => (status.message() == FIRST_RELEASE_NO_QUORUM).then_some(RefusalKind::NoQuorum),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_details_decide_whatever_the_words_say() {
+        let reword = |refusal: Refusal, words: &str| {
+            let sent = to_status(refusal);
+            kind_of(&Status::with_details(sent.code(), words, sent.details().to_vec().into()))
+        };
+        assert_eq!(reword(Refusal::NoQuorum, "kein Quorum"), Some(RefusalKind::NoQuorum));
+        assert_eq!(reword(Refusal::NotCurrent, FIRST_RELEASE_NO_QUORUM), Some(RefusalKind::NotCurrent));
+        assert_eq!(kind_of(&Status::unavailable("no coordinator leads")), None);
+    }
+}

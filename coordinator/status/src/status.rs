@@ -1,0 +1,139 @@
+//! A plan as a status.
+
+use std::net::SocketAddr;
+
+use muster_common::text::{excerpt, printable};
+use muster_plan::{
+    Action, Cluster, Contact, Finding, Member, Now, Plan, Policy, Quorum, Subject, World, belief::Belief, command,
+    plan, store::List,
+};
+use muster_proto::v1::{self, Health, Verdict};
+
+use crate::wire;
+
+/// A part of a status that can be out of date.
+#[derive(Clone, Copy, Debug, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Part {
+    Members,
+    Records,
+    Nodes,
+    Agents,
+}
+
+/// Without a word on the coordinators or the agents.
+pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1::Status {
+    let Some((cluster, store)) = world.cluster.as_ref().zip(world.store.as_ref()) else {
+        let errors = errors(belief);
+        let summary = format!("UNKNOWN: etcd has not answered: {errors}");
+        return v1::Status { summary, stale: vec![stale(Part::Members, &errors)], ..v1::Status::default() };
+    };
+    let Plan { actions, pending, findings, .. } = plan(world, policy, now);
+    let quorum = Quorum::of(cluster, |voter| voter.is_healthy(now));
+    let mut status = v1::Status {
+        cluster_id: cluster.id.to_string(),
+        quorum: Some(wire::quorum(quorum)),
+        members: cluster.members.values().map(|listed| member(world, policy, now, cluster, listed)).collect(),
+        removals: pending.iter().map(wire::pending).collect(),
+        findings: findings.iter().map(wire::finding).collect(),
+        history: store.records.ledger().history().iter().map(wire::past).collect(),
+        api_addresses: store
+            .list(List::ApiAddresses)
+            .into_iter()
+            .filter(|entry| entry.parse::<SocketAddr>().is_ok())
+            .collect(),
+        controlplane_endpoints: store.list(List::ControlPlane).iter().map(|entry| excerpt(entry, 64)).collect(),
+        planned: actions
+            .iter()
+            .filter(|action| !matches!(action, Action::Probe { .. }))
+            .map(|a| printable(&a.to_string()))
+            .collect(),
+        ..v1::Status::default()
+    };
+    status.members.sort_by(|a, b| (a.node.is_empty(), &a.node, &a.name).cmp(&(b.node.is_empty(), &b.node, &b.name)));
+
+    let is_well = status.members.iter().all(|member| member.health() == Health::Healthy)
+        && pending.is_empty()
+        && findings.iter().all(Finding::is_note);
+    let verdict = match is_well {
+        _ if !cluster.has_quorum(now) => Verdict::NoQuorum,
+        true => Verdict::Healthy,
+        false => Verdict::Degraded,
+    };
+    if verdict == Verdict::NoQuorum {
+        let age = cluster.listed_at.map(|at| format!("last confirmed {}s ago", now.time.saturating_sub(at).as_secs()));
+        let reason = format!("no quorum; {}", age.unwrap_or("this is one member's own copy".to_owned()));
+        status.stale = vec![stale(Part::Members, &reason), stale(Part::Records, &reason)];
+    }
+    judge(&mut status, verdict);
+    status
+}
+
+/// Less the figures that move all the time, so that two statuses can be compared for news.
+pub fn steady(status: &v1::Status) -> v1::Status {
+    let mut status = status.clone();
+    status.members.iter_mut().for_each(|member| (member.raft_index, member.db_size_bytes) = (0, 0));
+    status.stale.iter_mut().for_each(|stale| stale.reason.clear());
+    status
+}
+
+pub fn judge(status: &mut v1::Status, verdict: Verdict) {
+    let quorum = status.quorum.unwrap_or_default();
+    let voters = format!("{} of {} voters healthy", quorum.healthy, quorum.voters);
+    let spare = quorum.failure_tolerance();
+    status.set_verdict(verdict);
+    status.summary = match verdict {
+        Verdict::Healthy => format!("HEALTHY: {voters}, can lose {spare} more"),
+        Verdict::NoQuorum => {
+            let is_up = |member: &&v1::Member| !member.learner && member.health() == Health::Unhealthy;
+            let up = status.members.iter().filter(is_up).count();
+            format!("NO QUORUM: {up} of {} voters answer, and etcd needs {}", quorum.voters, quorum.needed)
+        }
+        _ => format!("DEGRADED: {voters}, can lose {spare} more"),
+    };
+}
+
+fn member(world: &World, policy: &Policy, now: Now, cluster: &Cluster, member: &Member) -> v1::Member {
+    let health = match member.contact(now) {
+        Contact::Healthy { .. } => Health::Healthy,
+        Contact::Answering { .. } if member.learner => Health::Healthy,
+        Contact::Answering { .. } => Health::Unhealthy,
+        _ if !member.has_started() => Health::Unstarted,
+        Contact::Silent { .. } => Health::Silent,
+        Contact::Unknown => Health::Unspecified,
+    };
+    let checked = command::check(world, policy, now, &[Subject::Member(member.id)])
+        .ok()
+        .and_then(|mut check| check.members.pop());
+    let urls = |urls: &[String]| urls.iter().map(|url| excerpt(url, 300)).collect();
+    v1::Member {
+        id: member.id.to_string(),
+        name: excerpt(&member.name, 300),
+        node: checked.as_ref().and_then(|checked| checked.node.as_ref()).map(ToString::to_string).unwrap_or_default(),
+        peer_urls: urls(&member.peer_urls),
+        client_urls: urls(&member.client_urls),
+        learner: member.learner,
+        leader: cluster.leader == Some(member.id) && health == Health::Healthy,
+        health: health.into(),
+        error: member.details.error.clone(),
+        version: member.details.version.clone(),
+        db_size_bytes: member.details.db_size,
+        raft_index: member.details.raft_index,
+        alarms: member.alarms.iter().map(ToString::to_string).collect(),
+        removability: checked.map(|checked| wire::removability(checked.removability)).unwrap_or_default().into(),
+    }
+}
+
+pub fn stale(part: Part, reason: &str) -> v1::Stale {
+    v1::Stale { part: part.to_string(), reason: reason.to_owned() }
+}
+
+/// Why nothing is known of etcd.
+fn errors(belief: &Belief) -> String {
+    let errors = belief.readings().iter().map(|(endpoint, last)| match last.as_ref().map(|reading| &reading.answer) {
+        Some(Ok(answer)) => format!("{endpoint}: {}", answer.details.error),
+        Some(Err(error)) => format!("{endpoint}: {error}"),
+        None => format!("{endpoint}: no answer yet"),
+    });
+    errors.take(3).collect::<Vec<_>>().join("; ")
+}

@@ -1,0 +1,118 @@
+//! The planner's values as messages. Names that came from etcd are made printable here.
+
+use muster_common::text::{excerpt, printable};
+use muster_plan::{
+    Finding, Hold, Kind, NodeRef, Past, Pending, Quorum, Subject,
+    command::{Check, Removability},
+};
+use muster_proto::v1;
+use prost_types::Timestamp;
+
+pub fn quorum(quorum: Quorum) -> v1::Quorum {
+    v1::Quorum {
+        voters: count(quorum.voters),
+        healthy: count(quorum.healthy),
+        needed: count(quorum.needed()),
+        failure_tolerance: Some(count(quorum.failure_tolerance())),
+    }
+}
+
+pub fn removability(removability: Removability) -> v1::Removability {
+    match removability {
+        Removability::NoMember => v1::Removability::NoMember,
+        Removability::Safe => v1::Removability::Safe,
+        Removability::NeedsApproval => v1::Removability::NeedsApproval,
+        Removability::Held => v1::Removability::Held,
+        Removability::Refused => v1::Removability::Refused,
+        Removability::NoQuorum => v1::Removability::NoQuorum,
+    }
+}
+
+pub fn check(check: &Check) -> v1::CheckRemovalResponse {
+    let members = check.members.iter().map(|checked| {
+        let id = checked.member.as_ref().map(|(id, _)| *id);
+        v1::CheckedMember {
+            node: text(checked.node.as_ref()),
+            member_id: text(id),
+            member_name: text(checked.member.as_ref().map(|(_, name)| excerpt(name, 300))),
+            removability: removability(checked.removability).into(),
+            holds: holds(&checked.holds, &checked.subject),
+        }
+    });
+    let worst = check.members.iter().map(|checked| checked.removability).max();
+    v1::CheckRemovalResponse {
+        removability: worst.map(removability).unwrap_or_default().into(),
+        members: members.collect(),
+        remaining: Some(quorum(check.remaining)),
+    }
+}
+
+pub fn pending(pending: &Pending) -> v1::Removal {
+    let removal = &pending.change;
+    // Clients take all that is in this list for a removal, so another kind needs a field of its own.
+    let Kind::Removal = removal.kind;
+    v1::Removal {
+        member_id: pending.member.to_string(),
+        member_name: excerpt(&removal.member_name, 300),
+        node: node(removal.node.as_ref()),
+        trigger: <&str>::from(removal.trigger).to_owned(),
+        requester: printable(&text(removal.requester.as_ref())),
+        asked_at: timestamp(removal.asked_at),
+        step: pending.doing(),
+        holds: holds(&pending.holds, &pending.subject),
+        may_have_been_sent: pending.may_have_been_sent,
+    }
+}
+
+pub fn past(past: &Past) -> v1::PastRemoval {
+    let removal = &past.change;
+    let Kind::Removal = removal.kind;
+    v1::PastRemoval {
+        member_id: past.member.to_string(),
+        member_name: excerpt(&removal.member_name, 300),
+        node: node(removal.node.as_ref()),
+        trigger: <&str>::from(removal.trigger).to_owned(),
+        requester: printable(&text(removal.requester.as_ref())),
+        finished_at: timestamp(past.finished_at),
+        remaining: removal.intent.map(quorum),
+    }
+}
+
+pub fn finding(finding: &Finding) -> v1::Finding {
+    v1::Finding {
+        kind: <&str>::from(finding.kind()).to_owned(),
+        message: excerpt(&finding.to_string(), 1000),
+        remedy: finding.remedy().to_string(),
+        node: text(finding.node()),
+        member_id: text(finding.member()),
+        note: finding.is_note(),
+    }
+}
+
+fn holds(holds: &[Hold], subject: &Subject) -> Vec<v1::Hold> {
+    let hold = |hold: &Hold| v1::Hold {
+        reason: hold.reason().to_owned(),
+        message: hold.to_string(),
+        remedy: hold.remedy(subject).to_string(),
+        needs_approval: hold.needs_approval(),
+        numbers: hold.numbers().into_iter().map(|(name, number)| (name.to_owned(), count(number))).collect(),
+    };
+    holds.iter().map(hold).collect()
+}
+
+pub fn text(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+fn node(node: Option<&NodeRef>) -> String {
+    text(node.map(|node| &node.name))
+}
+
+fn count(number: usize) -> u32 {
+    number.try_into().unwrap_or(u32::MAX)
+}
+
+/// Absent past the year 9999, which JSON cannot show.
+fn timestamp(unix: u64) -> Option<Timestamp> {
+    unix.try_into().ok().filter(|&seconds| seconds < 253_402_300_800).map(|seconds| Timestamp { seconds, nanos: 0 })
+}
