@@ -16,7 +16,7 @@ use muster_common::{
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Lab, Output, Process, eventually, flag, process::tool, until, write};
+use crate::{Lab, Output, Process, eventually, flag, muster::get, process::tool, until, write};
 
 pub const CLIENT_PORT: u16 = 22_379;
 pub const PEER_PORT: u16 = 22_380;
@@ -162,12 +162,29 @@ impl Lab {
             }
         });
         let listed = listed.await;
+        let id = listed.iter().find(|listed| is_new(listed)).unwrap().id();
+        self.peers_learn_of(id, &listed).await;
         let member = self.members.get_mut(node).unwrap();
-        member.id = listed.iter().find(|listed| is_new(listed)).unwrap().id();
+        member.id = id;
         let peers = listed
             .iter()
             .map(|peer| format!("{}={}", if is_new(peer) { &member.name } else { peer.name() }, peer.peer_urls()[0]));
         format!("--initial-cluster={}", peers.collect::<Vec<_>>().join(","))
+    }
+
+    /// `MemberAdd` returns once one member has applied it. The newcomer gets the list from whichever peer answers it
+    /// first, and exits if it is not on that list.
+    async fn peers_learn_of(&self, id: u64, listed: &[etcd_client::Member]) {
+        let is_peer = |member: &Member| listed.iter().any(|peer| peer.peer_urls().contains(&member.peer_url));
+        for (node, peer) in self.members.iter().filter(|(_, member)| is_peer(member)) {
+            let can_answer =
+                || peer.process.as_ref().is_some_and(Process::is_awake) && !self.partition.has_isolated(peer);
+            let lists_it = async || {
+                let answer = timeout(CALL, get(peer.peer_listen, "/members")).await.ok().flatten();
+                answer.is_some_and(|(_, members)| members.contains(&format!("\"id\":{id},")))
+            };
+            until(&format!("etcd on {node} knows of the new member"), async || !can_answer() || lists_it().await).await;
+        }
     }
 
     /// Joins a fresh voter at a node's address.

@@ -27,6 +27,10 @@ impl Partition {
         self.0.send_modify(|isolated| _ = isolated.remove(&member.id));
     }
 
+    pub(crate) fn has_isolated(&self, member: &Member) -> bool {
+        self.0.borrow().contains_key(&member.id)
+    }
+
     pub(crate) async fn relay(&self, listen: SocketAddr, to: SocketAddr) -> AbortOnDropHandle<()> {
         let listener = eventually("the last relay lets go", async || TcpListener::bind(listen).await.ok()).await;
         let isolated = self.0.clone();

@@ -75,6 +75,12 @@ impl Process {
         self.child.try_wait().unwrap().is_none()
     }
 
+    /// Neither paused nor dead.
+    pub fn is_awake(&self) -> bool {
+        let stat = fs::read_to_string(self.proc("stat")).unwrap_or_default();
+        stat.rsplit_once(") ").is_some_and(|(_, state)| !state.starts_with(['T', 'Z']))
+    }
+
     pub async fn exit_code(&mut self) -> Option<i32> {
         eventually("the process exits", async || self.child.try_wait().unwrap()).await.code()
     }
@@ -88,10 +94,7 @@ impl Process {
     }
 
     pub fn show_log(&self, last: usize) {
-        let log = self.log();
-        let lines: Vec<&str> = log.lines().collect();
-        eprintln!("--- {}", self.log.file_name().unwrap().display());
-        lines[lines.len().saturating_sub(last)..].iter().for_each(|line| eprintln!("{line:.400}"));
+        show_log(&self.log, last);
     }
 
     /// A field of `/proc/PID/status`, such as `VmRSS`, in KiB.
@@ -114,6 +117,13 @@ impl Process {
     fn proc(&self, name: &str) -> String {
         format!("/proc/{}/{name}", self.child.id())
     }
+}
+
+pub fn show_log(path: &Path, last: usize) {
+    let log = String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+    let lines: Vec<&str> = log.lines().collect();
+    eprintln!("--- {}", path.file_name().unwrap().display());
+    lines[lines.len().saturating_sub(last)..].iter().for_each(|line| eprintln!("{line:.400}"));
 }
 
 impl Drop for Process {
