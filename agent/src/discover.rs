@@ -24,6 +24,7 @@ mod rancher;
 mod tests;
 
 use disk::{Disk, Problem};
+use network::Network;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(id = "facts")]
@@ -92,7 +93,10 @@ impl Discovery {
     }
 
     pub fn report(&mut self) -> Report {
-        let network = network::Network::read();
+        self.report_on(&Network::read())
+    }
+
+    fn report_on(&mut self, network: &Network) -> Report {
         let flags = &self.flags;
         let mut facts = Facts { name: flags.etcd_name.clone(), address: flags.etcd_address, role: flags.role };
         let searched = SOURCES.iter().try_for_each(|source| {

@@ -26,8 +26,23 @@ proptest! {
     }
 
     #[test]
-    fn an_identity_is_exactly_its_uri(uri in "spiffe://muster/(node|operator|viewer|root)/[ \"aZ./@-]{0,4}") {
-        prop_assert!(uri.parse::<Identity>().ok().is_none_or(|identity| identity.uri() == uri));
+    fn an_identity_has_the_kind_and_name_in_its_uri_and_only_one_spelling(
+        name in "[a-z0-9]{1,5}([.-][a-z0-9]{1,5})?", stray in "[ \t\n\u{feff}/?#%]", quote in "['\"]",
+    ) {
+        for (kind, identity) in [
+            ("node", Identity::Node(name.parse().unwrap())),
+            ("operator", Identity::Operator(name.parse().unwrap())),
+            ("viewer", Identity::Viewer(name.parse().unwrap())),
+            ("coordinator", Identity::Coordinator(name.parse().unwrap())),
+        ] {
+            let uri = format!("spiffe://muster/{kind}/{name}");
+            prop_assert_eq!(uri.parse(), Ok(identity));
+            let with_stray = (0..=uri.len()).map(|at| format!("{}{stray}{}", &uri[..at], &uri[at..]));
+            let others = [format!("spiffe://muster/{kind}/{quote}{name}{quote}"), format!("spiffe://muster/{kind}s/{name}")];
+            for other in with_stray.chain(others) {
+                prop_assert!(other.parse::<Identity>().is_err(), "{other:?}");
+            }
+        }
     }
 
     #[test]

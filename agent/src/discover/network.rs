@@ -48,7 +48,7 @@ impl Network {
         Self::new(addresses, &table("/proc/net/route"), &table("/proc/net/ipv6_route"))
     }
 
-    fn new(addresses: impl Iterator<Item = (String, IpAddr)>, routes_v4: &str, routes_v6: &str) -> Self {
+    pub(super) fn new(addresses: impl Iterator<Item = (String, IpAddr)>, routes_v4: &str, routes_v6: &str) -> Self {
         let is_routable = |ip: &IpAddr| match ip {
             IpAddr::V4(ip) => !ip.is_loopback() && !ip.is_link_local(),
             IpAddr::V6(ip) => !ip.is_loopback() && !ip.is_unicast_link_local(),

@@ -76,8 +76,15 @@ fn k3s_with_another_data_folder_is_followed() {
 
 #[test]
 fn a_name_without_an_address_takes_the_default_routes() {
-    let report = Host::with(Flags::default(), &[(K3S_NAME, "a")]).1.report();
-    assert_eq!(report.member.map(|claim| claim.address), network::Network::read().default_address());
+    let address = |files: &[(&str, &str)], routes: &str| {
+        let interfaces = [("eth0", [10, 0, 0, 5]), ("eth1", [10, 1, 0, 5])];
+        let network = Network::new(interfaces.into_iter().map(|(name, ip)| (name.to_owned(), ip.into())), routes, "");
+        Host::with(Flags::default(), files).1.report_on(&network).member.map(|claim| claim.address.to_string())
+    };
+    let by_eth1 = "eth1 00000000 0100010A 0003 0 0 100 00000000 0 0 0";
+    assert_eq!(address(&[(K3S_NAME, "a")], by_eth1).unwrap(), "10.1.0.5");
+    assert_eq!(address(&[(K3S_NAME, "a"), (K3S_CONFIG, PEER)], by_eth1).unwrap(), "10.0.0.1");
+    assert_eq!(address(&[(K3S_NAME, "a")], ""), None);
 }
 
 #[test]
