@@ -99,6 +99,12 @@ impl Lab {
         self.kube.clone().unwrap()
     }
 
+    /// How many requests with all these labels, such as `verb="LIST"`, kube-apiserver has finished since it started.
+    pub async fn api_requests(&self, labels: &[&str]) -> f64 {
+        let page = self.kube().request_text(http::Request::get("/metrics").body(Vec::new()).unwrap()).await.unwrap();
+        crate::muster::total(&page, "apiserver_request_total", labels)
+    }
+
     pub async fn kubectl(&self, args: &[&str]) -> Output {
         Output::of(
             tool("kubectl").env("KUBECONFIG", self.kubeconfig("admin")).env("HOME", self.path("home")).args(args),

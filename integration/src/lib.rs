@@ -5,7 +5,7 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs,
+    fs,
     net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener},
     path::{Path, PathBuf},
     sync::LazyLock,
@@ -14,19 +14,22 @@ use std::{
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub mod api;
+mod builds;
 pub mod etcd;
 pub mod muster;
 pub mod partition;
 pub mod pki;
 pub mod process;
 pub mod proxy;
+mod scratch;
 pub mod wait;
 
+pub use builds::Build;
 pub use process::{Output, Process};
+pub use scratch::{Scratch, scratch};
 pub use wait::{eventually, until};
 
 pub const NAMESPACE: &str = "muster-system";
@@ -52,6 +55,8 @@ pub struct Setup {
     pub voters: Vec<&'static str>,
     /// Nodes whose voters are in the first member list too.
     pub never_started: Vec<&'static str>,
+    /// Of whichever of muster's programs start next.
+    pub build: Build,
     /// The etcd program to run.
     pub etcd: &'static str,
     pub etcd_flags: Vec<&'static str>,
@@ -71,6 +76,7 @@ impl Default for Setup {
         Self {
             voters: vec!["a", "b", "c"],
             never_started: Vec::new(),
+            build: Build::Current,
             etcd: "etcd-3.5",
             etcd_flags: Vec::new(),
             flags: Vec::new(),
@@ -115,7 +121,7 @@ pub struct Lab {
     hosts: Mutex<Vec<String>>,
     /// Holding a port at the first address keeps other labs out of the subnet.
     subnet: TcpListener,
-    dir: TempDir,
+    dir: Scratch,
 }
 
 impl Lab {
@@ -216,13 +222,6 @@ impl Drop for Lab {
             self.coordinators.values().for_each(|process| process.show_log(40));
         }
     }
-}
-
-/// A folder that goes when it is dropped, in memory if there is room: etcd syncs every write.
-pub fn scratch() -> TempDir {
-    let is_roomy = rustix::fs::statvfs("/dev/shm").is_ok_and(|shm| shm.f_bavail * shm.f_frsize > 4 << 30);
-    let parent = if is_roomy { PathBuf::from("/dev/shm") } else { env::temp_dir() };
-    tempfile::Builder::new().prefix("muster-").tempdir_in(parent).unwrap()
 }
 
 /// For holding thousands of connections.

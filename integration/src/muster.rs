@@ -17,12 +17,7 @@ use tokio::{
 };
 use tonic::transport::Channel;
 
-use crate::{
-    Lab, NAMESPACE, Output, Process, eventually, flag,
-    pki::Files,
-    process::{built, tool},
-    until, write,
-};
+use crate::{Lab, NAMESPACE, Output, Process, eventually, flag, pki::Files, process::tool, until, write};
 
 pub const GRPC_PORT: u16 = 29_443;
 pub const HTTP_PORT: u16 = 29_442;
@@ -35,7 +30,7 @@ impl Lab {
     /// Settings go in the environment, so that a test's flags override them.
     pub fn coordinator_command(&self, name: &str) -> Command {
         let seeds: Vec<String> = self.setup.voters.iter().map(|node| self.client_url(node)).collect();
-        let mut command = built("muster-coordinator");
+        let mut command = self.setup.build.command("muster-coordinator");
         command
             .env("MUSTER_KUBECONFIG", self.kubeconfig("coordinator"))
             .env("MUSTER_NAMESPACE", NAMESPACE)
@@ -99,7 +94,7 @@ impl Lab {
 
     pub fn agent_command(&self, node: &str) -> Command {
         fs::create_dir_all(self.path("empty")).unwrap();
-        let mut command = built("muster-agent");
+        let mut command = self.setup.build.command("muster-agent");
         command
             .env("NODE_NAME", node)
             .env("MUSTER_COORDINATOR", [self.url("one"), self.url("two")].join(","))
@@ -215,7 +210,7 @@ impl Lab {
 
     /// `kubectl muster`. With the built-in CA it has only a kubeconfig, and otherwise addresses and files too.
     pub fn cli_command(&self, args: &[&str]) -> Command {
-        let mut command = built("kubectl-muster");
+        let mut command = self.setup.build.command("kubectl-muster");
         command.env("KUBECONFIG", self.kubeconfig("admin")).args(args);
         if !self.setup.built_in_ca {
             command.env("MUSTER_COORDINATOR", [self.url("one"), self.url("two")].join(","));
@@ -248,6 +243,17 @@ impl Lab {
         let (_, text) = self.http(coordinator, "/metrics").await?;
         text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
+
+    /// The sum of a coordinator's series of one metric that have all these labels, such as `service="etcd"`.
+    pub async fn total(&self, coordinator: &str, metric: &str, labels: &[&str]) -> f64 {
+        total(&self.http(coordinator, "/metrics").await.unwrap().1, metric, labels)
+    }
+}
+
+pub(crate) fn total(page: &str, metric: &str, labels: &[&str]) -> f64 {
+    let series = page.lines().filter_map(|line| line.strip_prefix(metric)?.strip_prefix('{')?.rsplit_once(' '));
+    let chosen = series.filter(|(all, _)| labels.iter().all(|label| all.contains(label)));
+    chosen.map(|(_, value)| value.parse::<f64>().unwrap()).sum()
 }
 
 pub async fn get(address: std::net::SocketAddr, path: &str) -> Option<(u16, String)> {

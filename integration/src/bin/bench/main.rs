@@ -1,7 +1,9 @@
 //! muster's release build beside its baselines, on real etcd and kube-apiserver. `docs/performance.md` has the method.
 
+use std::{fs, panic, path::PathBuf};
+
 use clap::{Parser, ValueEnum};
-use muster_lab::{Lab, Setup};
+use muster_lab::{Lab, Setup, process::show_log};
 
 mod failover;
 mod fleet;
@@ -39,6 +41,7 @@ async fn main() {
     muster_lab::raise_descriptor_limit();
     for &nodes in &flags.nodes {
         let mut lab = Lab::start(Setup { own_slices: true, ..Setup::default() }).await;
+        show_logs_on_panic(lab.path(""));
         footprint::populate(&lab, nodes).await;
         lab.stop_coordinators().await;
         for name in ["one", "two"] {
@@ -58,4 +61,13 @@ async fn main() {
             }
         }
     }
+}
+
+/// A release build aborts, so the lab does not get to show them before they are deleted.
+fn show_logs_on_panic(folder: PathBuf) {
+    panic::set_hook(Box::new(move |panic| {
+        let files = fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        files.filter(|path| path.extension().is_some_and(|end| end == "log")).for_each(|log| show_log(&log, 10));
+        eprintln!("{panic}");
+    }));
 }

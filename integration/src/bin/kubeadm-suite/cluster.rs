@@ -13,7 +13,6 @@ use muster_lab::{
     repository, runbook_command, scratch, wait, write,
 };
 use serde_json::Value;
-use tempfile::TempDir;
 use tokio::{
     io::copy_bidirectional,
     net::{TcpListener, TcpStream},
@@ -28,7 +27,7 @@ pub struct Cluster {
     /// The machine that the load balancer sends everything to.
     backend: watch::Sender<u8>,
     version: String,
-    pub dir: TempDir,
+    pub dir: muster_lab::Scratch,
 }
 
 pub fn name(number: u8) -> String {
