@@ -34,6 +34,8 @@ pub enum Moment {
     Before,
     /// It lands, and its reply is lost.
     After,
+    /// It gets no reply, and arrives at [`Trap::deliver`], whatever has become of its sender.
+    Late,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +57,7 @@ struct State {
     armed: Option<Strike>,
     sprung: Option<Write>,
     removals: Vec<Removal>,
+    late: Option<(Channel, http::Request<Body>)>,
 }
 
 /// A `MemberRemove` that passed through. With neither flag set it had no answer, or a vague one.
@@ -109,6 +112,24 @@ impl Trap {
         eventually("the trap springs", async || self.sprung()).await
     }
 
+    /// Lets the transaction that [`Moment::Late`] held back reach etcd. Returns whether its conditions held.
+    pub async fn deliver(&self) -> bool {
+        let (upstream, request) = self.0.lock().late.take().expect("no write has been held back");
+        let response = upstream.oneshot(request).await.unwrap();
+        let error = tonic::Status::from_header_map(response.headers());
+        assert!(error.is_none(), "etcd did not judge the late write: {error:?}");
+        let body = response.into_body().collect().await.unwrap().to_bytes();
+        // Five bytes of gRPC framing, the header's tag and length, the header, and then `succeeded` if it is true.
+        body[7 + usize::from(body[6])..].starts_with(&[0x10, 1])
+    }
+
+    async fn hold_back(&self, upstream: Channel, request: http::Request<Incoming>) -> Result<(), BoxError> {
+        let (head, body) = request.into_parts();
+        let body = Body::new(Full::new(body.collect().await?.to_bytes()));
+        self.0.lock().late = Some((upstream, http::Request::from_parts(head, body)));
+        Ok(())
+    }
+
     fn sees(&self, write: Write) -> Option<Strike> {
         let mut state = self.0.lock();
         let strike = state.armed.as_mut().filter(|strike| strike.only == write)?;
@@ -126,15 +147,15 @@ impl Trap {
             Some("MemberRemove") => Some(Write::MemberRemove),
             _ => (request.method() == http::Method::PATCH).then_some(Write::Node),
         };
-        let forward = async {
-            match write {
-                Some(Write::MemberRemove) => self.log_removal(upstream, request).await,
-                _ => Ok(upstream.oneshot(request.map(Body::new)).await?),
-            }
+        let forward = async |upstream: Channel, request: http::Request<Incoming>| match write {
+            Some(Write::MemberRemove) => self.log_removal(upstream, request).await,
+            _ => Ok(upstream.oneshot(request.map(Body::new)).await?),
         };
-        let Some(strike) = write.and_then(|write| self.sees(write)) else { return forward.await };
-        if strike.moment == Moment::After {
-            forward.await?;
+        let Some(strike) = write.and_then(|write| self.sees(write)) else { return forward(upstream, request).await };
+        match strike.moment {
+            Moment::Before => {}
+            Moment::After => drop(forward(upstream, request).await?),
+            Moment::Late => self.hold_back(upstream, request).await?,
         }
         if let Some(victim) = strike.victim {
             kill_process(victim, Signal::KILL).unwrap();

@@ -4,10 +4,12 @@
 
 mod binding;
 mod chart;
+mod cleanup;
 mod crashes;
 mod enrolment;
 mod holds;
 mod identity;
+mod late;
 mod leadership;
 mod limits;
 mod lists;
