@@ -98,7 +98,8 @@ async fn replicas_that_start_together_make_one_ca_and_restart_while_the_api_is_d
         .await;
     }
     assert_eq!(lab.project_bundle().await.matches("BEGIN").count(), 1);
-    assert_eq!(lab.coordinators.values().filter(|process| process.log().contains("wrote the CA's Secret")).count(), 1);
+    let writes = async |verb: &str| lab.api_requests(&[r#"resource="secrets""#, r#"code="20"#, verb]).await;
+    assert_eq!((writes(r#"verb="POST""#).await, writes(r#"verb="PUT""#).await), (1.0, 0.0));
 
     let secret = secrets(&lab).get("muster-ca").await.unwrap();
     secret.data.unwrap().iter().for_each(|(name, value)| drop(write(lab.path("volume").join(name), &value.0)));
@@ -117,9 +118,16 @@ async fn certificates_renew_and_the_ca_rotates_without_losing_an_agent() {
     lab.kubectl(&["-n", NAMESPACE, "annotate", "secret", "muster-ca", "etcd-muster.dev/rotate=now"]).await.ok();
     until("both are trusted", async || lab.project_bundle().await.matches("BEGIN").count() == 2).await;
     until("the old one is retired", async || !lab.project_bundle().await.contains(&old)).await;
+    // Before anything else enrols.
+    let enrolments = async |metric: &str| {
+        let at = async |name| lab.total(name, metric, &[r#"method="Enrol""#]).await;
+        at("one").await + at("two").await
+    };
+    until("the agent has renewed twice", async || enrolments("muster_call_duration_seconds_count").await >= 3.0).await;
+    assert_eq!(enrolments("muster_call_errors_total").await, 0.0);
     lab.settled_when("the agent is there", |status| status.agents.len() == 1).await;
-    let log = lab.agents["a"].log();
-    assert!(log.matches("enrolled").count() >= 3 && !log.contains("cannot enrol"), "{log}");
+    // A handshake that fails reaches no counter.
+    assert!(!lab.agents["a"].log().contains("cannot enrol"));
 
     // A Secret that cannot be read is left alone, and deleting it gives a new CA at once.
     let newer = json!({"stringData": {"authorities.json": r#"{"version":2}"#}});

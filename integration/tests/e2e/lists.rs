@@ -1,5 +1,7 @@
 //! The two address lists in etcd.
 
+use std::time::Instant;
+
 use k8s_openapi::api::{core::v1::Endpoints, discovery::v1::EndpointSlice};
 use kube::Api;
 use muster_lab::*;
@@ -13,6 +15,12 @@ async fn lab() -> Lab {
 
 async fn revision(lab: &Lab) -> i64 {
     lab.keys(API_ADDRESSES).await[0].mod_revision()
+}
+
+/// By both replicas, whether or not they were answered. Lists and watches are not counted.
+async fn calls_to_the_api(lab: &Lab) -> f64 {
+    let calls = async |name| lab.total(name, "muster_call_duration_seconds_count", &[r#"service="kubernetes""#]).await;
+    calls("one").await + calls("two").await
 }
 
 async fn endpoints(lab: &Lab, (namespace, name): (&str, &str), address: &str) {
@@ -86,6 +94,7 @@ async fn the_list_follows_after_a_compaction_and_a_restart_of_the_api() {
     let mut lab = lab().await;
     lab.serve_api_at(&["192.0.2.1"]).await;
     lab.list_becomes(API_ADDRESSES, &["192.0.2.1:6443"]).await;
+    let (before, stopped) = (calls_to_the_api(&lab).await, Instant::now());
     lab.api_server = None;
     let mut etcd = lab.etcd("a");
     let now = etcd.put("filler", "", None).await.unwrap().header().unwrap().revision();
@@ -94,10 +103,14 @@ async fn the_list_follows_after_a_compaction_and_a_restart_of_the_api() {
 
     lab.serve_api_at(&["192.0.2.2"]).await;
     lab.list_becomes(API_ADDRESSES, &["192.0.2.2:6443"]).await;
-    for coordinator in lab.coordinators.values_mut() {
-        assert!(coordinator.is_running());
-        assert!(coordinator.log().lines().count() < 40, "it spun:\n{}", coordinator.log());
-    }
+    assert!(lab.coordinators.values_mut().all(Process::is_running));
+
+    // No retry comes sooner than 100 ms after the last, so neither replica can pass 10 a second for any one thing.
+    lab.renewals(1).await;
+    let calls = calls_to_the_api(&lab).await - before;
+    let lists = lab.api_requests(&[r#"resource="endpointslices""#, r#"verb="LIST""#]).await;
+    let most = 2.0 * 10.0 * stopped.elapsed().as_secs_f64();
+    assert!((1.0..most).contains(&calls) && (1.0..most).contains(&lists), "it spun: {calls} calls and {lists} lists");
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! etcd goes back in time, or is replaced under muster's feet.
 
 use muster_lab::*;
-use muster_proto::v1::{GetStatusRequest, Verdict};
+use muster_proto::v1::{GetStatusRequest, Verdict, WatchStatusRequest};
 
 fn on_3_4() -> Setup {
     Setup { etcd: "etcd-3.4", ..Setup::default() }
@@ -156,6 +156,15 @@ async fn another_clusters_answers_are_never_mixed_in() {
     );
 }
 
+/// The revisions of muster's keys in a's cluster and in b's.
+async fn writes_to_each_half(lab: &Lab) -> [Vec<i64>; 2] {
+    let revisions = async |node: &str| {
+        let keys = lab.etcd(node).get("muster/", Some(etcd_client::GetOptions::new().with_prefix())).await.unwrap();
+        keys.kvs().iter().map(etcd_client::KeyValue::mod_revision).collect()
+    };
+    [revisions("a").await, revisions("b").await]
+}
+
 #[tokio::test]
 async fn members_that_come_back_after_force_new_cluster_are_named_and_ignored() {
     let mut lab = Lab::start(Setup { partitionable: true, ..Setup::default() }).await;
@@ -178,9 +187,14 @@ async fn members_that_come_back_after_force_new_cluster_are_named_and_ignored() 
         assert!(lab.finding("OtherCluster", "").await.message.contains("split-off copy"));
         lab.delete_node(node).await;
         lab.gone(node).await;
-        lab.renewals(2).await;
-        assert_eq!(lab.settled().await.members.len(), 1);
-        assert!(lab.coordinators[&replica].log().matches("back in time").count() <= 2, "it flaps");
+        lab.settled().await;
+        let before = writes_to_each_half(&lab).await;
+        let mut watch = lab.operator(&replica).await.watch_status(WatchStatusRequest {}).await.unwrap().into_inner();
+        let mut stays_with_a = async || loop {
+            assert_eq!(watch.message().await.unwrap().unwrap().status.unwrap().members.len(), 1, "it flaps");
+        };
+        tokio::select! { () = lab.renewals(2) => {}, () = stays_with_a() => {} }
+        assert_eq!(writes_to_each_half(&lab).await, before, "it flaps");
         lab.stop_coordinator(&replica).await;
     }
     assert_eq!(lab.etcd("b").member_list().await.unwrap().members().len(), 3);
