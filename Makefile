@@ -22,7 +22,7 @@ RELEASE := $(TARGET)/$(HOST)/release
 # The tests mostly wait, so they can outnumber the cores.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
 
-.PHONY: help demo test test-loopback test-kubeadm test-install lint model soak bench fuzz compile-static binaries images dist manifests
+.PHONY: help demo test test-loopback test-kubeadm test-upgrade test-install lint model soak bench fuzz compile-static binaries images dist manifests
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -44,12 +44,18 @@ test-kubeadm: images ## Install the chart on a real kubeadm cluster, as root
 	@$(call tools,$(KUBEADM)) cargo build --locked --workspace --all-targets && \
 	PATH="$(STATIC):$$PATH" integration/kubeadm/sandbox.sh $(TARGET)/debug/kubeadm-suite $(IMAGES)
 
+test-upgrade: ## Run the last release beside this build, and check that nothing of its interface has gone
+	@$(call tools,$(LOOPBACK) etcd-3.5 helm buf) RELEASED=$$(integration/released.sh) && export RELEASED && \
+	buf breaking proto --against "$$RELEASED/tree/proto" && \
+	cargo build --locked --workspace --all-targets && cargo test --locked --workspace --test upgrade -- $(ONLY)
+
 test-install: ## Check `cargo install` from a git URL and from `cargo package` output
 	$(call tools) CARGO_TARGET_DIR=$(TARGET)/install integration/install.sh
 
 lint: ## Check formatting, lints, protos, scripts and the rendered manifests
 	cargo fmt --all --check
 	$(call tools) cargo check --locked --workspace && cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	$(call tools) cargo clippy --locked --workspace --test upgrade --all-features -- -D warnings
 	$(call tools,buf) buf lint proto && buf format --diff --exit-code proto
 	$(call tools,shellcheck) shellcheck .ci/run $$(git ls-files '*.sh')
 	$(call tools,helm) helm lint --strict --quiet deploy/chart && deploy/render.sh $(TARGET)/manifests
