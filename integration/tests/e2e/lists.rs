@@ -1,11 +1,13 @@
 //! The two address lists in etcd.
 
-use std::time::Instant;
+use std::time::Duration;
 
+use futures::{StreamExt, stream};
 use k8s_openapi::api::{core::v1::Endpoints, discovery::v1::EndpointSlice};
 use kube::Api;
 use muster_lab::*;
 use serde_json::{from_value, json};
+use tokio::{net::TcpListener, time::sleep};
 
 const SERVICE: (&str, &str) = ("default", "kubernetes");
 
@@ -17,10 +19,11 @@ async fn revision(lab: &Lab) -> i64 {
     lab.keys(API_ADDRESSES).await[0].mod_revision()
 }
 
-/// By both replicas, whether or not they were answered. Lists and watches are not counted.
-async fn calls_to_the_api(lab: &Lab) -> f64 {
-    let calls = async |name| lab.total(name, "muster_call_duration_seconds_count", &[r#"service="kubernetes""#]).await;
-    calls("one").await + calls("two").await
+/// Stands at the stopped API's address, and hangs up on each caller.
+async fn connections_in(lab: &Lab, window: Duration) -> usize {
+    let listener = TcpListener::bind(lab.address("api", api::PORT)).await.unwrap();
+    let connections = stream::repeat(()).then(|()| listener.accept()).map(Result::unwrap);
+    connections.take_until(sleep(window)).count().await
 }
 
 async fn endpoints(lab: &Lab, (namespace, name): (&str, &str), address: &str) {
@@ -94,8 +97,10 @@ async fn the_list_follows_after_a_compaction_and_a_restart_of_the_api() {
     let mut lab = lab().await;
     lab.serve_api_at(&["192.0.2.1"]).await;
     lab.list_becomes(API_ADDRESSES, &["192.0.2.1:6443"]).await;
-    let (before, stopped) = (calls_to_the_api(&lab).await, Instant::now());
     lab.api_server = None;
+    let connections = connections_in(&lab, Duration::from_secs(3)).await;
+    // Two replicas that back off make about 50, and two that do not make many hundreds.
+    assert!((1..200).contains(&connections), "it spun while the API was down: {connections} connections");
     let mut etcd = lab.etcd("a");
     let now = etcd.put("filler", "", None).await.unwrap().header().unwrap().revision();
     etcd.compact(now, None).await.unwrap();
@@ -105,12 +110,9 @@ async fn the_list_follows_after_a_compaction_and_a_restart_of_the_api() {
     lab.list_becomes(API_ADDRESSES, &["192.0.2.2:6443"]).await;
     assert!(lab.coordinators.values_mut().all(Process::is_running));
 
-    // No retry comes sooner than 100 ms after the last, so neither replica can pass 10 a second for any one thing.
     lab.renewals(1).await;
-    let calls = calls_to_the_api(&lab).await - before;
-    let lists = lab.api_requests(&[r#"resource="endpointslices""#, r#"verb="LIST""#]).await;
-    let most = 2.0 * 10.0 * stopped.elapsed().as_secs_f64();
-    assert!((1.0..most).contains(&calls) && (1.0..most).contains(&lists), "it spun: {calls} calls and {lists} lists");
+    let lists = lab.api_requests(&[r#"resource="endpointslices""#, r#"verb="LIST""#, r#"code="200""#]).await;
+    assert!((1.0..20.0).contains(&lists), "it spun after the compaction: {lists} lists");
 }
 
 #[tokio::test]
