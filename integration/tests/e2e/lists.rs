@@ -1,9 +1,13 @@
 //! The two address lists in etcd.
 
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
 use k8s_openapi::api::{core::v1::Endpoints, discovery::v1::EndpointSlice};
 use kube::Api;
 use muster_lab::*;
 use serde_json::{from_value, json};
+use tokio::{net::TcpListener, time::sleep};
 
 const SERVICE: (&str, &str) = ("default", "kubernetes");
 
@@ -13,6 +17,13 @@ async fn lab() -> Lab {
 
 async fn revision(lab: &Lab) -> i64 {
     lab.keys(API_ADDRESSES).await[0].mod_revision()
+}
+
+/// Stands at the stopped API's address, and hangs up on each caller.
+async fn connections_in(lab: &Lab, window: Duration) -> usize {
+    let listener = TcpListener::bind(lab.address("api", api::PORT)).await.unwrap();
+    let connections = stream::repeat(()).then(|()| listener.accept()).map(Result::unwrap);
+    connections.take_until(sleep(window)).count().await
 }
 
 async fn endpoints(lab: &Lab, (namespace, name): (&str, &str), address: &str) {
@@ -87,6 +98,9 @@ async fn the_list_follows_after_a_compaction_and_a_restart_of_the_api() {
     lab.serve_api_at(&["192.0.2.1"]).await;
     lab.list_becomes(API_ADDRESSES, &["192.0.2.1:6443"]).await;
     lab.api_server = None;
+    let connections = connections_in(&lab, Duration::from_secs(3)).await;
+    // Two replicas that back off make about 50, and two that do not make many hundreds.
+    assert!((1..200).contains(&connections), "it spun while the API was down: {connections} connections");
     let mut etcd = lab.etcd("a");
     let now = etcd.put("filler", "", None).await.unwrap().header().unwrap().revision();
     etcd.compact(now, None).await.unwrap();
@@ -94,10 +108,11 @@ async fn the_list_follows_after_a_compaction_and_a_restart_of_the_api() {
 
     lab.serve_api_at(&["192.0.2.2"]).await;
     lab.list_becomes(API_ADDRESSES, &["192.0.2.2:6443"]).await;
-    for coordinator in lab.coordinators.values_mut() {
-        assert!(coordinator.is_running());
-        assert!(coordinator.log().lines().count() < 40, "it spun:\n{}", coordinator.log());
-    }
+    assert!(lab.coordinators.values_mut().all(Process::is_running));
+
+    lab.renewals(1).await;
+    let lists = lab.api_requests(&[r#"resource="endpointslices""#, r#"verb="LIST""#, r#"code="200""#]).await;
+    assert!((1.0..20.0).contains(&lists), "it spun after the compaction: {lists} lists");
 }
 
 #[tokio::test]

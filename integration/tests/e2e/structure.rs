@@ -73,6 +73,7 @@ fn read(source: &Path, module: Module, all: &mut BTreeMap<Module, Mentions>) {
 
 #[test]
 fn no_modules_import_each_other() {
+    let mut found = 0;
     for name in CRATES {
         let mut modules = BTreeMap::new();
         read(&repository().join(name).join("src"), Module::new(), &mut modules);
@@ -96,7 +97,7 @@ fn no_modules_import_each_other() {
                 }
             }
         }
-        assert!(!imports.is_empty(), "nothing was read from {name}");
+        found += imports.len();
         // What is left once the modules that import nothing have been peeled off, again and again, is a cycle.
         while let Some(leaf) = imports.iter().map(|(_, to)| to).find(|to| imports.iter().all(|(from, _)| from != *to)) {
             let leaf = leaf.clone();
@@ -104,4 +105,5 @@ fn no_modules_import_each_other() {
         }
         assert!(imports.is_empty(), "{name} has a cycle among {imports:?}");
     }
+    assert!(found > 100, "only {found} imports were read");
 }

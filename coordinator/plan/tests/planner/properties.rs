@@ -53,7 +53,9 @@ impl Checker {
         };
         let (member, node) = (id(machine), before.world.nodes.get(&machine.parse().unwrap()));
         // A request that arrives while muster is catching up with a restore may be voided with the rest.
-        let is_calm = before.plan().actions.is_empty() && before.has_quorum();
+        let mut probed = before.clone();
+        probed.probe();
+        let is_calm = probed.plan().actions.is_empty() && probed.has_quorum();
         let is_heard = is_calm && node.is_some_and(|node| node.marks.address.is_some() && node.marks.remove.is_none());
         let is_heard = is_heard && node.is_some_and(|node| node.marks.finalizer && !node.keep);
         match (verb, answer) {
