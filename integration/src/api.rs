@@ -72,8 +72,11 @@ impl Lab {
         let manifests = repository().join("deploy/manifests/kubeadm");
         self.kubectl(&["create", "--validate=false", "-k", manifests.to_str().unwrap()]).await.ok();
         let token = self.token("muster-coordinator", json!({"expirationSeconds": 86_400})).await;
-        let port = if self.setup.proxied { self.proxy_api().await } else { PORT };
-        self.write_kubeconfig("coordinator", port, json!({"token": token}));
+        if self.setup.proxied {
+            self.proxy_api().await;
+        }
+        self.lay_path(crate::path::API, PORT).await;
+        self.write_kubeconfig("coordinator", self.dialled_port(PORT), json!({"token": token}));
         let client = client(self.write_kubeconfig("unproxied", PORT, json!({"token": token}))).await;
         let leases: Api<Lease> = Api::namespaced(client, NAMESPACE);
         until("RBAC applies", async || leases.get_opt("muster").await.is_ok()).await;

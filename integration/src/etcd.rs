@@ -36,6 +36,8 @@ pub struct Member {
     pub data: PathBuf,
     pub process: Option<Process>,
     pub client: Client,
+    /// It serves a cluster of its own.
+    pub is_wiped: bool,
     _proxies: Vec<AbortOnDropHandle<()>>,
 }
 
@@ -76,6 +78,7 @@ impl Lab {
         if self.setup.partitionable {
             proxies.push(self.partition.relay(peer, peer_listen).await);
         }
+        self.lay_path(host, CLIENT_PORT).await;
         let member = Member {
             id: 0,
             host: host.to_owned(),
@@ -84,6 +87,7 @@ impl Lab {
             data: self.path(format!("etcd/{name}")),
             process: None,
             client: Client::from_channel(etcd_client::Channel::Tonic(channel), None).await.unwrap(),
+            is_wiped: false,
             _proxies: proxies,
             name,
         };
@@ -92,10 +96,7 @@ impl Lab {
 
     /// The URL that a host's member advertises to clients.
     pub fn client_url(&self, host: &str) -> String {
-        format!(
-            "https://{}",
-            self.address(host, if self.setup.proxied { CLIENT_PORT + PROXY_OFFSET } else { CLIENT_PORT })
-        )
+        format!("https://{}", self.address(host, self.dialled_port(CLIENT_PORT)))
     }
 
     /// Starts a member from its data, and writes the files that k3s would.
@@ -210,7 +211,7 @@ impl Lab {
     /// The first member to answer a linearizable read.
     pub async fn healthy(&self) -> Client {
         eventually("some member has quorum", async || {
-            let running = self.members.values().filter(|member| member.process.is_some());
+            let running = self.members.values().filter(|member| member.process.is_some() && !member.is_wiped);
             let reads = running.map(|member| {
                 Box::pin(async { member.client.kv_client().get("ready", None).await.map(|_| member.client.clone()) })
             });

@@ -18,13 +18,16 @@ use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub mod api;
+pub mod defragment;
 pub mod etcd;
 pub mod muster;
 pub mod partition;
+pub mod path;
 pub mod pki;
 pub mod process;
 pub mod proxy;
 pub mod wait;
+mod wipe;
 
 pub use process::{Output, Process};
 pub use wait::{eventually, until};
@@ -64,6 +67,8 @@ pub struct Setup {
     pub proxied: bool,
     /// Members reach each other through [`partition`].
     pub partitionable: bool,
+    /// The coordinators reach etcd and the API over a [`path`] each, in front of any proxy.
+    pub relayed: bool,
 }
 
 impl Default for Setup {
@@ -78,6 +83,7 @@ impl Default for Setup {
             own_slices: false,
             proxied: false,
             partitionable: false,
+            relayed: false,
         }
     }
 }
@@ -111,6 +117,8 @@ pub struct Lab {
     pub muster_ca: pki::Authority,
     pub trap: proxy::Trap,
     pub partition: partition::Partition,
+    pub paths: path::Paths,
+    pub defragmenting: defragment::Defragmenting,
     kube: Option<kube::Client>,
     hosts: Mutex<Vec<String>>,
     /// Holding a port at the first address keeps other labs out of the subnet.
@@ -136,6 +144,8 @@ impl Lab {
             muster_ca: pki::Authority::new(dir.path(), "muster-ca"),
             trap: proxy::Trap::default(),
             partition: partition::Partition::default(),
+            paths: path::Paths::default(),
+            defragmenting: defragment::Defragmenting::default(),
             kube: None,
             hosts: Mutex::default(),
             setup,

@@ -1,10 +1,18 @@
 //! Stands between the coordinators and etcd or the API, so that a test can strike at one exact call.
 //! The shipped binaries have no switches for this.
 
-use std::{convert::Infallible, future::pending, sync::Arc, time::Instant};
+use std::{
+    future::pending,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use http_body_util::{BodyExt, Full};
-use hyper::{body::Incoming, server::conn::http2, service::service_fn};
+use hyper::{
+    body::Incoming,
+    server::conn::{http1, http2},
+    service::service_fn,
+};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use muster_common::{
     address::Endpoint,
@@ -12,13 +20,20 @@ use muster_common::{
 };
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::{net::TcpListener, task::JoinSet};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+    time::timeout,
+};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{body::Body, transport::Channel};
 use tower::{BoxError, ServiceExt};
 
-use crate::{Lab, api, etcd::PROXY_OFFSET, eventually};
+use crate::{Lab, api, defragment::Defragmenting, etcd::PROXY_OFFSET, eventually};
+
+/// Longer than muster waits, so that a hung member shows as a timeout.
+const HANDSHAKE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Write {
@@ -150,26 +165,63 @@ impl Lab {
         let address = self.address(host, port + PROXY_OFFSET);
         let listener = eventually("the last proxy lets go", async || TcpListener::bind(address).await.ok()).await;
         let own = self.cluster_ca.issue("proxy", &[self.ip(host)]).load().borrow().server.clone().unwrap();
-        let (upstream, trap) = (Endpoint::https(self.address(host, port)), self.trap.clone());
+        let mut own = (*own).clone();
+        own.alpn_protocols.push(b"http/1.1".to_vec());
+        let front = Front {
+            host: host.to_owned(),
+            acceptor: TlsAcceptor::from(Arc::new(own)),
+            upstream: Endpoint::https(self.address(host, port)),
+            credentials,
+            trap: self.trap.clone(),
+            defragmenting: self.defragmenting.clone(),
+        };
         AbortOnDropHandle::new(tokio::spawn(async move {
-            let mut connections: JoinSet<Option<Infallible>> = JoinSet::new();
+            let mut connections: JoinSet<Option<()>> = JoinSet::new();
             while let Ok((tcp, _)) = listener.accept().await {
                 while connections.try_join_next().is_some() {}
-                let _ = tcp.set_nodelay(true);
-                let upstream = tls::channel(&upstream, Some(credentials.clone()), Server::Etcd).unwrap();
-                let (trap, acceptor) = (trap.clone(), TlsAcceptor::from(own.clone()));
-                let service = service_fn(move |request| trap.clone().pass(upstream.clone(), request));
-                connections.spawn(async move {
-                    let stream = TokioIo::new(acceptor.accept(tcp).await.ok()?);
-                    http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await.ok().and(None)
-                });
+                connections.spawn(front.clone().serve(tcp));
             }
         }))
     }
 
-    /// Returns its port. It shows no certificate, so callers stay who their tokens say.
-    pub(crate) async fn proxy_api(&self) -> u16 {
+    /// It shows no certificate, so callers stay who their tokens say.
+    pub(crate) async fn proxy_api(&self) {
         self.proxy("api", api::PORT, Credentials::new(&self.cluster_ca.pem(), None).unwrap().fixed()).await.detach();
-        api::PORT + PROXY_OFFSET
+    }
+}
+
+/// What one proxy's connections share.
+#[derive(Clone)]
+struct Front {
+    host: String,
+    acceptor: TlsAcceptor,
+    upstream: Endpoint,
+    credentials: Source,
+    trap: Trap,
+    defragmenting: Defragmenting,
+}
+
+impl Front {
+    async fn serve(self, tcp: TcpStream) -> Option<()> {
+        tcp.set_nodelay(true).ok()?;
+        // muster takes a handshake as a sign of life, so the proxy must not give one for a dead or hung member.
+        let far = TcpStream::connect(self.upstream.authority()).await.ok()?;
+        let greeting = tls::handshake(far, &self.upstream.host, &self.credentials, Server::Etcd);
+        timeout(HANDSHAKE, greeting).await.ok()?.ok()?;
+
+        let stream = self.acceptor.accept(tcp).await.ok()?;
+        let upstream = tls::channel(&self.upstream, Some(self.credentials.clone()), Server::Etcd).unwrap();
+        let service = service_fn(move |request: http::Request<Incoming>| {
+            let (front, upstream) = (self.clone(), upstream.clone());
+            async move {
+                front.defragmenting.admits(&front.host, request.uri().path()).await;
+                front.trap.pass(upstream, request).await.map_err(std::io::Error::other)
+            }
+        });
+        if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
+            http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await.ok()
+        } else {
+            http1::Builder::new().serve_connection(TokioIo::new(stream), service).await.ok()
+        }
     }
 }

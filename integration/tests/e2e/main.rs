@@ -6,6 +6,7 @@ mod binding;
 mod chart;
 mod crashes;
 mod enrolment;
+mod harness;
 mod holds;
 mod identity;
 mod leadership;
