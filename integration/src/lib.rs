@@ -18,6 +18,7 @@ use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub mod api;
+pub mod clock;
 pub mod defragment;
 pub mod etcd;
 pub mod muster;
@@ -26,6 +27,7 @@ pub mod path;
 pub mod pki;
 pub mod process;
 pub mod proxy;
+pub mod shown;
 pub mod wait;
 mod wipe;
 

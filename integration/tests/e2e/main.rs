@@ -2,6 +2,8 @@
 //! Unless a test says otherwise there are voters a, b and c, each with a Node and an agent, and two coordinators.
 //! a leads etcd.
 
+mod advice;
+mod batches;
 mod binding;
 mod chart;
 mod crashes;
@@ -12,13 +14,17 @@ mod identity;
 mod leadership;
 mod limits;
 mod lists;
+mod liveness;
 mod main_job;
 mod modes;
 mod monitoring;
 mod outages;
 mod plugin;
+mod progress;
 mod records;
 mod reference;
 mod removal;
+mod requests;
 mod restore;
 mod tools;
+mod wrong_cluster;

@@ -1,0 +1,93 @@
+//! What muster shows an operator, for the tests of what it believes.
+
+use muster_proto::v1;
+use serde_json::Value;
+
+use crate::{Lab, Output, eventually};
+
+impl Lab {
+    /// `kubectl muster status`, with its lines joined: they are wrapped wherever they get too long.
+    pub async fn printed(&self) -> String {
+        joined(&self.cli(&["status"]).await)
+    }
+
+    /// `kubectl muster status --direct`, starting from a node's member.
+    pub async fn direct(&self, node: &str, flags: &[&str]) -> Output {
+        let [ca, cert, key] = self.cluster_ca.issue("direct", &[]).flags("etcd");
+        let endpoints = format!("--etcd-endpoints={}", self.client_url(node));
+        self.cli(&[&["status", "--direct", &endpoints, &ca, &cert, &key], flags].concat()).await
+    }
+
+    /// Waits until `status -o json` gives a node's member this health and life, and returns the member.
+    pub async fn shown_as(&self, node: &str, health: &str, life: &str) -> Value {
+        eventually(&format!("{node} is shown as {health} and {life}"), async || {
+            let status: Value = serde_json::from_str(&self.cli(&["status", "-o=json"]).await.stdout).ok()?;
+            let member = status["members"].as_array()?.iter().find(|member| member["id"] == self.hex(node))?;
+            (member["health"] == health && member["life"] == life).then(|| member.clone())
+        })
+        .await
+    }
+
+    /// Waits until muster has found a node's member healthy, or has found that it is not.
+    pub async fn seen_healthy(&self, node: &str, is_healthy: bool) -> v1::Status {
+        let fits = |member: &v1::Member| {
+            member.id == self.hex(node)
+                && member.health != i32::from(v1::Health::Unspecified)
+                && (member.health() == v1::Health::Healthy) == is_healthy
+        };
+        let what = format!("{node} is seen to be {}", if is_healthy { "healthy" } else { "unwell" });
+        self.status_when(&what, |status| status.members.iter().any(fits)).await
+    }
+
+    /// As [`Self::held`], but fails at once if the member is removed instead.
+    pub async fn spared(&self, node: &str, reason: &str) -> v1::Hold {
+        let id = self.hex(node);
+        // The API may have gone with the member, and then muster never settles.
+        let is_removed =
+            |status: &v1::Status| !status.members.is_empty() && status.members.iter().all(|member| member.id != id);
+        let is_held = |status: &v1::Status| {
+            status.stale.is_empty() && status.planned.is_empty() && hold(status, &id, reason).is_some()
+        };
+        let what = format!("{node} is held by {reason}");
+        let status = self.status_when(&what, |status| is_removed(status) || is_held(status)).await;
+        assert!(!is_removed(&status), "{node}'s member was removed, and not held by {reason}");
+        hold(&status, &id, reason).unwrap().clone()
+    }
+
+    /// Cancels a Node's held deletion, and registers it again.
+    pub async fn take_back(&mut self, node: &str) {
+        self.cli(&["keep", node]).await.ok();
+        self.gone(node).await;
+        self.register(node).await;
+    }
+
+    /// Gives a member that is already in etcd a Node and an agent, and waits until it is bound.
+    pub async fn register(&mut self, node: &str) {
+        self.create_node(node).await;
+        self.start_agent(node, &["--role=control-plane"]).await;
+        self.bound(node).await;
+    }
+
+    /// The lines of the running coordinators' logs that have a word, in any case.
+    pub fn logged(&self, word: &str) -> Vec<String> {
+        let logs: String = self.coordinators.values().map(|process| process.log()).collect();
+        logs.lines().filter(|line| line.to_lowercase().contains(word)).map(str::to_owned).collect()
+    }
+}
+
+/// A hold on the removal of the member with this hex ID.
+pub fn hold<'a>(status: &'a v1::Status, member: &str, reason: &str) -> Option<&'a v1::Hold> {
+    let removal = status.removals.iter().find(|removal| removal.member_id == member)?;
+    removal.holds.iter().find(|hold| hold.reason == reason)
+}
+
+/// The first finding of a kind.
+pub fn finding<'a>(status: &'a v1::Status, kind: &str) -> Option<&'a v1::Finding> {
+    status.findings.iter().find(|finding| finding.kind == kind)
+}
+
+/// What a command printed, with its lines joined.
+pub fn joined(output: &Output) -> String {
+    assert!(!output.stdout.is_empty(), "it printed nothing: {output:?}");
+    output.stdout.split_whitespace().collect::<Vec<_>>().join(" ")
+}
