@@ -23,7 +23,6 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     net::{TcpListener, TcpStream},
     task::JoinSet,
-    time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
@@ -202,15 +201,27 @@ struct Front {
 }
 
 impl Front {
+    /// As [`tls::channel`], but it returns only once the handshake is done.
+    async fn connect(&self) -> Option<Channel> {
+        let (upstream, credentials) = (self.upstream.clone(), self.credentials.clone());
+        let plain = Channel::from_shared(format!("http://{}", upstream.authority())).unwrap();
+        let builder = plain.origin(upstream.to_string().parse().unwrap()).connect_timeout(HANDSHAKE);
+        let dial = tower::service_fn(move |_: http::Uri| {
+            let (upstream, credentials) = (upstream.clone(), credentials.clone());
+            async move {
+                let tcp = TcpStream::connect(upstream.authority()).await?;
+                tcp.set_nodelay(true)?;
+                tls::handshake(tcp, &upstream.host, &credentials, Server::Etcd).await.map(TokioIo::new)
+            }
+        });
+        builder.connect_with_connector(dial).await.ok()
+    }
+
     async fn serve(self, tcp: TcpStream) -> Option<()> {
         tcp.set_nodelay(true).ok()?;
         // muster takes a handshake as a sign of life, so the proxy must not give one for a dead or hung member.
-        let far = TcpStream::connect(self.upstream.authority()).await.ok()?;
-        let greeting = tls::handshake(far, &self.upstream.host, &self.credentials, Server::Etcd);
-        timeout(HANDSHAKE, greeting).await.ok()?.ok()?;
-
+        let upstream = self.connect().await?;
         let stream = self.acceptor.accept(tcp).await.ok()?;
-        let upstream = tls::channel(&self.upstream, Some(self.credentials.clone()), Server::Etcd).unwrap();
         let service = service_fn(move |request: http::Request<Incoming>| {
             let (front, upstream) = (self.clone(), upstream.clone());
             async move {
