@@ -28,9 +28,13 @@ async fn a_dead_member_goes_though_a_voter_that_must_stay_is_far_away() {
 #[tokio::test]
 async fn a_cluster_that_is_over_a_second_away_is_healthy_and_loses_its_dead() {
     let mut lab = Lab::start(Setup { relayed: true, ..Setup::default() }).await;
-    lab.stop_coordinators().await;
     ["a", "b", "c"].iter().for_each(|node| lab.paths.delay(node, Duration::from_millis(1200)));
-    // A new one, which has to connect at that distance too.
+    // Until no answer from before the delay counts.
+    lab.renewals(3).await;
+    lab.status_when("all is still well", |status| status.verdict() == Verdict::Healthy).await;
+
+    // A new one has to connect at that distance too.
+    lab.stop_coordinators().await;
     lab.start_coordinator("one").await;
     lab.status_when("all is well", |status| status.verdict() == Verdict::Healthy).await;
     dies_and_goes(&mut lab, "c", "a b").await;
