@@ -18,14 +18,19 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub mod api;
 mod builds;
+pub mod clock;
+pub mod defragment;
 pub mod etcd;
 pub mod muster;
 pub mod partition;
+pub mod path;
 pub mod pki;
 pub mod process;
 pub mod proxy;
 mod scratch;
+pub mod shown;
 pub mod wait;
+mod wipe;
 
 pub use builds::Build;
 pub use process::{Output, Process};
@@ -69,6 +74,8 @@ pub struct Setup {
     pub proxied: bool,
     /// Members reach each other through [`partition`].
     pub partitionable: bool,
+    /// The coordinators reach etcd and the API over a [`path`] each, in front of any proxy.
+    pub relayed: bool,
 }
 
 impl Default for Setup {
@@ -84,6 +91,7 @@ impl Default for Setup {
             own_slices: false,
             proxied: false,
             partitionable: false,
+            relayed: false,
         }
     }
 }
@@ -117,6 +125,8 @@ pub struct Lab {
     pub muster_ca: pki::Authority,
     pub trap: proxy::Trap,
     pub partition: partition::Partition,
+    pub paths: path::Paths,
+    pub defragmenting: defragment::Defragmenting,
     kube: Option<kube::Client>,
     hosts: Mutex<Vec<String>>,
     /// Holding a port at the first address keeps other labs out of the subnet.
@@ -142,6 +152,8 @@ impl Lab {
             muster_ca: pki::Authority::new(dir.path(), "muster-ca"),
             trap: proxy::Trap::default(),
             partition: partition::Partition::default(),
+            paths: path::Paths::default(),
+            defragmenting: defragment::Defragmenting::default(),
             kube: None,
             hosts: Mutex::default(),
             setup,

@@ -2,25 +2,32 @@
 //! Unless a test says otherwise there are voters a, b and c, each with a Node and an agent, and two coordinators.
 //! a leads etcd.
 
+mod advice;
+mod batches;
 mod binding;
 mod chart;
 mod cleanup;
 mod crashes;
 mod enrolment;
+mod harness;
 mod holds;
 mod identity;
 mod late;
 mod leadership;
 mod limits;
 mod lists;
+mod liveness;
 mod main_job;
 mod modes;
 mod monitoring;
 mod outages;
 mod plugin;
+mod progress;
 mod records;
 mod reference;
 mod removal;
+mod requests;
 mod restore;
 mod structure;
 mod tools;
+mod wrong_cluster;
