@@ -51,6 +51,7 @@ enum Lane {
     Records,
     List(List),
     Node(NodeUid),
+    Nodes,
     Membership,
 }
 
@@ -123,7 +124,8 @@ impl Control {
     fn mandate_in(&self, facts: &Facts) -> Option<Mandate> {
         // Observing writes nothing, and finalizers must come off even when etcd is out of reach.
         let needs_fence = self.policy.mode == Mode::Enforce;
-        let leadership = facts.leadership().filter(|_| !needs_fence || facts.is_fenced())?;
+        let stands_down = facts.rival.as_ref().is_some_and(|rival| rival.leads);
+        let leadership = facts.leadership().filter(|_| !stands_down && (!needs_fence || facts.is_fenced()))?;
         Some(Mandate { token: leadership.token.clone(), restores: facts.etcd.restores() })
     }
 
@@ -187,7 +189,8 @@ impl Control {
 
     /// Observe mode keeps its records in memory, and otherwise only reads.
     fn may_start(&self, action: &Action) -> bool {
-        self.policy.mode != Mode::Observe || matches!(action, Action::Record(_) | Action::ConfirmGone { .. })
+        self.policy.mode != Mode::Observe
+            || matches!(action, Action::Record(_) | Action::ConfirmGone { .. } | Action::ConfirmNodes(_))
     }
 
     fn is_idle(&self, lane: &Lane) -> bool {
@@ -234,6 +237,7 @@ fn lane(action: &Action) -> Option<Lane> {
         Action::Put { list, .. } => Some(Lane::List(*list)),
         Action::Patch { node, .. } | Action::ConfirmGone { node } => Some(Lane::Node(node.uid.clone())),
         Action::MoveLeader { .. } | Action::Send { .. } => Some(Lane::Membership),
+        Action::ConfirmNodes(_) => Some(Lane::Nodes),
         Action::Probe { .. } => None,
     }
 }

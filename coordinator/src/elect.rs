@@ -27,8 +27,10 @@ use crate::{
 
 mod fence;
 pub mod lease;
+mod rivalry;
 #[cfg(test)]
 mod tests;
+mod token;
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const RENEW_DEADLINE: Duration = Duration::from_secs(4);
@@ -59,14 +61,28 @@ pub struct Elector {
 impl Elector {
     pub fn new(lease: lease::Handle, observer: Observer, mode: Mode, holder: watch::Sender<LeaseHolder>) -> Self {
         let retry = Retry::new("use the Lease", Duration::from_millis(100), Duration::from_secs(1));
-        Self { lease, fence: fence::Fence::new(observer.clone()), observer, mode, holder, retry }
+        Self {
+            fence: fence::Fence::new(observer.clone(), lease.namespace.clone()),
+            lease,
+            observer,
+            mode,
+            holder,
+            retry,
+        }
     }
 
     /// Never returns.
     pub async fn run(&mut self) {
         let (publish, mut events) = watch::channel(None);
         let (kubernetes, namespace) = (self.lease.kubernetes.clone(), self.lease.namespace.clone());
-        tokio::join!(follow(&kubernetes, &namespace, &publish), async {
+        let (rivalry, writes) =
+            (rivalry::Rivalry::new(self.observer.clone(), namespace.clone()), self.mode != Mode::Observe);
+        let rivalry = async {
+            if writes {
+                rivalry.run().await;
+            }
+        };
+        tokio::join!(follow(&kubernetes, &namespace, &publish), rivalry, async {
             loop {
                 let renewed = self.stand_by(&mut events).await;
                 tracing::info!("leading");
@@ -134,11 +150,16 @@ impl Elector {
         let began = renewed;
         let mut heard_at = renewed;
         self.holder.send_replace(LeaseHolder::Me);
+        self.fence.lead(Some(clock::time()));
+        self.observer.note(|facts| facts.etcd.await_agents(clock::time()));
         loop {
             let until = renewed + RENEW_DEADLINE;
             self.observer.facts.send_if_modified(|facts| {
                 let is_new = facts.leadership().is_none();
-                facts.leadership.get_or_insert_with(|| Leadership { token: fence::token(), until }).until = until;
+                facts
+                    .leadership
+                    .get_or_insert_with(|| Leadership { token: token::new(&self.lease.namespace), until })
+                    .until = until;
                 is_new
             });
             let next = async {
@@ -204,7 +225,8 @@ impl Elector {
         sleep(self.retry.failed(error).pause()).await;
     }
 
-    fn step_down(&self) {
+    fn step_down(&mut self) {
+        self.fence.lead(None);
         self.observer.facts.send_modify(|facts| facts.leadership = None);
         self.show(None);
     }

@@ -83,6 +83,9 @@ pub struct PolicyFlags {
     /// How long a member must have been silent to count as dead
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration)]
     dead_member_delay: Duration,
+    /// How long a voter that has failed must be healthy before a live member may go; each relapse doubles it
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    steady_delay: Duration,
     /// Ask for approval before a deletion leaves fewer voters than this
     #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u8).range(1..))]
     min_voters: u8,
@@ -100,6 +103,7 @@ impl From<&PolicyFlags> for Policy {
             remove_annotation: flags.remove_annotation,
             live_member_delay: flags.live_member_delay,
             dead_member_delay: flags.dead_member_delay,
+            steady_delay: flags.steady_delay,
             min_voters: flags.min_voters.into(),
             hold_live_members: flags.hold_live_members,
         }

@@ -56,7 +56,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         mode: Some(policy.mode),
     };
 
-    let observer = Observer::new(&flags.program, flags.etcd_endpoints.clone());
+    let observer = Observer::new(&flags.program, flags.etcd_endpoints.clone(), policy.steady_delay);
     let (holder, (commands, queue), pulse) =
         (watch::Sender::default(), mpsc::channel(WAITING_COMMANDS), Pulse::default());
     let trust = match files {
@@ -75,7 +75,8 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     });
     let server = serve(shared, grpc, http)?;
 
-    let lease = lease::Handle::new(kubernetes.clone(), namespace, me);
+    let lease_key = muster_kube::lease::key(&namespace);
+    let lease = lease::Handle::new(kubernetes.clone(), observer.clone(), namespace, me);
     let mut elector = Elector::new(lease, observer.clone(), policy.mode, holder);
     let (announcer, events) = Announcer::new(policy.mode);
     let applier = Arc::new(Applier {
@@ -87,7 +88,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let apply = Box::new(move |action, token| applier.clone().apply(action, token).boxed());
     let control = Control::new(observer.clone(), policy, apply, announcer);
     tokio::spawn(control::send_events(kubernetes.clone(), events));
-    observer.start(kubernetes, etcd_credentials);
+    observer.start(kubernetes, etcd_credentials, lease_key);
     tokio::select! {
         () = stop.cancelled() => {}
         _ = async { tokio::join!(elector.run(), control.run(queue, pulse)) } => {}

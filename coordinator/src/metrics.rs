@@ -87,7 +87,7 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
     };
     let holds = status.removals.iter().flat_map(|removal| &removal.holds).map(|hold| &hold.reason);
     let findings = status.findings.iter().filter(|finding| !finding.note).map(|finding| &finding.kind);
-    let alarms = status.members.iter().flat_map(|member| &member.alarms);
+    let alarms = status.members.iter().flat_map(|member| &member.alarms).chain(&status.alarms);
     family(
         "holds",
         "Pending removals under each hold",

@@ -16,6 +16,7 @@ use muster_plan::{
     store::{LEADER_KEY, Revision, Writes},
 };
 use tokio::time::timeout;
+use tonic::{Code, transport::Channel};
 
 const WRITE_DEADLINE: Duration = Duration::from_secs(2);
 
@@ -25,6 +26,8 @@ pub enum Error {
     Timeout(Duration),
     #[error("{0}")]
     Denied(String),
+    #[error("{0}")]
+    TooLarge(String),
     #[error("{0}")]
     NoSuchMember(String),
     /// etcd gave this answer before it proposed anything.
@@ -40,9 +43,11 @@ impl From<etcd_client::Error> for Error {
     fn from(error: etcd_client::Error) -> Self {
         const REFUSALS: [&str; 4] =
             ["unhealthy cluster", "not enough started members", "not supported for learner", "not leader"];
+        const DENIALS: [&str; 3] = ["permission denied", "user name is empty", "user name not found"];
         let etcd_client::Error::GRpcStatus(status) = error else { return Self::Failed(text::causes(&error)) };
         match tls::describe(&status) {
-            said if said.contains("permission denied") => Self::Denied(said),
+            said if status.code() == Code::OutOfRange && said.contains("too large") => Self::TooLarge(said),
+            said if DENIALS.iter().any(|words| said.contains(words)) => Self::Denied(said),
             said if said.contains("member not found") => Self::NoSuchMember(said),
             said if REFUSALS.iter().any(|words| said.contains(words)) => Self::Refused(said),
             said => Self::Failed(said),
@@ -54,9 +59,10 @@ impl From<Error> for Outcome {
     fn from(error: Error) -> Self {
         let fault = Fault::Outside(error.to_string());
         match error {
-            Error::Denied(_) | Error::Refused(_) => Self::Refused(fault),
+            Error::Denied(_) => Self::Refused(Fault::Denied),
+            Error::Refused(_) => Self::Refused(fault),
             // The change may still commit.
-            Error::Timeout(_) | Error::NoSuchMember(_) | Error::Failed(_) => Self::Unknown(fault),
+            Error::Timeout(_) | Error::TooLarge(_) | Error::NoSuchMember(_) | Error::Failed(_) => Self::Unknown(fault),
         }
     }
 }
@@ -89,34 +95,45 @@ impl From<Condition> for Compare {
 }
 
 #[derive(Clone)]
-pub struct Client(etcd_client::Client);
+pub struct Client {
+    grpc: etcd_client::Client,
+    /// The same connection, for the one page that is plain HTTP.
+    pub(crate) channel: Channel,
+}
+
+/// The answer to a read.
+pub(crate) struct Read {
+    pub keys: Keys,
+    pub raft_term: u64,
+}
 
 impl Client {
     pub(crate) async fn new(endpoint: &Endpoint, credentials: Option<tls::Source>) -> io::Result<Self> {
-        let channel = etcd_client::Channel::Tonic(tls::channel(endpoint, credentials, Server::Etcd)?);
-        etcd_client::Client::from_channel(channel, None).await.map(Self).map_err(io::Error::other)
+        let channel = tls::channel(endpoint, credentials, Server::Etcd)?;
+        let grpc = etcd_client::Client::from_channel(etcd_client::Channel::Tonic(channel.clone()), None).await;
+        Ok(Self { grpc: grpc.map_err(io::Error::other)?, channel })
     }
 
     pub(crate) async fn status(&self, deadline: Duration) -> Result<StatusResponse, Error> {
-        call("status", deadline, self.0.maintenance_client().status()).await
+        call("status", deadline, self.grpc.maintenance_client().status()).await
     }
 
     /// A Range, because a full etcd refuses even a transaction that only reads.
-    pub(crate) async fn read(&self, key: &str, options: GetOptions, deadline: Duration) -> Result<Keys, Error> {
-        let response = call("range", deadline, self.0.kv_client().get(key, Some(options))).await?;
+    pub(crate) async fn read(&self, key: &str, options: GetOptions, deadline: Duration) -> Result<Read, Error> {
+        let response = call("range", deadline, self.grpc.kv_client().get(key, Some(options))).await?;
         let entry = |kv: &KeyValue| {
             (
                 String::from_utf8_lossy(kv.key()).into_owned(),
                 Entry { value: kv.value().to_vec(), revision: kv.mod_revision() },
             )
         };
-        let revision = response.header().map_or(0, |header| header.revision());
-        Ok(Keys { revision, entries: response.kvs().iter().map(entry).collect() })
+        let (revision, raft_term) = response.header().map_or((0, 0), |header| (header.revision(), header.raft_term()));
+        Ok(Read { keys: Keys { revision, entries: response.kvs().iter().map(entry).collect() }, raft_term })
     }
 
     /// This member's own belief, unless a linearizable read on it came just before.
     pub(crate) async fn members(&self, deadline: Duration) -> Result<BTreeMap<MemberId, Member>, Error> {
-        let response = call("member_list", deadline, self.0.cluster_client().member_list()).await?;
+        let response = call("member_list", deadline, self.grpc.cluster_client().member_list()).await?;
         let members = response.members().iter().map(|member| Member {
             id: MemberId(member.id()),
             name: member.name().to_owned(),
@@ -137,17 +154,17 @@ impl Client {
         let txn = Txn::new()
             .when(conditions.into_iter().map(Compare::from).collect::<Vec<_>>())
             .and_then(operations.collect::<Vec<_>>());
-        let response = call("txn", WRITE_DEADLINE, self.0.kv_client().txn(txn)).await?;
+        let response = call("txn", WRITE_DEADLINE, self.grpc.kv_client().txn(txn)).await?;
         Ok(response.header().map(|header| header.revision()).filter(|_| response.succeeded()))
     }
 
     /// This client must be the leader's.
     pub async fn move_leader(&self, to: MemberId) -> Result<(), Error> {
-        call("move_leader", WRITE_DEADLINE, self.0.maintenance_client().move_leader(to.0)).await.map(drop)
+        call("move_leader", WRITE_DEADLINE, self.grpc.maintenance_client().move_leader(to.0)).await.map(drop)
     }
 
     pub async fn remove(&self, member: MemberId) -> Result<(), Error> {
-        match call("member_remove", WRITE_DEADLINE, self.0.cluster_client().member_remove(member.0)).await {
+        match call("member_remove", WRITE_DEADLINE, self.grpc.cluster_client().member_remove(member.0)).await {
             Err(Error::NoSuchMember(_)) => Ok(()),
             result => result.map(drop),
         }

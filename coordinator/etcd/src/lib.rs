@@ -2,9 +2,11 @@
 #![doc(hidden)]
 
 mod client;
+mod door;
 mod flags;
 mod probe;
 mod prober;
+mod witness;
 
 pub use client::{Client, Condition, Error};
 pub use flags::EtcdTls;

@@ -1,6 +1,6 @@
 //! One probe of one endpoint.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use etcd_client::{GetOptions, StatusResponse};
 use muster_common::{
@@ -10,65 +10,154 @@ use muster_common::{
 };
 use muster_plan::{
     Alarm, Details,
-    belief::{Answer, Content, Keys, Reading},
-    store::PREFIX,
+    belief::{Answer, Content},
+    store::{PREFIX, Unreadable},
 };
+use tokio::{sync::Notify, time::timeout_at};
 
-use crate::client::{Client, Error};
+use crate::client::{Client, Error, Read};
 
-const DEADLINE: Duration = Duration::from_secs(1);
-/// For a member that has already used up the deadline. Status must still be ready within 2 s.
+/// How long a member has for its first answer. Connecting has a shorter deadline of its own.
+const LONGEST: Duration = Duration::from_secs(6);
+/// How long a near member has for any one step.
+const STEP: Duration = Duration::from_secs(1);
+/// For a member that has already used up a step. Status must still be ready within 2 s.
 const LAST_LOOK: Duration = Duration::from_millis(250);
+/// An answer that took longer than this was held up, and does not measure the path.
+const LONGEST_LAG: Duration = Duration::from_secs(2);
 
-/// `list_key` is the one key of muster's that lies outside its prefix.
-async fn probe(client: &Client, list_key: &str) -> Result<Answer, Error> {
-    let prefix = || GetOptions::new().with_prefix();
-    let status = client.status(DEADLINE);
-    let proof = async { Ok(content(client, client.read(PREFIX, prefix(), DEADLINE).await?, list_key, DEADLINE).await) };
-    let (status, proof): (_, Result<Result<Content, Error>, Error>) = tokio::join!(status, proof);
-    let status = status?;
-    let (healthy, content, error) = match proof {
-        Ok(Ok(content)) => (true, Some(content), None),
-        Ok(Err(error)) => (false, None, Some(error)),
-        // etcd checks permissions after it has heard from a quorum.
-        Err(error @ Error::Denied(_)) => (true, None, Some(error)),
-        Err(_) if status.is_learner() => (false, None, None),
-        Err(error) => {
-            let keys = client.read(PREFIX, prefix().with_serializable(), LAST_LOOK).await;
-            let belief = match keys {
-                Ok(keys) => content(client, keys, list_key, LAST_LOOK).await.ok(),
-                Err(_) => None,
-            };
-            (false, belief, Some(error))
+/// The keys that lie outside muster's prefix.
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    pub list: String,
+    /// Absent where the Lease's namespace is not known.
+    pub lease: Option<String>,
+}
+
+/// The deadline of one step, for a member whose calls take this long.
+pub fn patience(lag: Duration) -> Duration {
+    STEP + 2 * lag
+}
+
+/// A brief probe reads only the Lease's key. `has_answered` is notified as soon as the member has said who it is.
+pub async fn probe(client: &Client, wanted: &Wanted, is_brief: bool, has_answered: &Notify) -> Result<Answer, Error> {
+    let started = clock::time();
+    // Both are linearizable, which is what proves quorum. They are sent at once with Status to save a round trip.
+    let mut reads = pin!(linearizable(client, wanted, is_brief));
+    let mut status = pin!(client.status(LONGEST));
+    let (status, early) = tokio::select! {
+        biased;
+        status = &mut status => (status?, None),
+        reads = &mut reads => (status.await?, Some(reads)),
+    };
+    has_answered.notify_one();
+    // Status needs no quorum, so it measures the path, and the reads are given time to match.
+    let lag = (clock::time() - started).min(LONGEST_LAG);
+    let reads = match early {
+        Some(reads) => reads,
+        None => {
+            let deadline = (started + patience(lag)).max(clock::time() + STEP / 2);
+            timeout_at(clock::instant(deadline), reads).await.unwrap_or(Err(Error::Timeout(STEP)))
         }
     };
+
     let header = status.header().ok_or_else(|| Error::Failed("its status has no header".to_owned()))?;
-    let complaint = status.errors().iter().find(|error| alarm(error).is_none()).map(|error| text::excerpt(error, 200));
-    Ok(Answer {
+    let mut answer = Answer {
         cluster: ClusterId(header.cluster_id()),
         member: MemberId(header.member_id()),
-        leader: MemberId(status.leader()),
-        healthy,
+        lag,
         alarms: status.errors().iter().filter_map(|error| alarm(error)).collect(),
-        details: details(&status, error.map(|error| complaint.unwrap_or(error.to_string()))),
-        content,
-    })
+        details: details(&status),
+        ..Answer::default()
+    };
+    let trouble = match reads {
+        Ok(reads) => finish(client, wanted, &status, reads, &mut answer).await.err(),
+        Err(_) if status.is_learner() => None,
+        Err(error) => {
+            answer.content = own_copy(client, wanted, LAST_LOOK + 2 * lag).await.ok();
+            Some(error)
+        }
+    };
+    let complaint = status.errors().iter().find(|error| alarm(error).is_none()).map(|error| text::excerpt(error, 200));
+    answer.details.error = trouble.map(|error| complaint.unwrap_or(error.to_string())).unwrap_or_default();
+    Ok(answer)
+}
+
+/// What was read, or why etcd would not give it. Either is absent if it was not asked for.
+struct Reads {
+    keys: Option<Result<Read, Unreadable>>,
+    lease: Option<Result<Read, Unreadable>>,
+}
+
+async fn linearizable(client: &Client, wanted: &Wanted, is_brief: bool) -> Result<Reads, Error> {
+    let read = async |key: Option<&str>, options: GetOptions| match key {
+        Some(key) => served(client.read(key, options, 2 * LONGEST).await).map(Some),
+        None => Ok(None),
+    };
+    let (keys, lease) = tokio::try_join!(
+        read(Some(PREFIX).filter(|_| !is_brief || wanted.lease.is_none()), GetOptions::new().with_prefix()),
+        read(wanted.lease.as_deref(), GetOptions::new().with_keys_only()),
+    )?;
+    Ok(Reads { keys, lease })
+}
+
+/// etcd gives these two answers only after it has heard from a quorum, so neither is a sign of ill health.
+fn served(read: Result<Read, Error>) -> Result<Result<Read, Unreadable>, Error> {
+    match read {
+        Err(Error::Denied(_)) => Ok(Err(Unreadable::Denied)),
+        Err(Error::TooLarge(_)) => Ok(Err(Unreadable::TooLarge)),
+        other => other.map(Ok),
+    }
+}
+
+async fn finish(
+    client: &Client,
+    wanted: &Wanted,
+    status: &StatusResponse,
+    Reads { keys, lease }: Reads,
+    answer: &mut Answer,
+) -> Result<(), Error> {
+    let lease = lease.and_then(Result::ok);
+    let any = keys.iter().flatten().chain(&lease).next();
+    // A read that waited through an election was confirmed by another leader than the one that Status named.
+    let is_same_term = any.is_none_or(|read| read.raft_term == status.raft_term());
+    answer.leader = MemberId(if is_same_term { status.leader() } else { 0 });
+    answer.revision = any.map_or(0, |read| read.keys.revision);
+    answer.lease = lease.zip(wanted.lease.as_ref()).map(|(read, key)| read.keys.revision_of(key));
+    if let Some(keys) = keys {
+        answer.content = Some(content(client, wanted, keys, patience(answer.lag)).await?);
+    }
+    answer.healthy = true;
+    Ok(())
+}
+
+async fn own_copy(client: &Client, wanted: &Wanted, deadline: Duration) -> Result<Content, Error> {
+    let keys = client.read(PREFIX, GetOptions::new().with_prefix().with_serializable(), deadline).await?;
+    content(client, wanted, Ok(keys), deadline).await
 }
 
 /// The read that gave `keys` is the barrier for these two: etcd 3.4 has no linearizable member list.
-async fn content(client: &Client, mut keys: Keys, list_key: &str, deadline: Duration) -> Result<Content, Error> {
-    let list = client.read(list_key, GetOptions::new().with_serializable(), deadline);
+async fn content(
+    client: &Client,
+    wanted: &Wanted,
+    keys: Result<Read, Unreadable>,
+    deadline: Duration,
+) -> Result<Content, Error> {
+    let list = async { served(client.read(&wanted.list, GetOptions::new().with_serializable(), deadline).await) };
     let (members, list) = tokio::try_join!(client.members(deadline), list)?;
-    keys.entries.extend(list.entries);
+    let keys = keys.map(|Read { mut keys, .. }| {
+        keys.entries.extend(list.into_iter().flat_map(|list| list.keys.entries));
+        keys
+    });
     Ok(Content { members, keys })
 }
 
-fn details(status: &StatusResponse, error: Option<String>) -> Details {
+fn details(status: &StatusResponse) -> Details {
     Details {
         version: text::excerpt(status.version(), 40),
         db_size: status.db_size().try_into().unwrap_or(0),
         raft_index: status.raft_index(),
-        error: error.unwrap_or_default(),
+        error: String::new(),
     }
 }
 
@@ -77,10 +166,4 @@ fn alarm(error: &str) -> Option<(MemberId, Alarm)> {
     let field = |name: &str| error.split_whitespace().find_map(|word| word.strip_prefix(name));
     let member = field("memberID:").and_then(|id| id.parse().ok()).unwrap_or(0);
     Some((MemberId(member), text::excerpt(field("alarm:")?, 20).parse().ok()?))
-}
-
-pub async fn read(client: &Client, list_key: &str) -> Reading {
-    let started = clock::time();
-    let answer = probe(client, list_key).await.map_err(|error| error.to_string());
-    Reading { started, finished: clock::time(), answer }
 }

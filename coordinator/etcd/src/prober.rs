@@ -3,26 +3,33 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
 
 use muster_common::{address::Endpoint, clock, retry::Retry, time::Time, tls};
 use muster_plan::{
-    belief::{Belief, News, Reading},
+    belief::{Answer, Belief, Door, Failure, News, Reading},
     store::List,
 };
 use parking_lot::Mutex;
 use tokio::{
     net::lookup_host,
-    sync::watch,
-    time::{sleep, timeout, timeout_at},
+    sync::{Notify, watch},
+    time::{sleep, sleep_until, timeout, timeout_at},
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{client::Client, probe};
+use crate::{
+    client::{Client, Error},
+    door::knock,
+    probe::{self, Wanted},
+    witness,
+};
 
 const PERIOD: Duration = Duration::from_secs(1);
+const LEAST_BETWEEN_PAGES: Duration = Duration::from_millis(250);
 const RESOLVE_EVERY: Duration = Duration::from_secs(10);
 const RESOLVE_DEADLINE: Duration = Duration::from_secs(2);
 /// How long a refresh waits for a member that was healthy, and for one that was not.
@@ -38,6 +45,14 @@ pub struct Prober<S> {
     clients: Arc<Mutex<BTreeMap<Endpoint, Client>>>,
 }
 
+/// What is known of an endpoint before a probe.
+struct Wait<'a> {
+    endpoint: &'a Endpoint,
+    credentials: Option<&'a tls::Source>,
+    lag: Duration,
+    last: Option<&'a Failure>,
+}
+
 impl<S> Clone for Prober<S> {
     fn clone(&self) -> Self {
         Self { state: self.state.clone(), due: self.due.clone(), clients: self.clients.clone() }
@@ -49,9 +64,10 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
         Self { state, due: watch::Sender::default(), clients: Arc::default() }
     }
 
-    /// Never returns.
-    pub async fn run(self, credentials: Option<tls::Source>) {
-        tokio::join!(self.supervise(credentials), self.resolve_peers());
+    /// Never returns. `lease` is the key that holds muster's Lease in the API's etcd.
+    pub async fn run(self, credentials: Option<tls::Source>, lease: Option<String>) {
+        let wanted = Wanted { list: self.belief(|belief| List::ApiAddresses.key(belief.program())), lease };
+        tokio::join!(self.supervise(credentials, wanted), self.ask_the_leader(), self.resolve_peers());
     }
 
     pub fn client(&self, endpoint: &Endpoint) -> Option<Client> {
@@ -77,7 +93,7 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
     /// Returns once every endpoint has a reading that will do, or at the given time.
     pub async fn wait_for_all(&self, until: Time, will_do: impl Fn(&Reading) -> bool) {
         let mut state = self.state.subscribe();
-        let all = |state: &S| state.as_ref().readings().values().all(|last| last.as_ref().is_some_and(&will_do));
+        let all = |state: &S| state.as_ref().readings().all(|(_, last)| last.is_some_and(&will_do));
         let _ = timeout_at(clock::instant(until), state.wait_for(all)).await;
     }
 
@@ -85,48 +101,112 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
         read(self.state.borrow().as_ref())
     }
 
-    async fn supervise(&self, credentials: Option<tls::Source>) {
+    async fn supervise(&self, credentials: Option<tls::Source>, keys: Wanted) {
         let mut state = self.state.subscribe();
         let mut tasks: BTreeMap<Endpoint, AbortOnDropHandle<()>> = BTreeMap::new();
-        while state.wait_for(|state| !tasks.keys().eq(state.as_ref().readings().keys())).await.is_ok() {
-            let wanted: BTreeSet<Endpoint> = self.belief(|belief| belief.readings().keys().cloned().collect());
+        while state
+            .wait_for(|state| !tasks.keys().eq(state.as_ref().readings().map(|(endpoint, _)| endpoint)))
+            .await
+            .is_ok()
+        {
+            let wanted: BTreeSet<Endpoint> =
+                self.belief(|belief| belief.readings().map(|(endpoint, _)| endpoint.clone()).collect());
             tasks.retain(|endpoint, _| wanted.contains(endpoint));
             self.clients.lock().retain(|endpoint, _| wanted.contains(endpoint));
             for endpoint in wanted {
-                let task = self.clone().keep_probing(endpoint.clone(), credentials.clone());
+                let task = self.clone().keep_probing(endpoint.clone(), credentials.clone(), keys.clone());
                 tasks.entry(endpoint).or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(task)));
             }
         }
     }
 
-    async fn keep_probing(self, endpoint: Endpoint, mut credentials: Option<tls::Source>) {
-        let list_key = self.belief(|belief| List::ApiAddresses.key(belief.program()));
+    async fn keep_probing(self, endpoint: Endpoint, mut credentials: Option<tls::Source>, wanted: Wanted) {
         let mut retry = Retry::unpaced(format!("reach etcd at {endpoint}"));
         let mut due = self.due.subscribe();
-        let mut has_failed = false;
+        let (mut lag, mut last_failure, mut is_routine): (Duration, Option<Failure>, bool) = Default::default();
         while let Ok(client) = Client::new(&endpoint, credentials.clone()).await {
             loop {
-                let reading = probe::read(&client, &list_key).await;
-                match &reading.answer {
-                    Ok(_) => retry.succeeded(),
+                let started = clock::time();
+                let is_brief = is_routine && self.belief(|belief| belief.is_brief_enough(&endpoint, started));
+                let has_answered = Notify::new();
+                let probe = probe::probe(&client, &wanted, is_brief, &has_answered);
+                let wait =
+                    Wait { endpoint: &endpoint, credentials: credentials.as_ref(), lag, last: last_failure.as_ref() };
+                let answer = self.watch_over(probe, &has_answered, wait).await;
+                match &answer {
+                    Ok(answer) => {
+                        lag = answer.lag;
+                        retry.succeeded();
+                    }
                     // One failure may be a member being removed.
-                    Err(error) if has_failed && self.belief(|belief| belief.misses(&endpoint)) => {
-                        _ = retry.failed(error)
+                    Err(failure) if last_failure.is_some() && self.belief(|belief| belief.misses(&endpoint)) => {
+                        retry.failed(&failure.words);
                     }
                     Err(_) => {}
                 }
-                let started = reading.started;
-                has_failed = reading.answer.is_err();
+                last_failure = answer.as_ref().err().cloned();
                 self.clients.lock().insert(endpoint.clone(), client.clone());
-                self.take(&endpoint, reading);
-                // Whole periods keep the members' probes in step, which saves wake-ups.
-                let next = Duration::from_secs((started + PERIOD).as_secs());
-                let _ = timeout_at(clock::instant(next), due.wait_for(|&since| since > started)).await;
+                // A failure speaks for its last moments, however long it was waited for.
+                let from = if answer.is_ok() { started } else { started.max(clock::time().saturating_sub(PERIOD)) };
+                self.take(&endpoint, Reading { started: from, finished: clock::time(), answer });
+                is_routine = until_due(&mut due, started).await;
                 // A connection to a machine that lost power stays open, so silence calls for a new one.
-                if has_failed || credentials.as_mut().is_some_and(|source| source.borrow_and_update().has_changed()) {
+                if last_failure.is_some()
+                    || credentials.as_mut().is_some_and(|source| source.borrow_and_update().has_changed())
+                {
                     break;
                 }
             }
+        }
+    }
+
+    /// Waits for a probe. While it is overdue, belief is told so every second, and the member gets a knock. Giving up
+    /// at once would lose the connection, and a slow path would never have time to make another.
+    async fn watch_over(
+        &self,
+        probe: impl Future<Output = Result<Answer, Error>>,
+        has_answered: &Notify,
+        Wait { endpoint, credentials, lag, last }: Wait<'_>,
+    ) -> Result<Answer, Failure> {
+        let (patience, began) = (probe::patience(lag), clock::time());
+        let (mut probe, mut knock) = (pin!(probe), pin!(knock(endpoint, credentials)));
+        let (mut door, mut report_at): (Option<Door>, Time) = (None, began + patience);
+        let mut result = timeout_at(clock::instant(began + patience / 2), &mut probe).await.ok();
+        loop {
+            result = match (result, door) {
+                (Some(Ok(answer)), _) => return Ok(answer),
+                (Some(Err(error)), Some(door)) => return Err(Failure { door, words: error.to_string() }),
+                (result, _) => result,
+            };
+            tokio::select! {
+                biased;
+                ended = &mut probe, if result.is_none() => result = Some(ended),
+                () = has_answered.notified(), if result.is_none() => result = Some((&mut probe).await),
+                found = &mut knock, if door.is_none() => door = Some(found),
+                () = sleep_until(clock::instant(report_at)) => {
+                    let door = door.or(last.map(|last| last.door)).unwrap_or(Door::Awaited);
+                    let failure = Failure { door, words: format!("no answer in {}s", patience.as_secs()) };
+                    let finished = clock::time();
+                    self.take(endpoint, Reading { started: finished.saturating_sub(PERIOD), finished, answer: Err(failure) });
+                    report_at = finished + PERIOD;
+                }
+            }
+        }
+    }
+
+    /// For as long as some member does not answer.
+    async fn ask_the_leader(&self) {
+        let (mut state, mut due) = (self.state.subscribe(), self.due.subscribe());
+        while state.wait_for(|state| state.as_ref().witness().is_some()).await.is_ok() {
+            let started = clock::time();
+            let witness = self.belief(|belief| belief.witness().and_then(|(id, at)| Some((id, self.client(at)?))));
+            if let Some((leader, client)) = witness {
+                let testimony = witness::ask(&client, leader).await;
+                self.state.send_modify(|state| state.as_mut().take_testimony(testimony));
+            }
+            // The page is large, and however often status is asked for, etcd should not spend its time on it.
+            sleep_until(clock::instant(started + LEAST_BETWEEN_PAGES)).await;
+            let _ = timeout_at(clock::instant(started + PERIOD), due.wait_for(|&since| since > started)).await;
         }
     }
 
@@ -138,7 +218,7 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
             Some(News::InDoubt) => self.probe(clock::time()),
             Some(News::WentBack) => tracing::warn!("etcd has gone back in time, as after a restore"),
             Some(News::NewCluster { old, new }) => {
-                tracing::warn!(%old, %new, "following another etcd cluster: it has quorum, and the old one has none");
+                tracing::warn!(%old, %new, "following another etcd cluster");
             }
         }
     }
@@ -163,4 +243,10 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
             }
         }
     }
+}
+
+/// Returns whether it is only that the period is up. Whole periods keep the probes in step, which saves wake-ups.
+async fn until_due(due: &mut watch::Receiver<Time>, last_began: Time) -> bool {
+    let next = Duration::from_secs((last_began + PERIOD).as_secs());
+    timeout_at(clock::instant(next), due.wait_for(|&since| since > last_began)).await.is_err()
 }

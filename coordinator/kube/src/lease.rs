@@ -1,17 +1,44 @@
 //! What muster's Lease says about its holder.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use muster_common::{address::Endpoint, text};
-use muster_plan::Mode;
+use muster_plan::{Mode, Stint, store::Revision};
 
 pub const NAME: &str = "muster";
 pub const DURATION: Duration = Duration::from_secs(6);
 const URL: &str = "etcd-muster.dev/address";
 const VERSION: &str = "etcd-muster.dev/version";
 const MODE: &str = "etcd-muster.dev/mode";
+/// The name of the present stint: the mode before it, or `new`, and when it began.
+const STINT: &str = "etcd-muster.dev/enforcing-since";
+
+/// Where kube-apiserver keeps the Lease, under its usual `--etcd-prefix`.
+pub fn key(namespace: &str) -> String {
+    format!("/registry/leases/{namespace}/{NAME}")
+}
+
+/// On etcd, an object's resource version is the revision of its key.
+pub fn revision(lease: &Lease) -> Option<Revision> {
+    lease.resource_version()?.parse().ok()
+}
+
+pub fn stint(lease: &Lease) -> Stint {
+    let name = text::excerpt(lease.annotations().get(STINT).map_or("", String::as_str), 80);
+    Stint { follows: name.split(' ').next().and_then(|mode| mode.parse().ok()), name }
+}
+
+/// Call before an enforcer writes the Lease. Observe mode writes nothing else, so only this can show that it has run.
+pub fn begin_stint_if_due(lease: &mut Lease, now: impl Display) {
+    let follows = match lease.annotations().get(MODE).and_then(|mode| mode.parse::<Mode>().ok()) {
+        Some(Mode::Enforce) => return,
+        Some(other) => other.to_string(),
+        None => "new".to_owned(),
+    };
+    lease.annotations_mut().insert(STINT.to_owned(), format!("{follows} {now}"));
+}
 
 /// A coordinator, as it describes itself in the Lease.
 #[derive(Clone, Debug, PartialEq, Eq)]

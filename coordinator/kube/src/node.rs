@@ -8,15 +8,12 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
 use muster_common::{address::parse_ip, clock, limits, names::Program, text::tidy};
-use muster_plan::{Marks, Node};
+use muster_plan::{CONTROL_PLANE_LABEL as CONTROL_PLANE, ETCD_LABEL as ETCD, MASTER_LABEL as MASTER, Marks, Node};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
 pub const FINALIZER: &str = "etcd-muster.dev/member";
 const KEEP: &str = "etcd-muster.dev/keep-member";
-const ETCD: &str = "node-role.kubernetes.io/etcd";
-const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
-const MASTER: &str = "node-role.kubernetes.io/master";
 
 /// The little of a Node that muster reads. Images, conditions and managed fields are never allocated.
 #[derive(Clone, Debug, Deserialize)]
@@ -24,7 +21,14 @@ pub struct Slim {
     #[serde(deserialize_with = "slim_metadata")]
     pub metadata: ObjectMeta,
     #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
     status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Spec {
+    unschedulable: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -124,7 +128,8 @@ impl Keys {
             },
             marked_at: now,
             deleted_at: metadata.deletion_timestamp.map(|_| now),
-            keep: notes.get(KEEP).is_some_and(|value| tidy(value).eq_ignore_ascii_case("true")),
+            keep: notes.get(KEEP).into_iter().chain(labels.get(KEEP)).any(|value| !is_plain_no(value)),
+            cordoned: slim.spec.unschedulable == Some(true),
             managed_by_distribution: notes.contains_key(&self.args),
             apiserver_disabled: notes.get(&self.args).is_some_and(|args| disables_apiserver(args)),
         })
@@ -158,6 +163,11 @@ impl Keys {
 }
 
 pub const DROP_FINALIZERS: &str = "$deleteFromPrimitiveList/finalizers";
+
+/// Whoever set `keep-member` at all was thinking of keeping the member, and a kept member can still be removed.
+fn is_plain_no(value: &str) -> bool {
+    ["false", "no", "off", "0"].iter().any(|no| tidy(value).eq_ignore_ascii_case(no))
+}
 
 /// k3s stores its arguments as a JSON list, and splits `--flag=value` in two.
 fn disables_apiserver(args: &str) -> bool {

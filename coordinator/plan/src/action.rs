@@ -6,7 +6,7 @@ use muster_common::{names::MemberId, time::Time};
 
 use crate::{
     change::{Kind, Past},
-    node::{Marks, NodeRef},
+    node::{Marks, Node, NodeRef},
     records::Records,
     store::{List, RecordRevisions, Revision},
 };
@@ -31,6 +31,8 @@ pub enum Action {
     ConfirmGone {
         node: NodeRef,
     },
+    /// Ask the API whether these Nodes are as the cache has them.
+    ConfirmNodes(Vec<Expected>),
     /// Probe every member whose last probe began before this time.
     Probe {
         since: Time,
@@ -56,13 +58,47 @@ pub struct RecordWrite {
     pub notices: Vec<Notice>,
 }
 
+/// What a deletion is judged on, of one Node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Expected {
+    pub node: NodeRef,
+    pub is_terminating: bool,
+    pub keep: bool,
+}
+
+impl From<&Node> for Expected {
+    fn from(node: &Node) -> Self {
+        Self { node: node.to_ref(), is_terminating: node.is_terminating(), keep: node.keep }
+    }
+}
+
 /// Something worth an Event and a log line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
-    Bound { node: NodeRef, member: MemberId, name: String, adopted: bool },
-    Unbound { node: NodeRef, member: MemberId, why: Unbinding },
-    LastVoterRefused { node: Option<NodeRef>, member: MemberId },
-    StaleAnnotation { node: NodeRef, member: MemberId },
+    Bound {
+        node: NodeRef,
+        member: MemberId,
+        name: String,
+        adopted: bool,
+    },
+    Unbound {
+        node: NodeRef,
+        member: MemberId,
+        why: Unbinding,
+    },
+    LastVoterRefused {
+        node: Option<NodeRef>,
+        member: MemberId,
+    },
+    StaleAnnotation {
+        node: NodeRef,
+        member: MemberId,
+    },
+    /// A call from before a break in enforcing no longer counts.
+    RequestLapsed {
+        node: Option<NodeRef>,
+        member: MemberId,
+    },
     Restored,
     Closed(Past),
 }
@@ -75,7 +111,14 @@ pub enum Unbinding {
     HandedOver,
     KeepAnnotation,
     VanishedButAlive,
+    VanishedUnwatched,
     Kept,
+}
+
+impl Unbinding {
+    pub(crate) fn leaves_no_node(self) -> bool {
+        matches!(self, Self::KeepAnnotation | Self::VanishedButAlive | Self::VanishedUnwatched | Self::Kept)
+    }
 }
 
 /// How an action ended.
@@ -93,6 +136,8 @@ pub enum Fault {
     /// A precondition failed. That is routine: the next plan starts from what changed.
     Overtaken,
     NoMemberWithQuorum,
+    /// By etcd's own authentication.
+    Denied,
     /// etcd's or the API's own words, for people only.
     Outside(String),
 }

@@ -1,13 +1,13 @@
 //! Which of the Kubernetes API's addresses depend on which member.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
 use muster_common::names::MemberId;
 
 use crate::{records::Records, view::View};
 
 /// A kube-apiserver stays listed as ready for up to 25 seconds after its member's removal has broken it.
-const LINGER_SECONDS: u64 = 30;
+const LINGER: Duration = Duration::from_secs(30);
 
 /// The address that `target` serves, if no other would be left once it and `others` have stopped.
 pub(crate) fn last_address(
@@ -16,9 +16,13 @@ pub(crate) fn last_address(
     target: MemberId,
     others: impl Iterator<Item = MemberId>,
 ) -> Option<IpAddr> {
+    // Whatever answers at a silent member's address, such as a floating one, is managing without that member.
+    if view.members().get(&target).is_some_and(|member| member.is_silent(view.now)) {
+        return None;
+    }
     let own = served(view, records, target);
-    let is_lingering = |finished_at: u64| view.now.unix.saturating_sub(finished_at) < LINGER_SECONDS;
-    let lingering = records.ledger().history().iter().filter(|past| is_lingering(past.finished_at));
+    let lingering =
+        records.ledger().history().iter().filter(|past| view.store.ages.of_past(past, view.now.time) < LINGER);
     let just_left = records.ledger().pending().keys().copied().filter(|id| !view.members().contains_key(id));
     let doomed: BTreeSet<IpAddr> = (others.chain(just_left).flat_map(|id| served(view, records, id)))
         .chain(lingering.flat_map(|past| past.served.iter().copied()))

@@ -61,8 +61,8 @@ impl Ask {
         !self.is_explicit() && self.deleted_at().is_some()
     }
 
-    /// An answer from before the deletion does not count: the machine may have been switched off in between.
+    /// A sign of life from before the deletion does not count: the machine may have been switched off in between.
     pub fn is_bare_deletion_of_live(self, member: &Member) -> bool {
-        !self.is_explicit() && self.deleted_at().is_some_and(|at| member.answered_since(at))
+        !self.is_explicit() && self.deleted_at().is_some_and(|at| member.alive_since(at))
     }
 }

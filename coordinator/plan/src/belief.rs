@@ -11,33 +11,42 @@ use std::{
 
 use muster_common::{
     address::{Endpoint, Host},
-    names::{ClusterId, MemberId, Program},
+    names::{ClusterId, MemberId, NodeName, Program},
     report::Claim,
     time::Time,
 };
 
 use crate::{
-    cluster::{Cluster, Member, Stranger},
-    store::{Revision, Store, Writes},
+    cluster::{Cluster, Details, Member, Stranger},
+    store::{List, Revision, Store, Writes},
     world::World,
 };
 
 mod followed;
+mod identity;
 mod keyspace;
+mod lease;
 mod life;
 mod reading;
 mod readings;
+mod steadiness;
+mod witness;
 
 use followed::{Followed, Taken};
+use lease::{LeaseLog, Proof};
 use life::Lives;
 use reading::endpoints;
-pub use reading::{Answer, Content, Entry, Keys, Reading};
-use readings::{Heard, Readings};
+pub use reading::{Answer, Content, Door, Entry, Failure, Keys, Reading, Testimony};
+use readings::{Heard, Judged, Readings, Standing};
 
 /// An election must not be mistaken for the death of the cluster.
 const QUORUM_LOST_FOR: Duration = Duration::from_secs(5);
 /// Healthy members' probes of one round begin within this long of each other.
 const ROUND: Duration = Duration::from_millis(100);
+/// Longer than the time between two rounds.
+const LISTING_LASTS: Duration = Duration::from_millis(1500);
+/// How long the agents on members take to find a new leader.
+const AGENTS_RETURN_IN: Duration = Duration::from_secs(3);
 const MOST_ENDPOINTS: usize = 64;
 
 #[derive(Clone, Debug)]
@@ -45,8 +54,11 @@ pub struct Belief {
     program: Program,
     /// From `--etcd-endpoints`.
     seeds: Vec<Endpoint>,
-    /// Where the Nodes say that members may be.
-    hints: Vec<IpAddr>,
+    steady_delay: Duration,
+    hints: Hints,
+    /// The agents that are connected and claim a member.
+    agents: BTreeMap<NodeName, Claim>,
+    lease: LeaseLog,
     /// The addresses of the host names in peer URLs.
     resolved: BTreeMap<String, BTreeSet<IpAddr>>,
     readings: Readings,
@@ -54,6 +66,15 @@ pub struct Belief {
     lives: Lives,
     quorum_at: Option<Time>,
     restores: u64,
+}
+
+/// What the Nodes say.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Hints {
+    /// Where members may be.
+    pub addresses: Vec<IpAddr>,
+    /// The Nodes have been listed, and none has muster's finalizer.
+    pub is_first_install: bool,
 }
 
 /// What a reading led to, besides a new view.
@@ -70,12 +91,15 @@ pub enum News {
 
 /// What goes in.
 impl Belief {
-    pub fn new(program: &Program, seeds: Vec<Endpoint>) -> Self {
+    pub fn new(program: &Program, seeds: Vec<Endpoint>, steady_delay: Duration) -> Self {
         Self {
             program: program.clone(),
             readings: Readings(seeds.iter().map(|seed| (seed.clone(), None)).collect()),
             seeds,
-            hints: Vec::new(),
+            steady_delay,
+            hints: Hints::default(),
+            agents: BTreeMap::new(),
+            lease: LeaseLog::default(),
             resolved: BTreeMap::new(),
             followed: Followed::default(),
             lives: Lives::default(),
@@ -85,24 +109,52 @@ impl Belief {
     }
 
     pub fn take(&mut self, endpoint: &Endpoint, reading: Reading) -> Option<News> {
-        let now = reading.finished;
-        self.lives.tick(now);
-        *self.readings.0.get_mut(endpoint)? = Some(reading.clone());
+        self.readings.0.get(endpoint)?;
+        self.lives.tick(reading.finished);
+        self.lease.is_in_etcd |= reading.answer.as_ref().is_ok_and(|answer| answer.lease > Some(0));
+        let mut news = self.judge_and_take(endpoint, reading);
 
-        let mut news: Option<News> = None;
-        let chosen = self.choose().cloned();
-        if let Some(Reading { answer: Ok(answer), .. }) = &chosen {
-            news = self.followed.id.map(|old| News::NewCluster { old, new: answer.cluster });
-            self.followed = Followed::new(answer.cluster);
+        if self.identity().was_misled() {
+            self.followed = Followed::default();
         }
-        let reading = chosen.unwrap_or(reading);
-        if let Some(answer) = reading.answer.ok().filter(|answer| self.stranger(answer).is_none()) {
-            news = news.or(self.take_answer(answer, reading.started, now));
+        if let Some(chosen) = self.identity().choose() {
+            let (from, followed) = (chosen.from.clone(), Followed::chosen_by(chosen.answer));
+            let old = std::mem::replace(&mut self.followed, followed).id;
+            news = old.zip(self.followed.id).map(|(old, new)| News::NewCluster { old, new });
+            self.judge_again(&from);
         }
-        self.restores += u64::from(matches!(news, Some(News::WentBack | News::NewCluster { .. })));
-        self.lives.note_silence(&self.followed, &self.readings);
+        if matches!(news, Some(News::WentBack | News::NewCluster { .. })) {
+            self.restores += 1;
+            self.lives.forget();
+        }
         self.readings.keep_only(self.wanted_endpoints());
+        self.update_lives();
         news
+    }
+
+    pub fn take_testimony(&mut self, testimony: Testimony) {
+        self.lives.tick(testimony.finished);
+        self.lives.witness.take(testimony);
+        self.update_lives();
+    }
+
+    /// The API has shown muster's Lease at this version, or shown that there is none. Returns whether to probe again.
+    pub fn saw_lease(&mut self, version: Option<Revision>, now: Time) -> bool {
+        self.lease.saw(version, now)
+    }
+
+    /// A connected agent's claim, or the end of it.
+    pub fn agent(&mut self, node: &NodeName, claim: Option<Claim>) {
+        match claim {
+            Some(claim) => self.agents.insert(node.clone(), claim),
+            None => self.agents.remove(node),
+        };
+    }
+
+    /// Call on becoming the leader, which is the only replica that agents report to.
+    pub fn await_agents(&mut self, now: Time) {
+        self.lives.agents_due = now + AGENTS_RETURN_IN;
+        self.update_lives();
     }
 
     /// Takes in one of this replica's own writes, which saves waiting for a probe.
@@ -110,8 +162,8 @@ impl Belief {
         self.followed.keyspace.take_write(writes, revision, &self.program, now);
     }
 
-    pub fn hint(&mut self, addresses: Vec<IpAddr>) {
-        self.hints = addresses;
+    pub fn hint(&mut self, hints: Hints) {
+        self.hints = hints;
         self.readings.keep_only(self.wanted_endpoints());
     }
 
@@ -123,62 +175,94 @@ impl Belief {
         self.resolved != before
     }
 
-    fn take_answer(&mut self, answer: Answer, started: Time, now: Time) -> Option<News> {
+    fn judge_and_take(&mut self, endpoint: &Endpoint, reading: Reading) -> Option<News> {
+        let judged = self.identity().judge(endpoint, reading);
+        let Judged { reading, proof, standing } = judged.clone();
+        self.readings.0.insert(endpoint.clone(), Some(judged));
+        let answer = reading.answer.ok().filter(|_| standing == Standing::Ours)?;
         if !answer.healthy {
-            self.followed.take_own_copy(answer.content?, &self.program, now);
+            self.followed.take_own_copy(answer.content?, &self.program, self.lives.now);
             return None;
         }
-        self.quorum_at = self.quorum_at.max(Some(started));
-        match self.followed.take_linearizable(answer.content?, &self.program, started, now) {
+        self.quorum_at = self.quorum_at.max(Some(reading.started));
+        self.followed.is_confirmed |= match proof {
+            Proof::Ours => true,
+            Proof::Absent { .. } => !answer.lacks_our_keys(),
+            Proof::NotOurs | Proof::Ahead(_) | Proof::Unavailable => false,
+        };
+        match self.followed.take_linearizable(answer, &self.program, reading.started, self.lives.now) {
             Taken::Whole => None,
             Taken::WentBack => Some(News::WentBack),
             Taken::InDoubt => Some(News::InDoubt),
         }
     }
-}
 
-/// Which etcd is ours.
-impl Belief {
-    /// The reading of a cluster to follow from now on, if it is time for a change.
-    fn choose(&self) -> Option<&Reading> {
-        let healthy = self.readings.all().filter(|reading| reading.is_healthy());
-        if self.followed.id.is_some() {
-            let is_other = |answer: &Answer| Some(answer.cluster) != self.followed.id;
-            return healthy.filter(|reading| reading.answer.as_ref().is_ok_and(is_other)).find(|_| self.is_lost());
-        }
-        // The order of --etcd-endpoints decides, not the speed of the answers.
-        let mut seeds = self.seeds.iter().map(|seed| self.readings.get(seed));
-        match seeds.find(|reading| reading.is_none_or(Reading::is_healthy)) {
-            Some(first_unless_awaited) => first_unless_awaited,
-            None => healthy.chain(self.readings.all().filter(|reading| reading.answer.is_ok())).next(),
+    /// Once another cluster is followed, the last readings mean something else. The one that chose it goes first.
+    fn judge_again(&mut self, first: &Endpoint) {
+        let last = self.readings.0.iter_mut().filter_map(|(from, last)| Some((from.clone(), last.take()?.reading)));
+        let mut last: Vec<(Endpoint, Reading)> = last.collect();
+        last.sort_by_key(|(from, _)| from != first);
+        for (from, mut reading) in last {
+            // The others' lists and keys were read before the choice, so only their health is taken.
+            if let Some(answer) = reading.answer.as_mut().ok().filter(|answer| from != *first && self.agrees(answer)) {
+                answer.content = None;
+            }
+            self.judge_and_take(&from, reading);
         }
     }
 
-    /// Whether the known members have been without quorum for long enough to follow others.
-    fn is_lost(&self) -> bool {
-        let has_watched_long_enough = self.lives.read_at.saturating_sub(self.lives.awake_since) > QUORUM_LOST_FOR;
-        self.without_quorum_for(self.lives.read_at) > QUORUM_LOST_FOR
-            && has_watched_long_enough
-            && self.writer().is_none()
+    fn agrees(&self, answer: &Answer) -> bool {
+        answer.content.as_ref().is_some_and(|content| content.members == self.followed.members)
     }
 
-    fn stranger(&self, answer: &Answer) -> Option<Stranger> {
-        if Some(answer.cluster) != self.followed.id {
-            return Some(Stranger::OtherCluster(answer.cluster));
-        }
-        // Members that `--force-new-cluster` left behind keep our ID, and can form a quorum of their own for as long
-        // as they cannot reach the survivor.
-        let is_unlisted = self.followed.listing.is_some() && !self.followed.members.contains_key(&answer.member);
-        (answer.healthy && is_unlisted && !self.is_lost()).then_some(Stranger::SplitOffCopy)
+    fn update_lives(&mut self) {
+        let records = self.store().map(|store| &store.records);
+        let is_attended = |member: &&Member| {
+            let holder = records.and_then(|records| records.holder(member.id));
+            holder.is_some_and(|(_, record)| self.agents.contains_key(&record.node))
+                || self.agents.values().any(|claim| claim.name.as_str() == member.name)
+        };
+        let attended = self.followed.members.values().filter(is_attended).map(|member| member.id).collect();
+        let diverged: Vec<MemberId> = self.strangers().filter_map(|(_, stranger)| stranger.diverged()).collect();
+        let answers = self.readings.answers().filter(|heard| diverged.contains(&heard.answer.member));
+        self.lives.update(&life::Evidence {
+            followed: &self.followed,
+            readings: &self.readings,
+            diverged: answers.map(|heard| (heard.answer.member, heard)).collect(),
+            attended,
+            steady_delay: self.steady_delay,
+        });
+    }
+
+    fn identity(&self) -> identity::Evidence<'_> {
+        let now = self.lives.now;
+        let has_watched_long_enough = now.saturating_sub(self.lives.awake_since) > QUORUM_LOST_FOR;
+        let is_lost =
+            self.without_quorum_for(now) > QUORUM_LOST_FOR && has_watched_long_enough && self.writer().is_none();
+        let Self { seeds, readings, followed, lease, hints, .. } = self;
+        identity::Evidence { seeds, readings, followed, lease, is_first_install: hints.is_first_install, is_lost, now }
+    }
+
+    fn strangers(&self) -> impl Iterator<Item = (Heard<'_>, Stranger)> {
+        // A member that has just been removed was no stranger when it answered.
+        let is_outdated = |heard: &Heard| {
+            Some(heard.answer.cluster) == self.followed.id
+                && self.followed.listing.is_some_and(|last| heard.at < last.changed)
+        };
+        let strangers =
+            self.readings.answers().filter(move |heard| heard.standing == Standing::NotOurs && !is_outdated(heard));
+        strangers.map(|heard| (heard, self.identity().stranger(heard)))
     }
 
     fn wanted_endpoints(&self) -> BTreeSet<Endpoint> {
         let mut wanted: BTreeSet<Endpoint> =
             self.seeds.iter().cloned().chain(self.listed_endpoints()).take(MOST_ENDPOINTS).collect();
         let every_seed_was_tried = self.seeds.iter().all(|seed| self.readings.get(seed).is_some());
-        if self.writer().is_none() && every_seed_was_tried {
-            // Every member that was known may have been replaced. The seeds say which scheme and port to try.
-            for guess in self.hints.iter().flat_map(|&ip| self.seeds.iter().map(move |seed| at(ip, seed))) {
+        let is_in_hand = self.writer().is_some() && self.followed.is_confirmed;
+        if !is_in_hand && every_seed_was_tried {
+            // Every member that was known may have been replaced or wiped.
+            // The seeds say which scheme and port to try.
+            for guess in self.hints.addresses.iter().flat_map(|&ip| self.seeds.iter().map(move |seed| at(ip, seed))) {
                 if wanted.len() < MOST_ENDPOINTS {
                     wanted.insert(guess);
                 }
@@ -194,36 +278,59 @@ impl Belief {
 
 /// What comes out.
 impl Belief {
-    /// A world with etcd in it, and no word of the Nodes.
+    /// A world with etcd in it, and no word of the Nodes. Its API addresses are the ones last written.
     pub fn world(&self) -> World {
-        let store = self.store().cloned();
-        World { cluster: self.cluster(), store, rewound: self.followed.is_rewound(), ..World::default() }
+        let api_addresses = self
+            .store()
+            .iter()
+            .flat_map(|store| store.list(List::ApiAddresses))
+            .filter_map(|entry| entry.parse().ok())
+            .collect();
+        let (store, rewound) = (self.store().cloned(), self.followed.is_rewound());
+        World { cluster: self.cluster(), store, rewound, api_addresses, ..World::default() }
     }
 
     pub fn cluster(&self) -> Option<Cluster> {
         let Followed { id, members, listing, .. } = &self.followed;
         let id = id.filter(|_| !members.is_empty())?;
         let best = self.readings.best_from_any_member(&self.followed).map(|heard| heard.answer);
-        let described = members.values().map(|listed| {
-            let (contact, details) = self.lives.describe(&self.followed, &self.readings, listed);
-            // An alarm outlives the member that raised it, and still stops the cluster.
-            let is_first = members.keys().next() == Some(&listed.id);
-            let is_its = |owner: &MemberId| *owner == listed.id || (is_first && !members.contains_key(owner));
-            let alarms = best.iter().flat_map(|answer| &answer.alarms).filter(|(owner, _)| is_its(owner));
-            let alarms = alarms.map(|(_, alarm)| alarm.clone()).collect();
-            (listed.id, Member { addresses: self.addresses(listed), contact, details, alarms, ..listed.clone() })
-        });
-        // A member that has just been removed was no stranger when it answered.
-        let is_outdated =
-            |heard: &Heard| heard.answer.cluster == id && listing.is_some_and(|last| heard.at < last.changed);
-        let strangers = self.readings.answers().filter(|heard| !is_outdated(heard));
+        // The API cannot take a write without its etcd, so one that it took since shows that the fault is muster's own.
+        let renewed_since = self.lease.renewed_at() > self.quorum_at.map(|at| at + QUORUM_LOST_FOR / 2);
         Some(Cluster {
             id,
-            members: described.collect(),
+            members: members.values().map(|listed| (listed.id, self.described(listed))).collect(),
             listed_at: listing.map(|listing| listing.began),
-            leader: best.map(|answer| answer.leader).filter(|leader| members.contains_key(leader)),
-            strangers: strangers.filter_map(|heard| Some((heard.from.clone(), self.stranger(heard.answer)?))).collect(),
+            leader: self
+                .readings
+                .leader(&self.followed)
+                .map(|(leader, _)| leader)
+                .filter(|id| members.contains_key(id)),
+            alarms: best.map(|answer| answer.alarms.clone()).unwrap_or_default(),
+            strangers: self.strangers().map(|(heard, stranger)| (heard.from.clone(), stranger)).collect(),
+            api_takes_writes: renewed_since && self.lease.is_live(self.lives.now),
         })
+    }
+
+    fn described(&self, listed: &Member) -> Member {
+        let (contact, steady_at) = self.lives.of(listed.id);
+        let own = self.readings.best_from(&self.followed, listed.id).map(|heard| heard.answer);
+        let error = self.readings.at_urls_of(listed).flatten().next().map(|last| match &last.reading.answer {
+            Ok(other) if other.member == listed.id => "what answers under its ID has other data".to_owned(),
+            Ok(other) => format!("member {} of cluster {} answers at its address", other.member, other.cluster),
+            Err(failure) => failure.words.clone(),
+        });
+        let details =
+            own.map_or(Details { error: error.unwrap_or_default(), ..Details::default() }, |own| own.details.clone());
+        // What is known of a silent member comes by way of the leader.
+        let lag = own.or(self.readings.quorum(&self.followed).map(|heard| heard.answer)).map(|answer| answer.lag);
+        Member {
+            addresses: self.addresses(listed),
+            contact,
+            steady_at,
+            lag: lag.unwrap_or_default(),
+            details,
+            ..listed.clone()
+        }
     }
 
     pub fn program(&self) -> &Program {
@@ -253,8 +360,24 @@ impl Belief {
     }
 
     /// Where to probe, and the last reading from there.
-    pub fn readings(&self) -> &BTreeMap<Endpoint, Option<Reading>> {
-        &self.readings.0
+    pub fn readings(&self) -> impl Iterator<Item = (&Endpoint, Option<&Reading>)> {
+        self.readings.0.iter().map(|(endpoint, last)| (endpoint, last.as_ref().map(|last| &last.reading)))
+    }
+
+    /// Whether a routine probe of an endpoint can leave out the members and the keys, since another fetches them.
+    pub fn is_brief_enough(&self, endpoint: &Endpoint, now: Time) -> bool {
+        let is_proven = self
+            .readings
+            .get(endpoint)
+            .is_some_and(|last| last.standing == Standing::Ours && last.proof == Proof::Ours);
+        let is_listed = self.followed.listing.is_some_and(|listing| now < listing.began + LISTING_LASTS);
+        is_proven && is_listed && self.writer() != Some(endpoint)
+    }
+
+    /// etcd's leader and where it is, while there is a member to ask it about.
+    pub fn witness(&self) -> Option<(MemberId, &Endpoint)> {
+        let (leader, _) = self.readings.leader(&self.followed).filter(|_| self.lives.need_witness())?;
+        Some((leader, self.endpoint_of(leader)?))
     }
 
     /// Whether an endpoint's silence matters. A seed may have left etcd long ago.
@@ -268,11 +391,22 @@ impl Belief {
 
     /// Where to send a write, if any member still proves quorum.
     pub fn writer(&self) -> Option<&Endpoint> {
-        let best = self.readings.best_from_any_member(&self.followed).filter(|heard| heard.answer.healthy)?;
+        self.best_writer().map(|heard| heard.from)
+    }
+
+    /// Whether the writer has been held against the Lease as it was at this time. Until the Lease is renewed, a copy
+    /// that was made while nobody held it looks as good as the original.
+    pub fn writer_is_checked_since(&self, time: Time) -> bool {
+        self.best_writer()
+            .is_some_and(|heard| heard.at >= time && matches!(heard.proof, Proof::Ours | Proof::Absent { .. }))
+    }
+
+    fn best_writer(&self) -> Option<Heard<'_>> {
+        let best = self.readings.quorum(&self.followed)?;
         // Going straight to etcd's leader saves a hop, unless it has failed to keep up with the others.
         let keeps_up = |heard: &Heard| self.followed.listing.is_none_or(|listing| heard.at + ROUND >= listing.began);
         let leader = self.readings.best_from(&self.followed, best.answer.leader);
-        Some(leader.filter(|heard| heard.answer.healthy && keeps_up(heard)).unwrap_or(best).from)
+        Some(leader.filter(|heard| heard.answer.healthy && keeps_up(heard)).unwrap_or(best))
     }
 
     /// The host names to resolve.

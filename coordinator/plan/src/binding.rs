@@ -2,7 +2,7 @@
 //!
 //! This stage edits only the Nodes' records. What that means for a pending change is for the stages after it.
 
-use muster_common::report::Role;
+use muster_common::{names::MemberId, report::Role};
 
 use crate::{
     node::Node,
@@ -37,6 +37,8 @@ pub(crate) fn update(view: &View, draft: &mut Draft) {
     for member in view.members().values().filter(|member| !in_flight.contains_key(&member.id)) {
         end::spare(view, draft, member);
     }
+    let bound: Vec<MemberId> = draft.records.nodes.values().filter_map(NodeRecord::member_id).collect();
+    draft.records.cluster.kept.retain(|id, _| view.members().contains_key(id) && !bound.contains(id));
 }
 
 fn record_report(view: &View, records: &mut Records, node: &Node) {

@@ -23,7 +23,11 @@ pub struct Cluster {
     /// When the last linearizable listing began. Absent if the list is only one member's own belief.
     pub listed_at: Option<Time>,
     pub leader: Option<MemberId>,
+    /// By the member that raised each. An alarm outlives its member, and member zero means that etcd cannot tell.
+    pub alarms: BTreeSet<(MemberId, Alarm)>,
     pub strangers: BTreeMap<Endpoint, Stranger>,
+    /// The API has taken a write since muster last saw a quorum.
+    pub api_takes_writes: bool,
 }
 
 /// What answers at an endpoint, when it is not the etcd that muster follows.
@@ -32,6 +36,22 @@ pub enum Stranger {
     OtherCluster(ClusterId),
     /// It has our cluster ID and a quorum of its own.
     SplitOffCopy,
+    /// An empty cluster of one, at this member's address.
+    Wiped {
+        member: MemberId,
+    },
+    /// It follows our leader, and yet its data is at another revision.
+    Diverged {
+        member: MemberId,
+    },
+    /// Ours has no quorum and the API is down, so this may be what replaces it.
+    MaybeRestored,
+}
+
+impl Stranger {
+    pub fn diverged(self) -> Option<MemberId> {
+        if let Self::Diverged { member } = self { Some(member) } else { None }
+    }
 }
 
 /// Displayed and parsed as etcd spells it.
@@ -62,27 +82,37 @@ pub struct Member {
     pub addresses: BTreeSet<IpAddr>,
     pub learner: bool,
     pub contact: Contact,
-    pub alarms: BTreeSet<Alarm>,
+    /// Having failed, it is relied on again only from this time.
+    pub steady_at: Time,
+    /// How long a call to it takes.
+    pub lag: Duration,
     pub details: Details,
 }
 
-/// The result of a member's last probe. `at` is when that probe began.
+/// What the last probes show of a member. `at` is a time from which on that was found to be so.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Contact {
     #[default]
     Unknown,
-    /// It answered a linearizable read.
-    Healthy {
-        at: Time,
-    },
+    /// It answered a linearizable read. Only this counts toward a majority.
+    Healthy { at: Time },
     /// It runs, but served no such read: it has no quorum, or is a learner.
-    Answering {
-        at: Time,
-    },
-    Silent {
-        at: Time,
-        since: Time,
-    },
+    Answering { at: Time },
+    /// It does not answer muster, and yet it lives.
+    OutOfReach { at: Time, sign: Sign },
+    /// It does not answer, and it is too early to say more.
+    Unanswered { at: Time },
+    /// It does not answer, and signs of life have been looked for. Once that has lasted for the delay, it is dead.
+    Silent { at: Time, since: Time },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sign {
+    Leads,
+    HeardByLeader,
+    SpeaksTls,
+    /// It counts only where etcd's leader cannot be asked.
+    Agent,
 }
 
 /// What a member last said about itself.
@@ -100,14 +130,25 @@ impl Member {
     }
 
     pub fn contact(&self, now: Now) -> Contact {
-        match self.contact {
-            Contact::Healthy { at } | Contact::Answering { at } | Contact::Silent { at, .. }
-                if now.time.saturating_sub(at) <= RECENT =>
-            {
-                self.contact
-            }
-            _ => Contact::Unknown,
-        }
+        let is_recent = self.contact.at().is_some_and(|at| now.time <= at + RECENT + self.slack());
+        if is_recent { self.contact } else { Contact::Unknown }
+    }
+
+    /// How much older than a near member's its latest probe can be: one of two round trips, and the next under way.
+    pub fn slack(&self) -> Duration {
+        4 * self.lag
+    }
+
+    pub fn is_steady(&self, now: Now) -> bool {
+        self.is_healthy(now) && self.steady_at <= now.time
+    }
+
+    pub fn is_alive(&self, now: Now) -> bool {
+        self.contact(now).shows_life()
+    }
+
+    pub fn is_dead(&self, now: Now, delay: Duration) -> bool {
+        matches!(self.contact(now), Contact::Silent { since, .. } if since + delay <= now.time)
     }
 
     pub fn is_healthy(&self, now: Now) -> bool {
@@ -122,8 +163,25 @@ impl Member {
         matches!(self.contact, Contact::Healthy { at } if at >= time)
     }
 
-    pub fn answered_since(&self, time: Time) -> bool {
-        matches!(self.contact, Contact::Healthy { at } | Contact::Answering { at } if at >= time)
+    pub fn alive_since(&self, time: Time) -> bool {
+        self.contact.shows_life() && self.contact.at() >= Some(time)
+    }
+}
+
+impl Contact {
+    pub fn at(self) -> Option<Time> {
+        match self {
+            Self::Unknown => None,
+            Self::Healthy { at }
+            | Self::Answering { at }
+            | Self::OutOfReach { at, .. }
+            | Self::Unanswered { at }
+            | Self::Silent { at, .. } => Some(at),
+        }
+    }
+
+    fn shows_life(self) -> bool {
+        matches!(self, Self::Healthy { .. } | Self::Answering { .. } | Self::OutOfReach { .. })
     }
 }
 
@@ -142,6 +200,30 @@ impl Cluster {
     }
 
     pub fn has_alarm(&self, alarm: &Alarm) -> bool {
-        self.members.values().any(|member| member.alarms.contains(alarm))
+        self.alarms.iter().any(|(_, raised)| raised == alarm)
     }
+
+    /// Why muster sees no quorum, if it sees none.
+    pub fn outage(&self, now: Now) -> Option<Outage> {
+        let at_the_door =
+            |voter: &&Member| matches!(voter.contact(now), Contact::OutOfReach { sign: Sign::SpeaksTls, .. });
+        let most_turn_muster_away = self.voters().filter(at_the_door).count() * 2 > self.voters().count();
+        if self.has_quorum(now) {
+            None
+        } else if self.api_takes_writes || most_turn_muster_away {
+            Some(Outage::OutOfReach)
+        } else if self.strangers.values().any(|stranger| *stranger == Stranger::MaybeRestored) {
+            Some(Outage::MaybeRestored)
+        } else {
+            Some(Outage::Lost)
+        }
+    }
+}
+
+/// Restoring is the remedy for only one of these, and would destroy the cluster in the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outage {
+    Lost,
+    OutOfReach,
+    MaybeRestored,
 }

@@ -59,7 +59,11 @@ fn remove(view: &View, subject: &Subject, requester: &str) -> Result<Accepted, R
     let ledger = &mut draft.records.cluster.ledger;
     ledger.open(member.id, view.new_change(view.stored, Kind::Removal, (member.id, &member.name), Trigger::Request));
     ledger.approve(member.id, requester);
-    Ok(Accepted { member: Some(member.id), write: Some(draft.into_write(view.store)), ..Accepted::default() })
+    Ok(Accepted {
+        member: Some(member.id),
+        write: Some(draft.into_write(view.store, view.raft_index())),
+        ..Accepted::default()
+    })
 }
 
 fn keep(view: &View, subject: &Subject) -> Result<Accepted, Refusal> {
@@ -82,7 +86,12 @@ fn keep(view: &View, subject: &Subject) -> Result<Accepted, Refusal> {
     }
     let cancelled = draft.records != *view.stored;
     // Written even if nothing changes: only a write proves that the records are what this leader thinks.
-    Ok(Accepted { member: Some(id), write: Some(draft.into_write(view.store)), cancelled, node_released })
+    Ok(Accepted {
+        member: Some(id),
+        write: Some(draft.into_write(view.store, view.raft_index())),
+        cancelled,
+        node_released,
+    })
 }
 
 fn writable<'a>(world: &'a World, policy: &'a Policy, now: Now) -> Result<View<'a>, Refusal> {

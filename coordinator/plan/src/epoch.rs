@@ -1,18 +1,21 @@
 //! Keeps the voters on record, in order to notice a restore and a cluster that is shrinking.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use muster_common::names::MemberId;
 
 use crate::{
     action::Notice,
     change::Epoch,
+    policy::Mode,
     records::Records,
     view::{Draft, View},
 };
 
 /// A loop of deletions that takes less than this is judged as one batch.
-const PEAK_SECONDS: u64 = 10 * 60;
+const PEAK_LASTS: Duration = Duration::from_mins(10);
+/// More entries than etcd commits while one probe is under way.
+const FAR_BEHIND: u64 = 100_000;
 
 pub(crate) fn track(view: &View, draft: &mut Draft) {
     let voters: BTreeSet<MemberId> = view.cluster.voters().map(|voter| voter.id).collect();
@@ -20,18 +23,22 @@ pub(crate) fn track(view: &View, draft: &mut Draft) {
         begin_epoch(view, draft);
     }
     let cluster = &mut draft.records.cluster;
+    // Dropped as they expire, since to a new leader whatever is on record is recent.
+    cluster.peaks.retain(|&voters, &mut unix| is_recent(view, voters, unix));
     if voters.len() < cluster.voters.len() {
-        cluster.peaks.retain(|_, &mut until| is_recent(view, until));
         cluster.peaks.insert(cluster.voters.len(), view.now.unix);
     }
     cluster.cluster_id = Some(view.cluster.id);
     cluster.voters = voters;
+    if let Some(stint) = view.world.stint.as_ref().filter(|_| view.policy.mode == Mode::Enforce) {
+        cluster.stint = Some(stint.name.clone());
+    }
 }
 
 /// The highest voter count of the last 10 minutes.
 pub(crate) fn peak(view: &View, records: &Records) -> usize {
-    let past = records.cluster.peaks.iter().filter(|(_, until)| is_recent(view, **until)).map(|(&count, _)| count);
-    past.fold(view.cluster.voters().count(), usize::max)
+    let past = records.cluster.peaks.iter().filter(|&(&voters, &unix)| is_recent(view, voters, unix));
+    past.map(|(&voters, _)| voters).fold(view.cluster.voters().count(), usize::max)
 }
 
 /// Whether the records were written in a cluster with another ID.
@@ -43,12 +50,18 @@ pub(crate) fn is_new_cluster(view: &View) -> bool {
 fn looks_restored(view: &View, voters: &BTreeSet<MemberId>) -> bool {
     let recorded = &view.stored.cluster;
     // `--force-new-cluster` keeps the IDs. It shows only as all the others going at once, unasked.
+    // One voter going shows nothing: any tool does that, and whatever was asked of the last voter is refused anyway.
+    let lost: Vec<MemberId> = recorded.voters.difference(voters).copied().collect();
     let has_one_survivor = recorded.voters.intersection(voters).count() <= 1;
-    let some_went_unasked = recorded.voters.difference(voters).any(|&id| !recorded.ledger.has_intent(id));
+    let lost_the_rest = has_one_survivor && lost.len() > 1 && lost.iter().any(|&id| !recorded.ledger.has_intent(id));
+    // A snapshot's restore keeps every ID and may keep the revision, and this shows it to a replica that was not there.
+    let log_began_again = view
+        .raft_index()
+        .is_some_and(|now| now < recorded.raft_index / 2 || now.saturating_add(FAR_BEHIND) < recorded.raft_index);
     // The holds were in that record, so deleting it must not let their removals go ahead.
     let cluster_record_is_lost =
         recorded.cluster_id.is_none() && !view.stored.nodes.is_empty() && view.can_read_records();
-    is_new_cluster(view) || (has_one_survivor && some_went_unasked) || cluster_record_is_lost || view.is_rewound()
+    is_new_cluster(view) || lost_the_rest || log_began_again || cluster_record_is_lost || view.is_rewound()
 }
 
 fn begin_epoch(view: &View, draft: &mut Draft) {
@@ -66,7 +79,6 @@ fn begin_epoch(view: &View, draft: &mut Draft) {
     }
 }
 
-/// A time in the future, from a leader with a fast clock, counts as recent.
-fn is_recent(view: &View, until: u64) -> bool {
-    view.now.unix.saturating_sub(until) < PEAK_SECONDS
+fn is_recent(view: &View, voters: usize, unix: u64) -> bool {
+    view.store.ages.of_peak(voters, unix, view.now.time) < PEAK_LASTS
 }

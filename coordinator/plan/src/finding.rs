@@ -11,22 +11,25 @@ use strum::{EnumDiscriminants, IntoStaticStr};
 
 use crate::{
     binding::claims::{self, Unproven},
-    cluster::{Alarm, Member, Stranger},
+    cluster::{Alarm, Member, Outage, Stranger},
     node::Node,
     policy::Mode,
-    records::Records,
+    records::{Kept, Records},
     store::Unreadable,
     view::View,
+    world::Rival,
 };
 
 /// [`FindingKind`]'s names are part of the API and the metrics, so no variant may be renamed.
 #[derive(Clone, Debug, PartialEq, Eq, EnumDiscriminants)]
 #[strum_discriminants(name(FindingKind), derive(IntoStaticStr, strum::VariantNames))]
 pub enum Finding {
-    NoQuorum,
+    NoQuorum(Outage),
+    /// `member` is absent if the one that raised it has gone, or if etcd cannot tell.
     Alarm {
-        member: Member,
+        member: Option<Member>,
         alarm: Alarm,
+        is_corrupt: bool,
     },
     UnreadableRecord {
         key: String,
@@ -36,9 +39,15 @@ pub enum Finding {
         endpoint: Endpoint,
         stranger: Stranger,
     },
+    Diverged {
+        member: Member,
+    },
+    OtherInstall(Rival),
     Orphan {
         member: Member,
+        is_alive: bool,
         likely_node: Option<NodeName>,
+        kept: Option<Kept>,
     },
     AddressDrift {
         node: NodeName,
@@ -50,12 +59,14 @@ pub enum Finding {
         claim: Claim,
         member: MemberId,
         holder: NodeName,
+        holder_is_up: bool,
     },
-    /// `was_told` means that muster took its member out, or saw it go.
+    /// `was_told` means that muster took its member out, or saw it go. `likely` is a member that may yet be its own.
     NotMember {
         node: NodeName,
         claim: Option<Claim>,
         was_told: bool,
+        likely: Option<MemberId>,
     },
     Unbound {
         node: NodeName,
@@ -98,10 +109,13 @@ impl Finding {
 
     pub fn member(&self) -> Option<MemberId> {
         match self {
-            Self::Alarm { member, .. } | Self::Orphan { member, .. } | Self::AddressDrift { member, .. } => {
-                Some(member.id)
+            Self::Alarm { member: Some(member), .. }
+            | Self::Diverged { member }
+            | Self::Orphan { member, .. }
+            | Self::AddressDrift { member, .. } => Some(member.id),
+            Self::Conflict { member, .. } | Self::OtherCluster { stranger: Stranger::Wiped { member }, .. } => {
+                Some(*member)
             }
-            Self::Conflict { member, .. } => Some(*member),
             _ => None,
         }
     }
@@ -109,15 +123,24 @@ impl Finding {
 
 pub(crate) fn all(view: &View, records: &Records) -> Vec<Finding> {
     let mut found: Vec<Finding> = Vec::new();
-    found.extend((!view.cluster.has_quorum(view.now)).then_some(Finding::NoQuorum));
+    found.extend(view.cluster.outage(view.now).map(Finding::NoQuorum));
+    found.extend(view.world.rival.clone().map(Finding::OtherInstall));
     for (key, problem) in view.store.unreadable.clone() {
         found.push(Finding::UnreadableRecord { key, problem });
     }
     for (endpoint, stranger) in view.cluster.strangers.clone() {
-        found.push(Finding::OtherCluster { endpoint, stranger });
+        let finding = match stranger.diverged().and_then(|id| view.members().get(&id)) {
+            Some(member) => Finding::Diverged { member: member.clone() },
+            None => Finding::OtherCluster { endpoint, stranger },
+        };
+        // A member may answer at more than one endpoint.
+        found.extend((!found.contains(&finding)).then_some(finding));
+    }
+    let is_corrupt = view.cluster.has_alarm(&Alarm::Corrupt);
+    for (owner, alarm) in view.cluster.alarms.clone() {
+        found.push(Finding::Alarm { member: view.members().get(&owner).cloned(), alarm, is_corrupt });
     }
     for member in view.members().values() {
-        found.extend(member.alarms.iter().map(|alarm| Finding::Alarm { member: member.clone(), alarm: alarm.clone() }));
         found.extend(orphan(view, records, member));
         found.extend(drift(view, records, member));
     }
@@ -130,12 +153,22 @@ pub(crate) fn all(view: &View, records: &Records) -> Vec<Finding> {
 
 fn orphan(view: &View, records: &Records, member: &Member) -> Option<Finding> {
     // With neither Nodes nor records, as `status --direct` has in observe mode, every member would look like one.
-    let can_tell = view.world.nodes_current || view.stored.cluster.cluster_id.is_some();
-    if !can_tell || records.holder(member.id).is_some() || records.ledger().get(member.id).is_some() {
+    let can_tell = view.world.nodes_current || view.stored.cluster.cluster_id == Some(view.cluster.id);
+    // The bindings may be in what cannot be read.
+    if !can_tell
+        || !view.can_read_records()
+        || records.holder(member.id).is_some()
+        || records.ledger().get(member.id).is_some()
+    {
         return None;
     }
     let likely = view.world.nodes.values().find(|node| claims::may_belong(view, member, node));
-    Some(Finding::Orphan { member: member.clone(), likely_node: likely.map(|node| node.name.clone()) })
+    Some(Finding::Orphan {
+        member: member.clone(),
+        is_alive: member.is_alive(view.now),
+        likely_node: likely.map(|node| node.name.clone()),
+        kept: records.cluster.kept.get(&member.id).cloned(),
+    })
 }
 
 fn drift(view: &View, records: &Records, member: &Member) -> Option<Finding> {
@@ -152,21 +185,25 @@ fn drift(view: &View, records: &Records, member: &Member) -> Option<Finding> {
 }
 
 fn unbound(view: &View, records: &Records, node: &Node) -> Option<Finding> {
-    if !claims::is_unattached(records, node) {
+    // One member's own copy of the list may lack the Node's member.
+    if !claims::is_unattached(records, node) || view.cluster.listed_at.is_none() {
         return None;
     }
     let (name, was_told) = (node.name.clone(), node.marks.removed.is_some());
     let Some(claim) = claims::last(view, records, node).cloned() else {
         let may_have_member = view.members().values().any(|member| claims::may_belong(view, member, node));
-        let finding = Finding::NotMember { node: name, claim: None, was_told };
+        let finding = Finding::NotMember { node: name, claim: None, was_told, likely: None };
         return (node.marks.etcd.is_some() && !may_have_member).then_some(finding);
     };
+    let mut free = view.members().values().filter(|member| records.holder(member.id).is_none());
+    let likely = free.find(|member| claims::may_belong(view, member, node)).map(|member| member.id);
     Some(match claims::proven(view, records, node, &claim) {
         Ok(member) => {
             let holder = records.holder(member.id)?.1.node.clone();
-            Finding::Conflict { node: name, claim, member: member.id, holder }
+            let holder_is_up = view.world.reports.contains_key(&holder);
+            Finding::Conflict { node: name, claim, member: member.id, holder, holder_is_up }
         }
-        Err(Unproven::NoSuchMember) => Finding::NotMember { node: name, claim: Some(claim), was_told },
+        Err(Unproven::NoSuchMember) => Finding::NotMember { node: name, claim: Some(claim), was_told, likely },
         Err(Unproven::SeveralMembers) => Finding::Unbound { node: name, claim, doubt: Doubt::SeveralMembers },
         Err(Unproven::NotItsAddress) => Finding::Unbound { node: name, claim, doubt: Doubt::NotItsAddress },
     })

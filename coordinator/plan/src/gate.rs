@@ -17,18 +17,24 @@ use crate::{
 
 pub(crate) mod safety;
 mod schedule;
+mod stall;
 
 use schedule::Candidate;
 
-/// Takes the force out of changes that were asked for before a restore. It comes before any concern reads the ledger.
+/// Takes the force out of what was asked for before a restore or a break. It comes before any concern reads the ledger.
 pub(crate) fn carry_over(view: &View, draft: &mut Draft) {
-    let cluster = &mut draft.records.cluster;
-    for &member in view.stored.ledger().pending().keys() {
+    let (cluster, in_flight) = (&mut draft.records.cluster, view.in_flight(view.stored));
+    for (&member, change) in view.stored.ledger().pending() {
         if epoch::is_new_cluster(view) {
             // Even a member with the same ID is another cluster's.
             cluster.ledger.cancel(member);
         } else if view.members().contains_key(&member) {
             cluster.ledger.carry_into(member, cluster.epoch);
+            // Nobody could cancel it meanwhile, and switching muster off may have been their way of trying.
+            if change.requester.is_some() && !in_flight.contains_key(&member) && view.follows_a_break() {
+                cluster.ledger.revoke_approval(member);
+                draft.notices.push(Notice::RequestLapsed { node: change.node.clone(), member });
+            }
         }
     }
 }
@@ -47,7 +53,9 @@ pub(crate) fn pass(view: &View, draft: &mut Draft, proposals: Vec<Proposal>) -> 
 
     open.sort_by_key(|(member, _)| *member);
     let candidates = open.into_iter().filter_map(|(member, wish)| assess(view, draft, member, wish, &in_flight));
-    schedule::run(view, candidates.collect(), draft)
+    let mut pending = schedule::run(view, candidates.collect(), draft);
+    pending.iter_mut().for_each(|pending| stall::explain(view, pending));
+    pending
 }
 
 /// Brings the ledger into line with one proposal. Returns it if it is now pending, with its wish unless it is made.
@@ -63,6 +71,9 @@ fn enter(view: &View, draft: &mut Draft, proposal: Proposal) -> Option<(MemberId
             cluster.ledger.open(member, change);
             cluster.ledger.carry_into(member, cluster.epoch);
             wish.holds.iter().for_each(|hold| cluster.ledger.hold(member, hold.clone()));
+            if wish.rests_on_silence {
+                cluster.ledger.note_silence(member);
+            }
             Some((member, Some(wish)))
         }
         // Left standing, it would lie in wait and fire when the next member joins.
@@ -99,6 +110,8 @@ fn assess(view: &View, draft: &Draft, member: MemberId, wish: Option<Wish>, in_f
     let node = change.node.as_ref().and_then(|node| view.node(&node.name, &node.uid));
     let subject = node.map_or(Subject::Member(member), |node| Subject::Node(node.name.clone()));
     let may_have_been_sent = in_flight.contains_key(&member);
-    let pending = Pending { member, subject, change: change.clone(), holds, step, may_have_been_sent };
-    Some(Candidate { pending, urgency: wish.map_or(Urgency::Routine, |wish| wish.urgency) })
+    let pending = Pending { member, subject, change: change.clone(), holds, step, fault: None, may_have_been_sent };
+    let (urgency, rests_on_silence) =
+        wish.map_or((Urgency::Routine, false), |wish| (wish.urgency, wish.rests_on_silence));
+    Some(Candidate { pending, urgency, rests_on_silence })
 }

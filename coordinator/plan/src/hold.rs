@@ -5,7 +5,7 @@ use std::{mem::discriminant, net::IpAddr};
 use muster_common::names::NodeName;
 use strum::{IntoStaticStr, VariantNames};
 
-use crate::quorum::Quorum;
+use crate::{cluster::Outage, quorum::Quorum, unreadable::Unreadable};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hold {
@@ -16,12 +16,36 @@ pub enum Hold {
 /// The cluster might not survive the change. It is worked out afresh in each plan, and nothing overrides it.
 #[derive(Clone, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]
 pub enum Safety {
-    QuorumRisk(Quorum),
-    NoQuorum,
+    /// Neither the `unsteady` nor those `out_of_reach` are counted as healthy.
+    QuorumRisk {
+        quorum: Quorum,
+        unsteady: usize,
+        out_of_reach: usize,
+    },
+    NoQuorum(Outage),
     Corrupt,
-    NoSpace,
-    LastApiServer { address: IpAddr },
-    UnreadableRecord { key: String },
+    NoSpace {
+        is_also_corrupt: bool,
+    },
+    LastApiServer {
+        address: IpAddr,
+    },
+    UnreadableRecord {
+        key: String,
+        problem: Unreadable,
+    },
+    /// etcd's own authentication has refused the call. It is tried again and again.
+    NoAccess,
+    /// Evidence that is needed has not come for a while.
+    Unconfirmed(Missing),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Missing {
+    /// Whether the member lives.
+    Life,
+    FreshProbes,
+    Nodes,
 }
 
 /// The change looks like a mistake. It is recorded, and only a person ends it.
@@ -29,7 +53,7 @@ pub enum Safety {
 pub enum Approval {
     MassDeletion { staying: usize, peak: usize },
     MinVoters { staying: usize, minimum: usize },
-    MemberAlive,
+    MemberAlive { came_back: bool },
     OtherNode { node: NodeName },
     Restored,
 }

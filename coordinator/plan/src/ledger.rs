@@ -57,13 +57,17 @@ impl Ledger {
         self.edit(member, |change| change.requester = None);
     }
 
-    /// There is no method to take a hold off: waiting must never turn a mistake into a removal.
+    /// Places a hold, or brings its figures up to date. There is no method to take one off: waiting must never turn a
+    /// mistake into a removal.
     pub(crate) fn hold(&mut self, member: MemberId, hold: Approval) {
-        self.edit(member, |change| {
-            if !change.holds.iter().any(|placed| placed.has_same_reason(&hold)) {
-                change.holds.push(hold);
-            }
+        self.edit(member, |change| match change.holds.iter_mut().find(|placed| placed.has_same_reason(&hold)) {
+            Some(placed) => *placed = hold,
+            None => change.holds.push(hold),
         });
+    }
+
+    pub(crate) fn note_silence(&mut self, member: MemberId) {
+        self.edit(member, |change| change.was_silent = true);
     }
 
     /// Brings a change from an earlier epoch into this one, in which only a person's new word lets it go ahead. Its

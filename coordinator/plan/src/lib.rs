@@ -9,6 +9,7 @@
 #![doc(hidden)]
 
 mod action;
+pub mod advice;
 mod api_servers;
 mod ask;
 pub mod belief;
@@ -34,17 +35,18 @@ mod quorum;
 mod records;
 mod role;
 pub mod store;
+mod unreadable;
 mod view;
 mod world;
 
-pub use action::{Action, Fault, Notice, Outcome, RecordWrite, Unbinding};
+pub use action::{Action, Expected, Fault, Notice, Outcome, RecordWrite, Unbinding};
 pub use change::{Change, Epoch, Kind, Past, Subject, Trigger};
-pub use cluster::{Alarm, Cluster, Contact, Details, Member, Stranger};
+pub use cluster::{Alarm, Cluster, Contact, Details, Member, Outage, Sign, Stranger};
 pub use finding::{Finding, FindingKind};
-pub use hold::{Approval, Hold, Safety};
+pub use hold::{Approval, Hold, Missing, Safety};
 pub use ledger::Ledger;
 pub use muster_common::time::{Now, Time};
-pub use node::{Marks, Node, NodeRef};
+pub use node::{CONTROL_PLANE_LABEL, ETCD_LABEL, MASTER_LABEL, Marks, Node, NodeRef};
 pub use outbox::Outbox;
 pub use plan::{Plan, plan};
 pub use policy::{Mode, Policy};
@@ -52,4 +54,4 @@ pub use progress::{Pending, Step};
 pub use quorum::{Effect, Effects, Quorum};
 pub use records::Records;
 pub use store::Store;
-pub use world::World;
+pub use world::{Rival, Stint, World};

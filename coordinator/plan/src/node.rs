@@ -1,6 +1,9 @@
 //! A Kubernetes Node, as far as muster reads it.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use muster_common::{
     names::{NodeName, NodeUid},
@@ -20,13 +23,18 @@ pub struct Node {
     pub marked_at: Time,
     /// When this replica first saw it terminating.
     pub deleted_at: Option<Time>,
-    /// It has `keep-member=true`.
+    /// It has `keep-member`, as anything but a plain no.
     pub keep: bool,
+    pub cordoned: bool,
     /// It has the `node-args` annotation that k3s and RKE2 write.
     pub managed_by_distribution: bool,
     /// That annotation has `--disable-apiserver`.
     pub apiserver_disabled: bool,
 }
+
+pub const ETCD_LABEL: &str = "node-role.kubernetes.io/etcd";
+pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+pub const MASTER_LABEL: &str = "node-role.kubernetes.io/master";
 
 /// The labels, annotations and finalizer that muster may write.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -49,6 +57,12 @@ impl Marks {
     /// A kubelet cannot set these labels, so they show that an administrator vouches for the Node.
     pub fn has_role_label(&self) -> bool {
         self.etcd.is_some() || self.has_control_plane_label()
+    }
+
+    pub fn role_labels(&self) -> BTreeMap<String, String> {
+        let labels =
+            [(ETCD_LABEL, &self.etcd), (CONTROL_PLANE_LABEL, &self.control_plane), (MASTER_LABEL, &self.master)];
+        labels.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value.clone()?))).collect()
     }
 
     pub fn asks_removal(&self) -> bool {

@@ -7,7 +7,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use muster_common::{names::MemberId, time::Time};
 
-use crate::action::{Action, Fault, Outcome, RecordWrite};
+use crate::{
+    action::{Action, Fault, Outcome, RecordWrite},
+    node::NodeRef,
+};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
@@ -21,6 +24,9 @@ pub struct Outbox {
     /// The member that a call to etcd is under way for.
     pub calling: Option<MemberId>,
     pub attempts: BTreeMap<MemberId, Attempt>,
+    /// Why the last write of the records failed, and the last patch, to be shown.
+    pub record_fault: Option<Fault>,
+    pub patch_fault: Option<(NodeRef, Fault)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -55,19 +61,29 @@ impl Outbox {
                 }
             }
             Action::Send { member, .. } | Action::MoveLeader { from: member, .. } => self.calling = Some(*member),
-            Action::Put { .. } | Action::Patch { .. } | Action::ConfirmGone { .. } | Action::Probe { .. } => {}
+            Action::Put { .. }
+            | Action::Patch { .. }
+            | Action::ConfirmGone { .. }
+            | Action::ConfirmNodes(_)
+            | Action::Probe { .. } => {}
         }
     }
 
     pub fn finish(&mut self, action: &Action, outcome: &Outcome, now: Time) {
+        let fault = outcome.fault().filter(|&fault| *fault != Fault::Overtaken).cloned();
         match action {
+            Action::Patch { node, .. } => {
+                let of_another = self.patch_fault.take().filter(|(other, _)| other != node);
+                self.patch_fault = fault.map(|fault| (node.clone(), fault)).or(of_another);
+            }
             Action::Record(write) if *outcome == Outcome::Done => {
-                self.unsettled = false;
+                (self.unsettled, self.record_fault) = (false, None);
                 // The probe that decides must come after the intent.
                 for (_, attempt) in self.attempts.iter_mut().filter(|(id, _)| write.to.ledger().has_intent(**id)) {
                     attempt.after = attempt.after.max(now);
                 }
             }
+            Action::Record(_) => self.record_fault = fault,
             // Only a plain refusal shows that this call cannot commit later.
             Action::Send { member, .. } => {
                 self.end_call(*member, outcome, now).unsent &= matches!(outcome, Outcome::Refused(_));

@@ -50,12 +50,15 @@ pub fn plan(world: &World, policy: &Policy, now: Now) -> Plan {
 
 fn actions(view: &View, draft: Draft) -> Vec<Action> {
     let mut actions = lists::writes(view, &draft.records);
-    actions.extend(marks::patches(view, &draft.records));
     let must_record = draft.records != *view.stored || view.world.outbox.unsettled || view.is_rewound();
+    // The missing finalizers may be all that shows the break, so they go back on only once it is dealt with.
+    if !(must_record && view.follows_a_break()) {
+        actions.extend(marks::patches(view, &draft.records));
+    }
     if !view.can_read_records() {
         // The record that cannot be read may be the one that matters.
     } else if must_record {
-        actions.push(Action::Record(draft.into_write(view.store)));
+        actions.push(Action::Record(draft.into_write(view.store, view.raft_index())));
     } else {
         actions.extend(draft.steps);
     }
@@ -66,7 +69,7 @@ fn actions(view: &View, draft: Draft) -> Vec<Action> {
 fn release(world: &World) -> Plan {
     let empty = Records::default();
     let forget = world.store.iter().filter(|store| *store.records != empty);
-    let forget = forget.map(|store| Action::Record(Draft::new(&empty).into_write(store)));
+    let forget = forget.map(|store| Action::Record(Draft::new(&empty).into_write(store, None)));
     Plan {
         actions: world.nodes.values().filter_map(marks::without_finalizer).chain(forget).collect(),
         ..Plan::default()

@@ -12,6 +12,7 @@ pub struct Policy {
     pub remove_annotation: bool,
     pub live_member_delay: Duration,
     pub dead_member_delay: Duration,
+    pub steady_delay: Duration,
     pub min_voters: usize,
     pub hold_live_members: bool,
 }
@@ -24,6 +25,7 @@ impl Default for Policy {
             remove_annotation: true,
             live_member_delay: Duration::from_secs(2),
             dead_member_delay: Duration::from_secs(5),
+            steady_delay: Duration::from_secs(10),
             min_voters: 1,
             hold_live_members: false,
         }

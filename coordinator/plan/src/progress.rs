@@ -16,6 +16,8 @@ pub struct Pending {
     pub change: Change,
     pub holds: Vec<Hold>,
     pub step: Step,
+    /// Why the last try failed, for as long as no later one has worked.
+    pub fault: Option<Fault>,
     pub may_have_been_sent: bool,
 }
 
@@ -23,6 +25,10 @@ pub struct Pending {
 pub enum Step {
     Held,
     ConfirmingNode,
+    /// It needs the API's word on the Nodes from this time or later.
+    ConfirmingBatch {
+        since: Time,
+    },
     /// It needs probes that began at this time or later.
     Probing {
         since: Time,
@@ -37,7 +43,6 @@ pub enum Step {
     Queued,
     Retrying {
         at: Time,
-        fault: Fault,
     },
     MovingLeader,
     Sending,
@@ -47,7 +52,7 @@ pub enum Step {
 impl Step {
     pub(crate) fn ends_at(&self) -> Option<Time> {
         match *self {
-            Self::AwaitingSilence { until } | Self::AwaitingBatch { until } | Self::Retrying { at: until, .. } => {
+            Self::AwaitingSilence { until } | Self::AwaitingBatch { until } | Self::Retrying { at: until } => {
                 Some(until)
             }
             _ => None,

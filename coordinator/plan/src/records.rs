@@ -29,6 +29,19 @@ pub struct ClusterRecord {
     /// Higher counts of voters that the cluster has had lately, and the last second at which it had each.
     pub peaks: BTreeMap<usize, u64>,
     pub ledger: Ledger,
+    /// etcd's raft index when this was written. Restoring a snapshot starts that count again.
+    pub raft_index: u64,
+    /// The name of the stint in which this was written.
+    pub stint: Option<String>,
+    /// Members that stayed when their Nodes went, until they have Nodes again.
+    pub kept: BTreeMap<MemberId, Kept>,
+}
+
+/// What a person needs in order to get a Node back as it was.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kept {
+    pub node: NodeName,
+    pub labels: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -8,16 +8,22 @@ use std::{collections::BTreeMap, sync::Arc};
 use muster_common::{
     names::{NodeUid, Program},
     text::excerpt,
+    time::Time,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use strum::{Display, EnumIter};
 
 use crate::records::{ClusterRecord, NodeRecord, Records};
+pub use crate::unreadable::Unreadable;
 
+mod ages;
 mod v1;
+
+pub use ages::Ages;
 
 pub const PREFIX: &str = "muster/v1/";
 pub const LEADER_KEY: &str = "muster/v1/leader";
+pub const CLAIM_KEY: &str = "muster/v1/claim";
 pub const RECORDS_PREFIX: &str = "muster/v1/records/";
 pub const CLUSTER_KEY: &str = "muster/v1/records/cluster";
 const NODE_PREFIX: &str = "muster/v1/records/nodes/";
@@ -33,7 +39,8 @@ pub type Writes = BTreeMap<String, Option<String>>;
 pub struct Store {
     pub records: Arc<Records>,
     pub revisions: RecordRevisions,
-    /// By key.
+    pub ages: Ages,
+    /// By key, or under [`PREFIX`] if none of them could be read.
     pub unreadable: BTreeMap<String, Unreadable>,
     pub lists: BTreeMap<List, (String, Revision)>,
 }
@@ -43,15 +50,6 @@ pub struct Store {
 pub struct RecordRevisions {
     pub cluster: Revision,
     pub newest: Revision,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Unreadable {
-    /// With the parser's words.
-    Corrupt(String),
-    UnknownVersion(u32),
-    UnknownKey,
-    BindsTwice,
 }
 
 /// The two address lists.
@@ -94,6 +92,11 @@ impl Store {
         if let Err(problem) = read {
             self.unreadable.insert(excerpt(key, 200), problem);
         }
+    }
+
+    /// For records that did not come from etcd.
+    pub fn replace_records(&mut self, records: Arc<Records>, now: Time) {
+        (self.ages, self.records) = (self.ages.updated(&records, now), records);
     }
 
     /// The entries of a list, or none if its value is not one.

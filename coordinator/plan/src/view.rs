@@ -14,7 +14,7 @@ use crate::{
     node::{Node, NodeRef},
     policy::{Mode, Policy},
     quorum::Effects,
-    records::{Binding, NodeRecord, Records},
+    records::{Binding, Kept, NodeRecord, Records},
     store::Store,
     world::World,
 };
@@ -52,6 +52,25 @@ impl<'a> View<'a> {
     /// and observe mode makes none.
     pub fn is_rewound(&self) -> bool {
         self.world.rewound && self.policy.mode == Mode::Enforce
+    }
+
+    /// Whether muster has not been enforcing for a while, so that Nodes may have changed and gone with nothing recorded.
+    pub fn follows_a_break(&self) -> bool {
+        let is_new_stint = self.world.stint.as_ref().is_some_and(|stint| match &self.stored.cluster.stint {
+            Some(recorded) => *recorded != stint.name,
+            // The first release records none.
+            None => stint.follows.is_some(),
+        });
+        // `kubectl muster release` takes every finalizer off, and leaves the names that were written with them.
+        let bound = self.stored.nodes.iter().filter(|(_, record)| record.binding.is_some());
+        let mut marks = bound.filter_map(|(uid, record)| Some(&self.node(&record.node, uid)?.marks)).peekable();
+        let was_released = marks.peek().is_some() && marks.all(|marks| marks.name.is_some() && !marks.finalizer);
+        self.policy.mode == Mode::Enforce && self.world.nodes_current && (is_new_stint || was_released)
+    }
+
+    /// The furthest that any member which has just proved quorum has got.
+    pub fn raft_index(&self) -> Option<u64> {
+        self.cluster.voters().filter(|voter| voter.is_healthy(self.now)).map(|voter| voter.details.raft_index).max()
     }
 
     pub fn can_read_records(&self) -> bool {
@@ -109,6 +128,7 @@ impl<'a> View<'a> {
             asked_at: self.now.unix,
             epoch: records.cluster.epoch,
             holds: Vec::new(),
+            was_silent: false,
             intent: None,
         }
     }
@@ -120,7 +140,9 @@ impl Draft {
     }
 
     /// The write that stores this draft, if the records are still what `store` shows.
-    pub fn into_write(self, store: &Store) -> RecordWrite {
+    pub fn into_write(mut self, store: &Store, raft_index: Option<u64>) -> RecordWrite {
+        // Noted only in passing, as it never stops changing.
+        self.records.cluster.raft_index = raft_index.unwrap_or(self.records.cluster.raft_index);
         let (from, to) = (store.records.clone(), Arc::new(self.records));
         RecordWrite { revisions: store.revisions, from, to, notices: self.notices }
     }
@@ -130,6 +152,10 @@ impl Draft {
         let Some(record) = self.records.nodes.get_mut(uid) else { return };
         let Some(binding) = record.binding.take() else { return };
         self.notices.push(Notice::Unbound { node: NodeRef::new(&record.node, uid), member: binding.member_id, why });
+        if why.leaves_no_node() {
+            let labels = view.node(&record.node, uid).map(|node| node.marks.role_labels()).unwrap_or_default();
+            self.records.cluster.kept.insert(binding.member_id, Kept { node: record.node.clone(), labels });
+        }
         // The annotation meant this member, and must not fall on the Node's next one.
         self.void_annotation(view, uid);
     }

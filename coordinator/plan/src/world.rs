@@ -3,15 +3,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::SocketAddr,
+    time::Duration,
 };
 
 use muster_common::{
-    names::{NodeName, NodeUid},
+    names::{Namespace, NodeName, NodeUid},
     report::Report,
     time::Time,
 };
 
-use crate::{cluster::Cluster, node::Node, outbox::Outbox, store::Store};
+use crate::{cluster::Cluster, node::Node, outbox::Outbox, policy::Mode, store::Store};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct World {
@@ -20,6 +21,11 @@ pub struct World {
     pub nodes: BTreeMap<NodeName, Node>,
     /// The Nodes and the API addresses have been listed, and their watches are up.
     pub nodes_current: bool,
+    /// They have been listed at some time. If not, as with `--direct`, a Node that is not here is unknown, not absent.
+    pub nodes_listed: bool,
+    pub nodes_stale_for: Duration,
+    /// When the last live GETs began that agreed with `nodes` on which are being deleted.
+    pub nodes_confirmed_at: Option<Time>,
     /// Recorded Nodes that a live GET has shown to be gone, and when.
     pub vanished: BTreeMap<NodeUid, Time>,
     /// The reports of the agents that are connected now.
@@ -31,4 +37,23 @@ pub struct World {
     /// etcd has been seen to go back in time, and the records have not been written since.
     pub rewound: bool,
     pub outbox: Outbox,
+    /// Absent until the Lease has been read.
+    pub stint: Option<Stint>,
+    pub rival: Option<Rival>,
+}
+
+/// An unbroken stretch of enforce mode, as the Lease names it. Between two, Nodes can change with nothing recorded.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stint {
+    pub name: String,
+    /// The mode before it, unless it began with a new Lease or before stints had names.
+    pub follows: Option<Mode>,
+}
+
+/// Another install of muster on the same etcd.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rival {
+    pub namespace: Namespace,
+    /// It was there first, and this one stands down.
+    pub leads: bool,
 }

@@ -7,9 +7,9 @@ use std::{
 
 use muster_common::clock;
 use muster_etcd::{EtcdTls, Prober};
-use muster_plan::{Policy, belief::Belief};
+use muster_plan::{Contact, Policy, belief::Belief};
 use muster_proto::v1;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 
 use crate::{
     failure::{Exit, Failure, Result},
@@ -39,9 +39,9 @@ impl Etcd {
                 format!("{error:#}. On a control-plane host, as root, they are found without flags"),
             )
         })?;
-        let belief = watch::Sender::new(Belief::new(&direct.program, direct.etcd_endpoints.clone()));
+        let belief = watch::Sender::new(Belief::new(&direct.program, direct.etcd_endpoints.clone(), Duration::ZERO));
         let prober = Prober::new(belief.clone());
-        tokio::spawn(prober.clone().run(credentials));
+        tokio::spawn(prober.clone().run(credentials, None));
         Ok(Self { belief, prober })
     }
 
@@ -49,6 +49,13 @@ impl Etcd {
         self.prober.refresh().await;
         // The first round only finds the members.
         self.prober.wait_for_all(clock::time() + SECOND_ROUND, |_| true).await;
+        // A replica that has been running has had time to ask etcd's leader about the members that do not answer.
+        let is_settled = |belief: &Belief| {
+            belief.cluster().is_none_or(|cluster| {
+                !cluster.members.values().any(|member| matches!(member.contact, Contact::Unanswered { .. }))
+            })
+        };
+        let _ = timeout(SECOND_ROUND, self.belief.subscribe().wait_for(is_settled)).await;
         let belief = self.belief.borrow();
         muster_status::of_etcd(&belief, &belief.world(), &Policy::default(), clock::now())
     }

@@ -91,10 +91,17 @@ pub enum Command {
         #[arg(short, long)]
         yes: bool,
     },
-    /// Cancel a pending removal, and keep the member in etcd
+    /// Cancel pending removals, and keep the members in etcd
     Keep {
-        #[command(flatten)]
-        target: Target,
+        /// The members' Nodes
+        #[arg(value_name = "NODE", required_unless_present_any = ["id", "all"])]
+        nodes: Vec<NodeName>,
+        /// A member's ID, as status and etcdctl print it; may be repeated
+        #[arg(long, value_name = "HEX", conflicts_with = "nodes")]
+        id: Vec<MemberId>,
+        /// Every member whose removal is pending
+        #[arg(long, conflicts_with_all = ["nodes", "id"])]
+        all: bool,
     },
     /// Wait until a condition holds
     #[command(group = clap::ArgGroup::new("condition").required(true).multiple(true))]
@@ -158,6 +165,10 @@ pub struct Direct {
     /// With --direct, the coordinator's --program
     #[arg(long, value_name = "P", default_value = "k3s")]
     pub program: Program,
+}
+
+pub fn subjects(nodes: Vec<NodeName>, ids: Vec<MemberId>) -> Vec<Subject> {
+    nodes.into_iter().map(Subject::Node).chain(ids.into_iter().map(Subject::Member)).collect()
 }
 
 impl Target {

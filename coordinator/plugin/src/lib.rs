@@ -10,6 +10,7 @@ mod direct;
 mod failure;
 mod flags;
 mod inspect;
+mod keep;
 mod print;
 mod release;
 mod removal;
@@ -37,9 +38,9 @@ async fn run(Flags { global, command }: Flags) -> Result<Exit> {
     match command {
         Command::Status { watch: true, direct, .. } => inspect::watch(&global, &direct).await,
         Command::Status { direct, .. } => within(limit, inspect::status(&global, &direct)).await,
-        Command::Check { nodes, id } => within(limit, removal::check(&global, &nodes, &id)).await,
+        Command::Check { nodes, id } => within(limit, removal::check(&global, flags::subjects(nodes, id))).await,
         Command::Remove { target, yes } => removal::remove(&global, &target.subject(), yes).await,
-        Command::Keep { target } => removal::keep(&global, &target.subject(), limit).await,
+        Command::Keep { nodes, id, all } => keep::run(&global, (!all).then(|| flags::subjects(nodes, id)), limit).await,
         Command::Wait { healthy_voters, removed } => wait::run(&global, healthy_voters, removed).await,
         Command::Credentials { out, viewer, ttl } => {
             within(limit, credentials::write(&global, &out, viewer, ttl)).await

@@ -1,16 +1,9 @@
-//! `check`, `remove` and `keep`.
+//! `check` and `remove`.
 
-use std::{
-    io::{IsTerminal, Write, stderr, stdin},
-    time::Duration,
-};
+use std::io::{IsTerminal, Write, stderr, stdin};
 
-use muster_common::names::{MemberId, NodeName};
 use muster_plan::{Subject, explain::Remedy};
-use muster_proto::v1::{
-    self, CheckRemovalRequest, KeepMemberRequest, Removability, RemoveMemberRequest, keep_member_request,
-    remove_member_request,
-};
+use muster_proto::v1::{self, CheckRemovalRequest, Removability, RemoveMemberRequest, remove_member_request};
 use tokio::{task::spawn_blocking, time::timeout};
 
 use crate::{
@@ -21,8 +14,7 @@ use crate::{
     watch::{PATIENCE, Updates, is_current},
 };
 
-pub async fn check(global: &Global, nodes: &[NodeName], ids: &[MemberId]) -> Result<Exit> {
-    let subjects = nodes.iter().cloned().map(Subject::Node).chain(ids.iter().copied().map(Subject::Member));
+pub async fn check(global: &Global, subjects: Vec<Subject>) -> Result<Exit> {
     let check = connect::client(global, connect::READ).await?.check_removal(request(subjects)).await?.into_inner();
     if global.wants_json() {
         print::json(&print::to_json("CheckRemovalResponse", &check)?);
@@ -80,40 +72,6 @@ pub async fn remove(global: &Global, subject: &Subject, is_confirmed: bool) -> R
             Err(Failure::new(Exit::TimedOut, "timed out, and the request may still stand; see `kubectl muster status`"))
         }
     }
-}
-
-pub async fn keep(global: &Global, subject: &Subject, limit: Duration) -> Result<Exit> {
-    let target = Some(match subject {
-        Subject::Node(name) => keep_member_request::Target::Node(name.to_string()),
-        Subject::Member(id) => keep_member_request::Target::MemberId(id.to_string()),
-    });
-    let ask = async {
-        Ok::<_, Failure>(
-            connect::client(global, connect::WRITE).await?.keep_member(KeepMemberRequest { target }).await?,
-        )
-    };
-    let late =
-        |_| Failure::new(Exit::TimedOut, "timed out, and the removal may still stand; it is safe to repeat this");
-    let kept = timeout(limit, ask).await.map_err(late)??.into_inner();
-    let (id, node) = (&kept.member_id, subject.node().cloned());
-    let text = match kept {
-        _ if global.wants_json() => {
-            print::json(&print::to_json("KeepMemberResponse", &kept)?);
-            return Ok(Exit::Done);
-        }
-        v1::KeepMemberResponse { node_released: true, .. } => {
-            format!("Member {id} stays in etcd, and the deleted Node goes.\n{}", Remedy::for_released_node(node))
-        }
-        v1::KeepMemberResponse { cancelled: true, .. } => {
-            format!("The removal is cancelled. Member {id} stays in etcd.")
-        }
-        _ => format!(
-            "No removal of member {id} is pending, so nothing has changed. {}",
-            Remedy::for_nothing_to_keep(node)
-        ),
-    };
-    print::raw(&print::prose(&text, ""));
-    Ok(Exit::Done)
 }
 
 fn request(subjects: impl IntoIterator<Item = Subject>) -> CheckRemovalRequest {

@@ -1,9 +1,9 @@
 //! Status and checks, laid out for people.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use muster_common::{address::Endpoint, clock::unix_now};
-use muster_plan::{Mode, Trigger, explain::Remedy};
+use muster_plan::{Mode, Subject, Trigger, explain::Remedy};
 use muster_proto::v1::{self, Health, Removability, Verdict};
 use prost_types::Timestamp;
 
@@ -23,14 +23,14 @@ pub fn status(status: &v1::Status, wide: bool) -> String {
             .map(|member| prose(&format!("{}: {}", label(&member.node, &member.name, &member.id), member.error), ""))
             .collect(),
     );
-    parts.extend(status.removals.iter().map(removal));
+    parts.extend(removals(&status.removals));
     parts.extend(status.findings.iter().map(|finding| {
         let kind = if finding.note { "Note" } else { &finding.kind };
         prose(&format!("{kind}: {}.", finding.message), "") + &prose(&finding.remedy, "  ")
     }));
-    if status.mode.parse() != Ok(Mode::Observe) {
-        parts.push(dead_members(status));
-    } else if !status.planned.is_empty() {
+    let advice: BTreeSet<&str> = status.members.iter().map(|member| member.advice.as_str()).collect();
+    parts.push(advice.into_iter().map(|advice| prose(advice, "")).collect());
+    if status.mode.parse() == Ok(Mode::Observe) && !status.planned.is_empty() {
         let planned: String = status.planned.iter().map(|action| prose(action, "  ")).collect();
         parts.push(prose("Observe mode writes nothing. Enforce mode would now:", "") + &planned);
     }
@@ -78,7 +78,31 @@ pub fn check(check: &v1::CheckRemovalResponse) -> String {
     parts.join("\n")
 }
 
-pub fn removal(removal: &v1::Removal) -> String {
+/// Deletions that are held for the same reasons are one mistake, and get one account.
+fn removals(all: &[v1::Removal]) -> Vec<String> {
+    let reasons = |removal: &v1::Removal| -> Vec<String> {
+        removal.holds.iter().map(|hold| format!("{}: {}.", hold.reason, hold.message)).collect()
+    };
+    // The figure `peak` marks a mass deletion's hold.
+    let is_mass = |removal: &&v1::Removal| removal.holds.iter().any(|hold| hold.numbers.contains_key("peak"));
+    let shared = all.iter().find(is_mass).map(reasons);
+    let (batch, others): (Vec<_>, Vec<_>) = all
+        .iter()
+        .partition(|removal| Some(reasons(removal)) == shared && removal.holds.iter().all(|hold| hold.needs_approval));
+    if batch.len() < 2 {
+        return all.iter().map(removal).collect();
+    }
+    let names: Vec<&str> = batch.iter().map(|one| label(&one.node, &one.member_name, &one.member_id)).collect();
+    let mut text =
+        prose(&format!("{} Nodes were deleted, and their members are held: {}.", names.len(), names.join(", ")), "");
+    text.extend(shared.iter().flatten().map(|reason| prose(reason, "  ")));
+    // By ID, which stays right if a name passes to another Node.
+    let subjects = batch.iter().filter_map(|one| one.member_id.parse().ok().map(Subject::Member));
+    text += &prose(&Remedy::for_batch(subjects).to_string(), "  ");
+    [text].into_iter().chain(others.into_iter().map(removal)).collect()
+}
+
+fn removal(removal: &v1::Removal) -> String {
     let who = label(&removal.node, &removal.member_name, &removal.member_id);
     let why = cause(&removal.trigger, &removal.requester);
     let mut text = prose(&format!("Removal of {who} ({why} {}): {}.", ago(removal.asked_at), removal.step), "");
@@ -107,6 +131,7 @@ fn members(status: &v1::Status, wide: bool) -> String {
             Health::Healthy => "healthy",
             Health::Unhealthy => "unhealthy",
             Health::Silent => "silent",
+            Health::OutOfReach => "out of reach",
             Health::Unstarted => "unstarted",
             Health::Unspecified => "unknown",
         };
@@ -133,16 +158,6 @@ fn members(status: &v1::Status, wide: bool) -> String {
 
 fn only<T, const N: usize>(shown: [bool; N], cells: [T; N]) -> Vec<T> {
     cells.into_iter().zip(shown).filter_map(|(cell, is_shown)| is_shown.then_some(cell)).collect()
-}
-
-/// What to type next about members that are down, and that nobody has asked to remove.
-fn dead_members(status: &v1::Status) -> String {
-    let is_pending = |member: &v1::Member| status.removals.iter().any(|removal| removal.member_id == member.id);
-    let dead = status.members.iter().filter(|member| {
-        member.health() == Health::Silent && member.removability() == Removability::Safe && !is_pending(member)
-    });
-    let nodes = dead.filter_map(|member| member.node.parse().ok());
-    nodes.map(|node| prose(&Remedy::for_dead_member(node).to_string(), "")).collect()
 }
 
 fn history(status: &v1::Status, wide: bool) -> String {

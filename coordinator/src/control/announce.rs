@@ -52,7 +52,9 @@ impl Announcer {
                     self.send(Event::of_notice(notice));
                 }
             }
-            Action::Record(_) | Action::ConfirmGone { .. } => tracing::debug!("did: {action}"),
+            Action::Record(_) | Action::ConfirmGone { .. } | Action::ConfirmNodes(_) => {
+                tracing::debug!("did: {action}")
+            }
             _ => tracing::info!("did: {action}"),
         }
     }
@@ -78,6 +80,9 @@ fn log(notice: &Notice) {
         }
         Notice::StaleAnnotation { node, member } => {
             tracing::warn!(%member, node = %node.name, "dropped a remove annotation that is older than the binding");
+        }
+        Notice::RequestLapsed { node, member } => {
+            tracing::warn!(%member, node = name(node.as_ref()), "dropped a request from before muster stopped enforcing");
         }
         Notice::Restored => tracing::warn!("etcd looks restored; older requests for removal are void"),
         Notice::Closed(past) => match past.change.kind {

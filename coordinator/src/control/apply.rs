@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::try_join_all;
 use kube::{
     Api,
     api::{Patch, PatchParams},
@@ -16,7 +17,7 @@ use muster_kube::{
     node::{Keys, Slim},
 };
 use muster_plan::{
-    Action, Fault, Kind, Mode, NodeRef, Outcome, RecordWrite,
+    Action, Expected, Fault, Kind, Mode, NodeRef, Outcome, RecordWrite,
     store::{self, CLUSTER_KEY, RECORDS_PREFIX, Writes},
 };
 use serde_json::Value;
@@ -35,7 +36,7 @@ impl Applier {
     pub async fn apply(self: Arc<Self>, action: Action, token: String) -> Outcome {
         match action {
             Action::Record(write) if self.mode == Mode::Observe => {
-                self.observer.note(|facts| facts.shadow = Some(write.to));
+                self.observer.note(|facts| facts.keep_in_memory(write.to));
                 Outcome::Done
             }
             Action::Record(RecordWrite { revisions, from, to, .. }) => {
@@ -56,6 +57,7 @@ impl Applier {
                 self.patch(&node, Keys::new(&self.program).patch(node.uid.as_str(), &version, &from, &to)).await
             }
             Action::ConfirmGone { node } => self.confirm_gone(node).await,
+            Action::ConfirmNodes(nodes) => self.confirm_nodes(&nodes).await,
             Action::MoveLeader { from, to } => self.call_unfenced(from, async |etcd| etcd.move_leader(to).await).await,
             Action::Send { kind: Kind::Removal, member, through } => {
                 self.call_unfenced(through, async |etcd| etcd.remove(member).await).await
@@ -104,6 +106,20 @@ impl Applier {
             }
             Err(error) => Outcome::Unknown(Fault::Outside(error.to_string())),
         }
+    }
+
+    async fn confirm_nodes(&self, expected: &[Expected]) -> Outcome {
+        let (began, nodes, keys) = (clock::time(), self.nodes(), Keys::new(&self.program));
+        let gets = expected.iter().map(|one| call("get_node", DEADLINE, nodes.get_opt(one.node.name.as_str())));
+        let live = match try_join_all(gets).await {
+            Ok(live) => live.into_iter().flatten().filter_map(|slim| keys.read(slim)),
+            Err(error) => return Outcome::Unknown(Fault::Outside(error.to_string())),
+        };
+        if live.map(|node| Expected::from(&node)).collect::<Vec<_>>() != expected {
+            return Outcome::OVERTAKEN;
+        }
+        self.observer.note(|facts| facts.nodes_confirmed_at = Some(began));
+        Outcome::Done
     }
 
     /// etcd cannot make these calls conditional, so the leadership is checked at the last possible moment.

@@ -37,7 +37,7 @@ struct Rig {
 impl Rig {
     async fn new(mode: Mode) -> Self {
         sleep(A_WHILE).await;
-        let observer = Observer::new(&"k3s".parse().unwrap(), vec![endpoint()]);
+        let observer = Observer::new(&"k3s".parse().unwrap(), vec![endpoint()], Duration::ZERO);
         let node = serde_json::json!({
             "metadata": {"name": "w", "uid": "u", "resourceVersion": "1", "finalizers": ["etcd-muster.dev/member"]},
         });
@@ -88,7 +88,7 @@ impl Rig {
             client_urls: vec![endpoint().to_string()],
             ..Member::default()
         };
-        let content = Some(Content { members: BTreeMap::from([(member.id, member)]), keys: self.keys.clone() });
+        let content = Some(Content { members: BTreeMap::from([(member.id, member)]), keys: Ok(self.keys.clone()) });
         let answer =
             Ok(Answer { cluster: ClusterId(1), member: MemberId(1), healthy: true, content, ..Answer::default() });
         let reading = Reading { started: clock::time(), finished: clock::time(), answer };

@@ -3,38 +3,44 @@
 //! It is placed by compare-and-swap on a revision read before the Lease was written. A replica that was paused
 //! in between therefore cannot displace its successor.
 
-use muster_common::retry::Retry;
+use muster_common::{names::Namespace, retry::Retry, time::Time};
 use muster_etcd::Condition;
 use muster_plan::store::{LEADER_KEY, Revision, Writes};
 
+use super::token;
 use crate::observe::{Facts, Observer};
 
 pub struct Fence {
     observer: Observer,
+    namespace: String,
+    /// When this replica last took the Lease. Absent while it stands by.
+    leading_since: Option<Time>,
     /// The leader key's revision from before the last write of the Lease, until it has been used with success.
     basis: Option<Revision>,
     retry: Retry,
 }
 
-pub fn token() -> String {
-    format!("{:032x}", fastrand::u128(..))
-}
-
 impl Fence {
-    pub fn new(observer: Observer) -> Self {
-        Self { observer, basis: None, retry: Retry::unpaced("write the leader key") }
+    pub fn new(observer: Observer, namespace: String) -> Self {
+        Self { observer, namespace, leading_since: None, basis: None, retry: Retry::unpaced("write the leader key") }
+    }
+
+    /// Call with the time at which the Lease was won, and with nothing once it is lost.
+    pub fn lead(&mut self, since: Option<Time>) {
+        self.leading_since = since;
+        since.iter().for_each(|&since| self.observer.prober.probe(since));
     }
 
     /// Call before each write of the Lease.
     pub fn prepare(&mut self) {
-        self.basis = basis(&self.observer.facts.borrow());
+        self.basis = self.basis_in(&self.observer.facts.borrow());
     }
 
     /// Call after that write has succeeded. Does nothing if the fence was already in place.
     pub async fn place(&mut self) {
         let Some((revision, client)) = self.basis.zip(self.observer.writer()) else { return };
         // A new token each time, so that no write from an earlier leadership can pass for one of this.
-        let token = token();
+        let token = token::new(&self.namespace);
         self.observer
             .note(|facts| facts.leadership.iter_mut().for_each(|leadership| leadership.token.clone_from(&token)));
         let writes = Writes::from([(LEADER_KEY.to_owned(), Some(token))]);
@@ -52,11 +58,15 @@ impl Fence {
     /// Returns when the fence is not in place, and a new try could succeed.
     pub async fn needed(&self) {
         let mut facts = self.observer.facts.subscribe();
-        let _ = facts.wait_for(|facts| basis(facts).is_some_and(|revision| Some(revision) != self.basis)).await;
+        let _ = facts.wait_for(|facts| self.basis_in(facts).is_some_and(|revision| Some(revision) != self.basis)).await;
     }
-}
 
-fn basis(facts: &Facts) -> Option<Revision> {
-    let is_due = !facts.is_fenced() && facts.etcd.writer().is_some();
-    is_due.then(|| facts.etcd.keys().revision_of(LEADER_KEY))
+    fn basis_in(&self, facts: &Facts) -> Option<Revision> {
+        // The fence is the first thing that a leader writes, so this is what keeps all the rest out of the wrong etcd.
+        let is_the_apis_own = facts.etcd.writer_is_checked_since(self.leading_since?);
+        let has_gone =
+            |owner: &Namespace| facts.rival.as_ref().is_some_and(|rival| rival.namespace == *owner && !rival.leads);
+        let is_free = token::other_owner(facts, &self.namespace).is_none_or(|owner| has_gone(&owner));
+        (is_the_apis_own && is_free && !facts.is_fenced()).then(|| facts.etcd.keys().revision_of(LEADER_KEY))
+    }
 }

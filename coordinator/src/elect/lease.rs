@@ -7,10 +7,11 @@ use kube::{Api, ResourceExt, api::PostParams};
 use muster_common::{clock, time::Time};
 use muster_kube::{
     Error, call,
-    lease::{DURATION, NAME, Replica},
+    lease::{DURATION, NAME, Replica, begin_stint_if_due},
 };
+use muster_plan::Mode;
 
-use crate::kubernetes::Kubernetes;
+use crate::{kubernetes::Kubernetes, observe::Observer};
 
 /// Short enough to leave time for a second try on a new connection.
 const DEADLINE: Duration = Duration::from_millis(1500);
@@ -18,20 +19,22 @@ const DEADLINE: Duration = Duration::from_millis(1500);
 pub struct Handle {
     pub(super) kubernetes: Kubernetes,
     pub(super) namespace: String,
+    observer: Observer,
     me: Replica,
     last: Option<Lease>,
     seen_at: Time,
 }
 
 impl Handle {
-    pub fn new(kubernetes: Kubernetes, namespace: String, me: Replica) -> Self {
-        Self { kubernetes, namespace, me, last: None, seen_at: Time::ZERO }
+    pub fn new(kubernetes: Kubernetes, observer: Observer, namespace: String, me: Replica) -> Self {
+        Self { kubernetes, observer, namespace, me, last: None, seen_at: Time::ZERO }
     }
 
     /// Returns whether it is news.
     pub(super) fn saw(&mut self, lease: Option<Lease>) -> bool {
         let is_news = lease != self.last;
         if is_news {
+            self.observer.saw_lease(lease.as_ref());
             (self.last, self.seen_at) = (lease, clock::time());
         }
         is_news
@@ -62,6 +65,9 @@ impl Handle {
         let mut lease = self.last.clone().unwrap_or_default();
         let (is_renewal, now) = (self.is_ours(), MicroTime(Timestamp::now()));
         lease.metadata.name = Some(NAME.to_owned());
+        if self.me.mode == Some(Mode::Enforce) {
+            begin_stint_if_due(&mut lease, now.0);
+        }
         lease.annotations_mut().extend(self.me.annotations());
         let spec = lease.spec.get_or_insert_default();
         if !is_renewal {

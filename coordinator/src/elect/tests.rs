@@ -31,10 +31,15 @@ impl Candidate {
         let (is_cut, stop) = (Arc::new(watch::Sender::new(false)), CancellationToken::new());
         let (stored, cut) = (stored.clone(), is_cut.clone());
         let api = tower::service_fn(move |request| serve(stored.clone(), cut.subscribe(), request));
+        let observer = Observer::new(&"k3s".parse().unwrap(), Vec::new(), Duration::ZERO);
         let me = Replica { identity: name.to_owned(), url: None, version: String::new(), mode: Some(mode) };
-        let lease = lease::Handle::new(Kubernetes::in_memory(kube::Client::new(api, "ns")), "ns".to_owned(), me);
-        let (observer, (publish, holder)) =
-            (Observer::new(&"k3s".parse().unwrap(), Vec::new()), watch::channel(LeaseHolder::Nobody));
+        let lease = lease::Handle::new(
+            Kubernetes::in_memory(kube::Client::new(api, "ns")),
+            observer.clone(),
+            "ns".to_owned(),
+            me,
+        );
+        let (publish, holder) = watch::channel(LeaseHolder::Nobody);
         let (mut elector, stopped) = (Elector::new(lease, observer.clone(), mode, publish), stop.clone());
         tokio::spawn(async move {
             stopped.run_until_cancelled(elector.run()).await;

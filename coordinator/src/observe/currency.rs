@@ -4,29 +4,36 @@ use std::time::Duration;
 
 use muster_common::{clock, time::Time};
 
-/// Since when it has been stale, and why.
-pub struct Currency(Option<(Time, String)>);
+pub struct Currency {
+    /// Since when, and why.
+    stale: Option<(Time, String)>,
+    has_been_current: bool,
+}
 
 impl Default for Currency {
     fn default() -> Self {
-        Self(Some((Time::ZERO, "kube-apiserver has not listed them yet".to_owned())))
+        Self { stale: Some((Time::ZERO, "kube-apiserver has not listed them yet".to_owned())), has_been_current: false }
     }
 }
 
 impl Currency {
     pub fn regain(&mut self) {
-        self.0 = None;
+        (self.stale, self.has_been_current) = (None, true);
+    }
+
+    pub fn has_been_current(&self) -> bool {
+        self.has_been_current
     }
 
     pub fn lose(&mut self, why: String) {
-        self.0 = Some((self.0.as_ref().map_or_else(clock::time, |(since, _)| *since), why));
+        self.stale = Some((self.stale.as_ref().map_or_else(clock::time, |(since, _)| *since), why));
     }
 
     pub fn why_stale(&self) -> Option<&str> {
-        self.0.as_ref().map(|(_, why)| why.as_str())
+        self.stale.as_ref().map(|(_, why)| why.as_str())
     }
 
     pub fn age(&self) -> Duration {
-        self.0.as_ref().map_or(Duration::ZERO, |(since, _)| clock::time().saturating_sub(*since))
+        self.stale.as_ref().map_or(Duration::ZERO, |(since, _)| clock::time().saturating_sub(*since))
     }
 }

@@ -15,7 +15,7 @@ use muster_common::{
 };
 use muster_kube::node::Slim;
 use muster_plan::{
-    Outbox, Records, World,
+    Outbox, Records, Rival, Stint, Store, World,
     belief::Belief,
     store::{LEADER_KEY, Revision, Writes},
 };
@@ -34,11 +34,14 @@ pub struct Facts {
     pub agents: Agents,
     pub etcd: Belief,
     pub vanished: BTreeMap<NodeUid, Time>,
+    pub nodes_confirmed_at: Option<Time>,
     /// Present while this replica holds the Lease.
     pub leadership: Option<Leadership>,
     pub outbox: Outbox,
     /// In observe mode, the records that would have been stored.
-    pub shadow: Option<Arc<Records>>,
+    shadow: Option<Store>,
+    pub stint: Option<Stint>,
+    pub rival: Option<Rival>,
     /// How many of the belief's restores the Nodes have been thrown away for.
     restores_heeded: u64,
 }
@@ -60,16 +63,19 @@ pub enum Source {
 }
 
 impl Facts {
-    pub(super) fn new(program: &Program, etcd_endpoints: Vec<Endpoint>) -> Self {
+    pub(super) fn new(program: &Program, etcd_endpoints: Vec<Endpoint>, steady_delay: Duration) -> Self {
         Self {
             nodes: Nodes::new(program),
             api: Addresses::default(),
             agents: Agents::default(),
-            etcd: Belief::new(program, etcd_endpoints),
+            etcd: Belief::new(program, etcd_endpoints, steady_delay),
             vanished: BTreeMap::new(),
             leadership: None,
             outbox: Outbox::default(),
+            nodes_confirmed_at: None,
             shadow: None,
+            stint: None,
+            rival: None,
             restores_heeded: 0,
         }
     }
@@ -78,7 +84,7 @@ impl Facts {
     pub fn world(&self, also: &[NodeName]) -> World {
         let mut of_etcd = self.etcd.world();
         if let (Some(store), Some(shadow)) = (&mut of_etcd.store, &self.shadow) {
-            store.records = shadow.clone();
+            (store.records, store.ages) = (shadow.records.clone(), shadow.ages.clone());
         }
         let api_addresses = self.api.ready();
         let members = of_etcd.cluster.iter().flat_map(|cluster| cluster.members.values());
@@ -94,6 +100,11 @@ impl Facts {
         World {
             nodes: names.iter().filter_map(|&name| Some((name.clone(), self.nodes.get(name)?.clone()))).collect(),
             nodes_current: self.why_nodes_are_stale().is_none(),
+            nodes_listed: self.nodes.currency.has_been_current(),
+            nodes_stale_for: self.age(Source::Nodes),
+            nodes_confirmed_at: self.nodes_confirmed_at,
+            stint: self.stint.clone(),
+            rival: self.rival.clone(),
             vanished: self.vanished.clone(),
             reports: names.iter().filter_map(|&name| Some((name.clone(), self.agents.report(name)?.clone()))).collect(),
             api_addresses,
@@ -106,9 +117,18 @@ impl Facts {
     pub fn take_node(&mut self, update: Update<Slim>) -> bool {
         let is_news = self.nodes.take(update, |node| self.agents.end_if_replaced(node));
         if is_news {
-            self.etcd.hint(self.nodes.etcd_addresses());
+            self.etcd.hint(self.nodes.hints());
         }
         is_news
+    }
+
+    pub fn keep_in_memory(&mut self, records: Arc<Records>) {
+        self.shadow.get_or_insert_default().replace_records(records, clock::time());
+    }
+
+    /// Call after each change to a node's agent.
+    pub(super) fn note_agent(&mut self, node: &NodeName) {
+        self.etcd.agent(node, self.agents.report(node).and_then(|report| report.member.clone()));
     }
 
     /// Takes in one of this replica's own writes.
@@ -127,6 +147,7 @@ impl Facts {
         self.restores_heeded = self.etcd.restores();
         self.nodes.currency.lose(LISTED_BEFORE_RESTORE.to_owned());
         self.vanished.clear();
+        (self.nodes_confirmed_at, self.shadow) = (None, None);
     }
 
     pub fn why_nodes_are_stale(&self) -> Option<&str> {

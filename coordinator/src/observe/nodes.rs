@@ -11,7 +11,7 @@ use muster_common::{
     names::{NodeName, Program},
 };
 use muster_kube::node::{Keys, Slim};
-use muster_plan::{Marks, Node};
+use muster_plan::{Marks, Node, belief::Hints};
 
 use super::currency::Currency;
 use crate::kubernetes::Update;
@@ -62,14 +62,15 @@ impl Nodes {
         true
     }
 
-    /// Where members may be, going by the Nodes alone.
-    pub(super) fn etcd_addresses(&self) -> Vec<IpAddr> {
-        let nodes = self.marked().filter_map(|name| self.get(name)).filter(|node| node.marks.etcd.is_some());
+    pub(super) fn hints(&self) -> Hints {
+        let marked = || self.marked().filter_map(|name| self.get(name));
+        let nodes = marked().filter(|node| node.marks.has_role_label());
         let addresses = nodes.flat_map(|node| {
             let marked = node.marks.address.as_deref().and_then(|address| parse_ip(address).ok());
             marked.into_iter().chain(node.addresses.iter().copied().take(2))
         });
-        addresses.collect()
+        let is_first_install = self.currency.why_stale().is_none() && !marked().any(|node| node.marks.finalizer);
+        Hints { addresses: addresses.collect(), is_first_install }
     }
 
     pub fn get(&self, name: &NodeName) -> Option<&Node> {

@@ -1,5 +1,8 @@
 //! The tasks and streams that keep the facts up to date.
 
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, runtime::watcher::Config};
 use muster_common::{
     address::Endpoint,
@@ -8,6 +11,7 @@ use muster_common::{
     tls,
 };
 use muster_etcd::{Client, Prober};
+use muster_kube::lease;
 use tokio::sync::{oneshot, watch};
 
 use super::{
@@ -32,15 +36,15 @@ pub struct Live {
 }
 
 impl Observer {
-    pub fn new(program: &Program, etcd_endpoints: Vec<Endpoint>) -> Self {
-        let facts = watch::Sender::new(Facts::new(program, etcd_endpoints));
+    pub fn new(program: &Program, etcd_endpoints: Vec<Endpoint>, steady_delay: Duration) -> Self {
+        let facts = watch::Sender::new(Facts::new(program, etcd_endpoints, steady_delay));
         Self { prober: Prober::new(facts.clone()), facts }
     }
 
-    pub fn start(&self, kubernetes: Kubernetes, etcd_credentials: Option<tls::Source>) {
+    pub fn start(&self, kubernetes: Kubernetes, etcd_credentials: Option<tls::Source>, lease_key: String) {
         let watcher = self.clone();
         tokio::spawn(async move { watcher.watch_kubernetes(&kubernetes).await });
-        tokio::spawn(self.prober.clone().run(etcd_credentials));
+        tokio::spawn(self.prober.clone().run(etcd_credentials, Some(lease_key)));
     }
 
     /// Changes the facts without waking anyone.
@@ -53,6 +57,18 @@ impl Observer {
 
     pub fn probe_now(&self) {
         self.prober.probe(clock::time());
+    }
+
+    /// Takes in the Lease as the API has just shown it.
+    pub fn saw_lease(&self, lease: Option<&Lease>) {
+        let mut must_probe = false;
+        self.note(|facts| {
+            facts.stint = lease.map(lease::stint);
+            must_probe = facts.etcd.saw_lease(lease.and_then(lease::revision), clock::time());
+        });
+        if must_probe {
+            self.probe_now();
+        }
     }
 
     /// A client of a member that has quorum.
@@ -71,6 +87,7 @@ impl Observer {
             let claimed_before = facts.agents.report(&node).is_some_and(|report| report.claims_anything());
             let matters = agent.report.claims_anything() || claimed_before || facts.nodes.is_marked(&node);
             id = Some(facts.agents.open(node.clone(), agent, end));
+            facts.note_agent(&node);
             matters
         });
         // It may have joined since the last probe.
@@ -109,6 +126,10 @@ impl Observer {
 
 impl Drop for Live {
     fn drop(&mut self) {
-        self.facts.send_if_modified(|facts| facts.agents.hang_up(&self.node, self.id));
+        self.facts.send_if_modified(|facts| {
+            let matters = facts.agents.hang_up(&self.node, self.id);
+            facts.note_agent(&self.node);
+            matters
+        });
     }
 }

@@ -14,7 +14,7 @@ const FIRST_RELEASE_NO_QUORUM: &str = "etcd has no quorum; see `kubectl muster s
 pub fn to_status(refusal: Refusal) -> Status {
     let kind = RefusalKind::from(&refusal);
     let code = match kind {
-        RefusalKind::UnknownNode => Code::NotFound,
+        RefusalKind::UnknownNode | RefusalKind::UnknownId => Code::NotFound,
         RefusalKind::NoQuorum | RefusalKind::NotCurrent => Code::Unavailable,
         _ => Code::FailedPrecondition,
     };

@@ -1,13 +1,20 @@
 //! A plan as a status.
 
-use std::net::SocketAddr;
+use std::{collections::BTreeSet, net::SocketAddr};
 
-use muster_common::text::{excerpt, printable};
-use muster_plan::{
-    Action, Cluster, Contact, Finding, Member, Now, Plan, Policy, Quorum, Subject, World, belief::Belief, command,
-    plan, store::List,
+use muster_common::{
+    names::MemberId,
+    text::{excerpt, printable},
 };
-use muster_proto::v1::{self, Health, Verdict};
+use muster_plan::{
+    Action, Cluster, Contact, Finding, Member, Now, Outage, Plan, Policy, Quorum, Subject, World, advice,
+    belief::Belief,
+    command::{self, Removability},
+    explain::Remedy,
+    plan,
+    store::List,
+};
+use muster_proto::v1::{self, Health, Life, Verdict};
 
 use crate::wire;
 
@@ -45,9 +52,10 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
         controlplane_endpoints: store.list(List::ControlPlane).iter().map(|entry| excerpt(entry, 64)).collect(),
         planned: actions
             .iter()
-            .filter(|action| !matches!(action, Action::Probe { .. }))
+            .filter(|action| !matches!(action, Action::Probe { .. } | Action::ConfirmNodes(_)))
             .map(|a| printable(&a.to_string()))
             .collect(),
+        alarms: alarms(cluster, |owner| !cluster.members.contains_key(&owner)),
         ..v1::Status::default()
     };
     status.members.sort_by(|a, b| (a.node.is_empty(), &a.node, &a.name).cmp(&(b.node.is_empty(), &b.node, &b.name)));
@@ -66,6 +74,9 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
         status.stale = vec![stale(Part::Members, &reason), stale(Part::Records, &reason)];
     }
     judge(&mut status, verdict);
+    if cluster.outage(now) == Some(Outage::OutOfReach) {
+        status.summary = "NO QUORUM IN REACH: muster cannot use etcd, which may itself be well".to_owned();
+    }
     status
 }
 
@@ -81,6 +92,8 @@ pub fn judge(status: &mut v1::Status, verdict: Verdict) {
     let quorum = status.quorum.unwrap_or_default();
     let voters = format!("{} of {} voters healthy", quorum.healthy, quorum.voters);
     let spare = quorum.failure_tolerance();
+    let raised = status.members.iter().flat_map(|member| &member.alarms).chain(&status.alarms);
+    let raised: Vec<String> = raised.cloned().collect::<BTreeSet<_>>().into_iter().collect();
     status.set_verdict(verdict);
     status.summary = match verdict {
         Verdict::Healthy => format!("HEALTHY: {voters}, can lose {spare} more"),
@@ -88,6 +101,10 @@ pub fn judge(status: &mut v1::Status, verdict: Verdict) {
             let is_up = |member: &&v1::Member| !member.learner && member.health() == Health::Unhealthy;
             let up = status.members.iter().filter(is_up).count();
             format!("NO QUORUM: {up} of {} voters answer, and etcd needs {}", quorum.voters, quorum.needed)
+        }
+        // Under an alarm etcd answers every read, and takes no write.
+        _ if !raised.is_empty() => {
+            format!("DEGRADED: writes fail, because etcd has raised {}; {voters}", raised.join(" and "))
         }
         _ => format!("DEGRADED: {voters}, can lose {spare} more"),
     };
@@ -99,12 +116,27 @@ fn member(world: &World, policy: &Policy, now: Now, cluster: &Cluster, member: &
         Contact::Answering { .. } if member.learner => Health::Healthy,
         Contact::Answering { .. } => Health::Unhealthy,
         _ if !member.has_started() => Health::Unstarted,
-        Contact::Silent { .. } => Health::Silent,
+        Contact::OutOfReach { .. } => Health::OutOfReach,
+        Contact::Unanswered { .. } | Contact::Silent { .. } => Health::Silent,
         Contact::Unknown => Health::Unspecified,
     };
     let checked = command::check(world, policy, now, &[Subject::Member(member.id)])
         .ok()
         .and_then(|mut check| check.members.pop());
+    let life = match member {
+        _ if member.is_healthy(now) => Life::Healthy,
+        _ if member.is_alive(now) => Life::Alive,
+        _ if member.is_dead(now, policy.dead_member_delay) => Life::Dead,
+        _ => Life::Unspecified,
+    };
+    let error = match member.contact(now) {
+        Contact::OutOfReach { sign, .. } if member.details.error.is_empty() => {
+            format!("it has no URL to probe, but {sign}")
+        }
+        Contact::OutOfReach { sign, .. } => format!("{}, but {sign}", member.details.error),
+        _ => member.details.error.clone(),
+    };
+    let is_removable = checked.as_ref().is_some_and(|checked| checked.removability == Removability::Safe);
     let urls = |urls: &[String]| urls.iter().map(|url| excerpt(url, 300)).collect();
     v1::Member {
         id: member.id.to_string(),
@@ -115,13 +147,19 @@ fn member(world: &World, policy: &Policy, now: Now, cluster: &Cluster, member: &
         learner: member.learner,
         leader: cluster.leader == Some(member.id) && health == Health::Healthy,
         health: health.into(),
-        error: member.details.error.clone(),
+        error,
+        life: life.into(),
+        advice: wire::text(advice::on(world, policy, now, member, is_removable).map(Remedy::from)),
         version: member.details.version.clone(),
         db_size_bytes: member.details.db_size,
         raft_index: member.details.raft_index,
-        alarms: member.alarms.iter().map(ToString::to_string).collect(),
+        alarms: alarms(cluster, |owner| owner == member.id),
         removability: checked.map(|checked| wire::removability(checked.removability)).unwrap_or_default().into(),
     }
+}
+
+fn alarms(cluster: &Cluster, is_owner: impl Fn(MemberId) -> bool) -> Vec<String> {
+    cluster.alarms.iter().filter(|(owner, _)| is_owner(*owner)).map(|(_, alarm)| alarm.to_string()).collect()
 }
 
 pub fn stale(part: Part, reason: &str) -> v1::Stale {
@@ -130,9 +168,10 @@ pub fn stale(part: Part, reason: &str) -> v1::Stale {
 
 /// Why nothing is known of etcd.
 fn errors(belief: &Belief) -> String {
-    let errors = belief.readings().iter().map(|(endpoint, last)| match last.as_ref().map(|reading| &reading.answer) {
+    let errors = belief.readings().map(|(endpoint, last)| match last.map(|reading| &reading.answer) {
+        Some(Ok(answer)) if answer.healthy => format!("{endpoint}: it is not the etcd that the API uses"),
         Some(Ok(answer)) => format!("{endpoint}: {}", answer.details.error),
-        Some(Err(error)) => format!("{endpoint}: {error}"),
+        Some(Err(failure)) => format!("{endpoint}: {}", failure.words),
         None => format!("{endpoint}: no answer yet"),
     });
     errors.take(3).collect::<Vec<_>>().join("; ")

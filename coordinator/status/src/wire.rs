@@ -22,6 +22,7 @@ pub fn removability(removability: Removability) -> v1::Removability {
         Removability::NoMember => v1::Removability::NoMember,
         Removability::Safe => v1::Removability::Safe,
         Removability::NeedsApproval => v1::Removability::NeedsApproval,
+        Removability::Unknown => v1::Removability::Unspecified,
         Removability::Held => v1::Removability::Held,
         Removability::Refused => v1::Removability::Refused,
         Removability::NoQuorum => v1::Removability::NoQuorum,
@@ -36,7 +37,7 @@ pub fn check(check: &Check) -> v1::CheckRemovalResponse {
             member_id: text(id),
             member_name: text(checked.member.as_ref().map(|(_, name)| excerpt(name, 300))),
             removability: removability(checked.removability).into(),
-            holds: holds(&checked.holds, &checked.subject),
+            holds: holds(&checked.holds, &checked.subject, true),
         }
     });
     let worst = check.members.iter().map(|checked| checked.removability).max();
@@ -59,7 +60,7 @@ pub fn pending(pending: &Pending) -> v1::Removal {
         requester: printable(&text(removal.requester.as_ref())),
         asked_at: timestamp(removal.asked_at),
         step: pending.doing(),
-        holds: holds(&pending.holds, &pending.subject),
+        holds: holds(&pending.holds, &pending.subject, !pending.may_have_been_sent),
         may_have_been_sent: pending.may_have_been_sent,
     }
 }
@@ -89,11 +90,11 @@ pub fn finding(finding: &Finding) -> v1::Finding {
     }
 }
 
-fn holds(holds: &[Hold], subject: &Subject) -> Vec<v1::Hold> {
+fn holds(holds: &[Hold], subject: &Subject, may_cancel: bool) -> Vec<v1::Hold> {
     let hold = |hold: &Hold| v1::Hold {
         reason: hold.reason().to_owned(),
         message: hold.to_string(),
-        remedy: hold.remedy(subject).to_string(),
+        remedy: hold.remedy(subject, may_cancel).to_string(),
         needs_approval: hold.needs_approval(),
         numbers: hold.numbers().into_iter().map(|(name, number)| (name.to_owned(), count(number))).collect(),
     };

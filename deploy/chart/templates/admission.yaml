@@ -21,7 +21,9 @@ spec:
     {{- if not $removes }}
     - name: does-not-keep-it
       expression: >-
-        oldObject.metadata.?annotations[?'etcd-muster.dev/keep-member'].orValue('').trim().lowerAscii() != 'true'
+        [oldObject.metadata.?annotations[?'etcd-muster.dev/keep-member'].orValue('no'),
+        oldObject.metadata.?labels[?'etcd-muster.dev/keep-member'].orValue('no')].all(
+        value, value.trim().lowerAscii() in ['false', 'no', 'off', '0'])
     {{- end }}
   validations:
     {{- if eq $action "Warn" }}

@@ -7,7 +7,10 @@ use muster_common::{
     time::Time,
 };
 
-use super::{keyspace::Keyspace, reading::Content};
+use super::{
+    keyspace::Keyspace,
+    reading::{Answer, Content},
+};
 use crate::{
     cluster::Member,
     store::{CLUSTER_KEY, Revision},
@@ -16,10 +19,16 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub(super) struct Followed {
     pub id: Option<ClusterId>,
+    /// The member whose answer it was chosen by.
+    pub source: Option<MemberId>,
     pub members: BTreeMap<MemberId, Member>,
     /// Absent while `members` is only one member's own copy.
     pub listing: Option<Listing>,
     pub keyspace: Keyspace,
+    /// The Lease has shown it to be the API's own, or muster's keys have where the Lease cannot.
+    pub is_confirmed: bool,
+    /// The Lease's revision at the last full read, and when that read ended.
+    lease: (Revision, Time),
     /// The cluster record's revision when etcd last went back in time.
     rewound_to: Option<Revision>,
 }
@@ -42,8 +51,8 @@ pub(super) enum Taken {
 }
 
 impl Followed {
-    pub fn new(id: ClusterId) -> Self {
-        Self { id: Some(id), ..Self::default() }
+    pub fn chosen_by(answer: &Answer) -> Self {
+        Self { id: Some(answer.cluster), source: Some(answer.member), ..Self::default() }
     }
 
     /// Whether the records are still as a restore left them.
@@ -51,30 +60,46 @@ impl Followed {
         self.rewound_to == Some(self.keyspace.keys().revision_of(CLUSTER_KEY))
     }
 
+    /// Whether a linearizable answer, to a probe begun at `started`, lacks writes that were known to be in etcd by then.
+    pub fn was_undone_in(&self, answer: &Answer, started: Time) -> bool {
+        let keys = answer.content.as_ref().and_then(|content| content.keys.as_ref().ok());
+        // The Lease is written every 2 seconds, so it shows a restore that no record of muster's would.
+        let (known, known_at) = self.lease;
+        let lease_is_older = answer.lease.is_some_and(|read| read > 0 && read < known) && started >= known_at;
+        // A member's own copy may have had writes that never committed, so nothing is concluded from losing those.
+        self.listing.is_some() && keys.is_some_and(|keys| lease_is_older || self.keyspace.was_undone_in(keys, started))
+    }
+
     /// One member's own copy is better than nothing, and worse than anything that had quorum.
     pub fn take_own_copy(&mut self, content: Content, program: &Program, now: Time) {
-        if self.listing.is_none() && !self.keyspace.is_newer_than(&content.keys) {
+        if let Ok(keys) = content.keys
+            && self.listing.is_none()
+            && !self.keyspace.is_newer_than(&keys)
+        {
             self.members = content.members;
-            self.keyspace.take_read(content.keys, program, now);
+            self.keyspace.take_read(keys, program, now);
         }
     }
 
-    pub fn take_linearizable(&mut self, content: Content, program: &Program, started: Time, now: Time) -> Taken {
-        let Content { members, keys } = content;
+    pub fn take_linearizable(&mut self, answer: Answer, program: &Program, started: Time, now: Time) -> Taken {
+        let went_back = self.was_undone_in(&answer, started);
+        let Some(Content { members, keys }) = answer.content else { return Taken::Whole };
         let listing = match self.listing {
             Some(last) if members == self.members => Listing { began: last.began.max(started), ..last },
             // Member lists carry no revision, so of two that overlap in time either could be the newer.
             Some(last) if started < last.changed.max(last.began) => return Taken::InDoubt,
             _ => Listing { began: started, changed: now },
         };
-        // A member's own copy may have had writes that never committed, so nothing is concluded from losing those.
-        let is_first = self.listing.is_none();
-        let went_back = !is_first && self.keyspace.was_undone_in(&keys, started);
-        if went_back {
-            self.rewound_to = Some(keys.revision_of(CLUSTER_KEY));
-        }
-        if is_first || went_back || !self.keyspace.is_newer_than(&keys) {
-            self.keyspace.take_read(keys, program, now);
+        match keys {
+            Err(problem) => self.keyspace.take_refusal(problem),
+            Ok(keys) if self.listing.is_none() || went_back || !self.keyspace.is_newer_than(&keys) => {
+                self.rewound_to = went_back.then(|| keys.revision_of(CLUSTER_KEY)).or(self.rewound_to);
+                if let Some(read) = answer.lease.filter(|&read| went_back || read > self.lease.0) {
+                    self.lease = (read, now);
+                }
+                self.keyspace.take_read(keys, program, now);
+            }
+            Ok(_) => {}
         }
         (self.members, self.listing) = (members, Some(listing));
         if went_back { Taken::WentBack } else { Taken::Whole }

@@ -4,7 +4,7 @@ use muster_common::{names::Program, time::Time};
 use strum::IntoEnumIterator;
 
 use super::reading::{Entry, Keys};
-use crate::store::{CLUSTER_KEY, List, RECORDS_PREFIX, Revision, Store, Writes};
+use crate::store::{CLUSTER_KEY, List, PREFIX, RECORDS_PREFIX, Revision, Store, Unreadable, Writes};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Keyspace {
@@ -45,6 +45,12 @@ impl Keyspace {
     pub fn take_read(&mut self, keys: Keys, program: &Program, now: Time) {
         self.read_revision = keys.revision;
         self.set(keys, program, now);
+        self.store.iter_mut().for_each(|store| _ = store.unreadable.remove(PREFIX));
+    }
+
+    /// What was last read stays, to be shown. The next read that works ends this.
+    pub fn take_refusal(&mut self, problem: Unreadable) {
+        self.store.get_or_insert_default().unreadable.insert(PREFIX.to_owned(), problem);
     }
 
     pub fn take_write(&mut self, writes: Writes, revision: Revision, program: &Program, now: Time) {
@@ -64,7 +70,9 @@ impl Keyspace {
 
     fn set(&mut self, keys: Keys, program: &Program, now: Time) {
         if self.store.is_none() || keys.entries != self.keys.entries {
-            self.store = Some(decode(&keys, program));
+            let mut store = decode(&keys, program);
+            store.ages = self.store.take().unwrap_or_default().ages.updated(&store.records, now);
+            self.store = Some(store);
         }
         if keys.revision != self.keys.revision {
             self.known_at = now;

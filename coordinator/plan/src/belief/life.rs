@@ -1,64 +1,166 @@
-//! Which members answer, and since when the others have been silent.
+//! Who lives. muster's own path to a member can fail while the member serves everyone else, so death needs evidence.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use muster_common::{names::MemberId, time::Time};
 
-use super::{followed::Followed, readings::Readings};
-use crate::cluster::{Contact, Details, Member};
+use super::{
+    followed::Followed,
+    reading::Door,
+    readings::{Heard, Judged, Readings, Standing},
+    steadiness::Steadiness,
+    witness::{Witness, Word},
+};
+use crate::cluster::{Contact, Member, Sign};
 
 /// After a gap this long between readings it is this replica that was away, and silence counts afresh.
 const GAP: Duration = Duration::from_secs(5);
+/// A read can fail in the instant that the leadership moves, and that is no fault of the member's.
+const BLIP: Duration = Duration::from_millis(900);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Lives {
-    silent_since: BTreeMap<MemberId, Time>,
+    members: BTreeMap<MemberId, Life>,
+    pub witness: Witness,
     pub awake_since: Time,
     /// When the last reading of any endpoint ended.
-    pub read_at: Time,
+    pub now: Time,
+    /// Since when muster has seen a quorum without a break.
+    quorum_since: Option<Time>,
+    /// Until then, an agent that is not connected may only be looking for this replica.
+    pub agents_due: Time,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Life {
+    contact: Contact,
+    /// When it stopped answering, or last showed a sign of life since.
+    silent_since: Option<Time>,
+    without_quorum_since: Option<Time>,
+    steadiness: Steadiness,
+}
+
+/// All that the question turns on.
+pub(super) struct Evidence<'a> {
+    pub followed: &'a Followed,
+    pub readings: &'a Readings,
+    /// Members that answer with data of their own, though they share our raft log.
+    pub diverged: BTreeMap<MemberId, Heard<'a>>,
+    /// Members whose machines have an agent connected.
+    pub attended: BTreeSet<MemberId>,
+    pub steady_delay: Duration,
 }
 
 impl Lives {
     /// Call first for each reading.
     pub fn tick(&mut self, now: Time) {
-        if now.saturating_sub(std::mem::replace(&mut self.read_at, now)) > GAP {
-            self.awake_since = now;
+        if now.saturating_sub(self.now) > GAP {
+            (self.awake_since, self.witness) = (now, Witness::default());
         }
+        self.now = self.now.max(now);
+    }
+
+    /// After a restore every member has been restarted on purpose, and none of them is flapping.
+    pub fn forget(&mut self) {
+        (self.members, self.witness) = Default::default();
+    }
+
+    pub fn of(&self, member: MemberId) -> (Contact, Time) {
+        self.members.get(&member).map(|life| (life.contact, life.steadiness.steady_at())).unwrap_or_default()
+    }
+
+    /// Whether there is a member that only etcd's leader could vouch for.
+    pub fn need_witness(&self) -> bool {
+        self.members.values().any(|life| life.silent_since.is_some())
     }
 
     /// Call once a reading has been taken in.
-    pub fn note_silence(&mut self, followed: &Followed, readings: &Readings) {
-        let unheard = followed.members.values().filter(|member| readings.best_from(followed, member.id).is_none());
-        let silent = unheard.filter_map(|member| {
-            let since = self.silent_since.get(&member.id).copied().or(self.unanswered_at(readings, member))?;
-            Some((member.id, since.max(self.awake_since)))
+    pub fn update(&mut self, evidence: &Evidence) {
+        let Evidence { followed, readings, .. } = evidence;
+        self.quorum_since = readings.quorum(followed).map(|_| self.quorum_since.unwrap_or(self.now));
+        let lives = followed.members.values().map(|member| {
+            let mut life = self.members.get(&member.id).copied().unwrap_or_default();
+            match readings.best_from(followed, member.id).or(evidence.diverged.get(&member.id).copied()) {
+                Some(heard) => self.answered(&mut life, member, heard, evidence),
+                None => self.unanswered(&mut life, member, evidence),
+            }
+            (member.id, life)
         });
-        self.silent_since = silent.collect();
+        self.members = lives.collect();
+        if !self.need_witness() {
+            // A count from before a member failed would later make it look as if it had been heard since.
+            self.witness = Witness::default();
+        }
     }
 
-    pub fn describe(&self, followed: &Followed, readings: &Readings, member: &Member) -> (Contact, Details) {
-        if let Some(heard) = readings.best_from(followed, member.id) {
-            let at = heard.at;
-            let contact = if heard.answer.healthy { Contact::Healthy { at } } else { Contact::Answering { at } };
-            return (contact, heard.answer.details.clone());
+    fn answered(&self, life: &mut Life, member: &Member, heard: Heard, evidence: &Evidence) {
+        life.silent_since = None;
+        if heard.answer.healthy && heard.standing == Standing::Ours {
+            (life.contact, life.without_quorum_since) = (Contact::Healthy { at: heard.at }, None);
+            return life.steadiness.healthy(self.now);
         }
-        let Some((&since, at)) = self.silent_since.get(&member.id).zip(self.unanswered_at(readings, member)) else {
-            return (Contact::Unknown, Details::default());
+        life.contact = Contact::Answering { at: heard.at };
+        life.without_quorum_since = life.without_quorum_since.or(Some(heard.at)).filter(|_| !member.learner);
+        if life.without_quorum_since.is_some_and(|since| self.now >= since + BLIP) {
+            life.steadiness.lapse(evidence.steady_delay, self.now);
+        }
+    }
+
+    fn unanswered(&self, life: &mut Life, member: &Member, evidence: &Evidence) {
+        let Some(probes) = evidence.readings.at_urls_of(member).collect::<Option<Vec<&Judged>>>() else {
+            life.contact = Contact::Unknown;
+            return;
         };
-        let error = readings.at_urls_of(member).flatten().next().map(|reading| match &reading.answer {
-            Ok(other) => format!("member {} of cluster {} answers at its address", other.member, other.cluster),
-            Err(error) => error.clone(),
-        });
-        (Contact::Silent { at, since }, Details { error: error.unwrap_or_default(), ..Details::default() })
-    }
-
-    /// When the oldest of the last probes of its client URLs began, once each has had one.
-    fn unanswered_at(&self, readings: &Readings, member: &Member) -> Option<Time> {
-        // Only a member that has never started is dead for want of a URL. Any other is merely out of reach.
-        // A first member has its name before it starts, so that is no sign.
-        if member.client_urls.is_empty() {
-            return Some(self.read_at);
+        // One that is still joining has not failed.
+        if !probes.is_empty() {
+            life.steadiness.lapse(evidence.steady_delay, self.now);
         }
-        readings.at_urls_of(member).map(|reading| reading.map(|reading| reading.started)).min()?
+        let probed_at = probes.iter().map(|last| last.reading.started).min().unwrap_or(self.now);
+        let since = *life.silent_since.get_or_insert(probed_at);
+
+        let leader = evidence.readings.leader(evidence.followed);
+        let can_ask = |leader: MemberId| evidence.readings.best_from(evidence.followed, leader).is_some();
+        let word = match leader {
+            Some((leader, _)) if can_ask(leader) => self.witness.word_on(member.id, leader),
+            _ => Word::CannotBeAsked,
+        };
+        let handshake = probes.iter().find(|last| door(last) == Door::SpeaksTls).map(|last| last.reading.started);
+        let sign = match (handshake, leader, &word) {
+            (Some(at), ..) => Some((at, Sign::SpeaksTls)),
+            (_, Some((leader, at)), _) if leader == member.id && at >= since => Some((at, Sign::Leads)),
+            (.., Word::HeardAfter(at)) => Some((*at, Sign::HeardByLeader)),
+            (.., Word::CannotBeAsked) if evidence.attended.contains(&member.id) => Some((self.now, Sign::Agent)),
+            _ => None,
+        };
+        if let Some((at, sign)) = sign {
+            (life.contact, life.silent_since) = (Contact::OutOfReach { at, sign }, Some(since.max(at)));
+            return;
+        }
+
+        // Without a quorum in sight, it may be muster that is cut off.
+        let since = since.max(self.awake_since).max(self.quorum_since.unwrap_or(self.now));
+        // A member with only `unix://` URLs has no door to try. One with no URL at all has never started.
+        let has_doors = !probes.is_empty() || member.client_urls.is_empty();
+        let every_door_is_shut = has_doors && probes.iter().all(|last| door(last) == Door::Shut);
+        life.contact = match word {
+            Word::NotHeard(at) => Contact::Silent { at, since },
+            Word::CannotBeAsked if every_door_is_shut && self.now >= self.agents_due => {
+                Contact::Silent { at: probed_at, since }
+            }
+            _ => Contact::Unanswered { at: probed_at },
+        };
+    }
+}
+
+/// For a probe that the member itself did not answer.
+fn door(last: &Judged) -> Door {
+    match &last.reading.answer {
+        Err(failure) => failure.door,
+        Ok(_) if last.standing == Standing::Undecided => Door::Awaited,
+        // What speaks there is proved to be something else.
+        Ok(_) => Door::Shut,
     }
 }

@@ -1,6 +1,9 @@
 //! What one probe of one endpoint found.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use muster_common::{
     address::Endpoint,
@@ -10,7 +13,7 @@ use muster_common::{
 
 use crate::{
     cluster::{Alarm, Details, Member},
-    store::Revision,
+    store::{PREFIX, Revision, Unreadable},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,27 +21,63 @@ pub struct Reading {
     /// What it shows was true at some moment between these two.
     pub started: Time,
     pub finished: Time,
-    /// An error is in words, for people only.
-    pub answer: Result<Answer, String>,
+    pub answer: Result<Answer, Failure>,
+}
+
+/// A probe that etcd's Status did not answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub door: Door,
+    /// For people only.
+    pub words: String,
+}
+
+/// What a new connection to the endpoint met.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Door {
+    /// It is too early to say.
+    Awaited,
+    /// A refusal, or no handshake within the deadline.
+    Shut,
+    /// A handshake, even one that ended over a certificate. A hung process cannot do that, though its kernel accepts.
+    SpeaksTls,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Answer {
     pub cluster: ClusterId,
     pub member: MemberId,
+    /// The leader that confirmed its read, if it is healthy. Zero if that is not known.
     pub leader: MemberId,
     /// It served a linearizable read.
     pub healthy: bool,
+    /// The store's revision at that read, or zero if it was denied.
+    pub revision: Revision,
+    /// The revision of the key that would hold muster's Lease: zero if there is none, and absent if it was not read.
+    pub lease: Option<Revision>,
+    /// How long one call took.
+    pub lag: Duration,
     pub alarms: BTreeSet<(MemberId, Alarm)>,
     pub details: Details,
+    /// A brief probe has none.
     pub content: Option<Content>,
 }
 
 /// As of the linearizable read if there was one, and otherwise only this member's own copy.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Content {
     pub members: BTreeMap<MemberId, Member>,
-    pub keys: Keys,
+    pub keys: Result<Keys, Unreadable>,
+}
+
+/// What etcd's leader says about its followers. It hears from each live one several times a second.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Testimony {
+    pub leader: MemberId,
+    pub started: Time,
+    pub finished: Time,
+    /// The bytes that it has ever received from each. Absent if it could not be asked.
+    pub received: Option<BTreeMap<MemberId, u64>>,
 }
 
 /// muster's keys as they were at one revision.
@@ -58,6 +97,14 @@ pub struct Entry {
 impl Reading {
     pub fn is_healthy(&self) -> bool {
         self.answer.as_ref().is_ok_and(|answer| answer.healthy)
+    }
+}
+
+impl Answer {
+    /// Whether it is certain that muster has never written there.
+    pub(super) fn lacks_our_keys(&self) -> bool {
+        let keys = self.content.as_ref().and_then(|content| content.keys.as_ref().ok());
+        keys.is_some_and(|keys| !keys.entries.keys().any(|key| key.starts_with(PREFIX)))
     }
 }
 

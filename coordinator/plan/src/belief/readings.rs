@@ -1,4 +1,4 @@
-//! The last reading of each endpoint, and questions about them.
+//! The last reading of each endpoint, with what was made of it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,13 +6,30 @@ use muster_common::{address::Endpoint, names::MemberId, time::Time};
 
 use super::{
     followed::Followed,
+    lease::Proof,
     reading::{Answer, Reading, endpoints},
 };
 use crate::cluster::Member;
 
 /// An endpoint that is being probed and has yet to give a reading has `None`.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Readings(pub BTreeMap<Endpoint, Option<Reading>>);
+pub(super) struct Readings(pub BTreeMap<Endpoint, Option<Judged>>);
+
+#[derive(Clone, Debug)]
+pub(super) struct Judged {
+    pub reading: Reading,
+    pub proof: Proof,
+    pub standing: Standing,
+}
+
+/// Whether an answer speaks for the cluster that muster follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    Ours,
+    NotOurs,
+    /// Or there was no answer.
+    Undecided,
+}
 
 /// An answer, with where it came from and when its probe began.
 #[derive(Clone, Copy)]
@@ -20,6 +37,8 @@ pub(super) struct Heard<'a> {
     pub from: &'a Endpoint,
     pub at: Time,
     pub answer: &'a Answer,
+    pub proof: Proof,
+    pub standing: Standing,
 }
 
 impl Readings {
@@ -28,38 +47,56 @@ impl Readings {
         wanted.into_iter().for_each(|endpoint| _ = self.0.entry(endpoint).or_default());
     }
 
-    pub fn get(&self, endpoint: &Endpoint) -> Option<&Reading> {
+    pub fn get(&self, endpoint: &Endpoint) -> Option<&Judged> {
         self.0.get(endpoint)?.as_ref()
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Reading> {
-        self.0.values().flatten()
+    pub fn are_all_in(&self) -> bool {
+        self.0.values().all(Option::is_some)
     }
 
     /// One for each of a member's client URLs.
-    pub fn at_urls_of(&self, member: &Member) -> impl Iterator<Item = Option<&Reading>> {
+    pub fn at_urls_of(&self, member: &Member) -> impl Iterator<Item = Option<&Judged>> {
         endpoints(&member.client_urls).map(|endpoint| self.get(&endpoint))
     }
 
     pub fn answers(&self) -> impl Iterator<Item = Heard<'_>> {
-        self.0.iter().filter_map(|(from, reading)| {
-            let reading = reading.as_ref()?;
-            Some(Heard { from, at: reading.started, answer: reading.answer.as_ref().ok()? })
+        self.0.iter().filter_map(|(from, last)| {
+            let Judged { reading, proof, standing } = last.as_ref()?;
+            let answer = reading.answer.as_ref().ok()?;
+            Some(Heard { from, at: reading.started, answer, proof: *proof, standing: *standing })
         })
+    }
+
+    /// The answers of the followed cluster's members.
+    pub fn ours<'a>(&'a self, followed: &Followed) -> impl Iterator<Item = Heard<'a>> {
+        let is_member =
+            |answer: &Answer| Some(answer.cluster) == followed.id && followed.members.contains_key(&answer.member);
+        self.answers().filter(move |heard| heard.standing == Standing::Ours && is_member(heard.answer))
     }
 
     /// A member is known by the ID in its answer, never by the address that gave it.
     pub fn best_from(&self, followed: &Followed, member: MemberId) -> Option<Heard<'_>> {
-        self.best(followed, |id| id == member)
+        best(self.ours(followed).filter(|heard| heard.answer.member == member))
     }
 
     pub fn best_from_any_member(&self, followed: &Followed) -> Option<Heard<'_>> {
-        self.best(followed, |id| followed.members.contains_key(&id))
+        best(self.ours(followed))
     }
 
-    /// A healthy answer before any other, and then the latest.
-    fn best(&self, followed: &Followed, is_wanted: impl Fn(MemberId) -> bool) -> Option<Heard<'_>> {
-        let ours = self.answers().filter(|heard| Some(heard.answer.cluster) == followed.id);
-        ours.filter(|heard| is_wanted(heard.answer.member)).max_by_key(|heard| (heard.answer.healthy, heard.at))
+    /// The latest proof that the followed cluster has quorum.
+    pub fn quorum(&self, followed: &Followed) -> Option<Heard<'_>> {
+        self.best_from_any_member(followed).filter(|heard| heard.answer.healthy)
     }
+
+    /// etcd's leader, as the latest answer that names one has it.
+    pub fn leader(&self, followed: &Followed) -> Option<(MemberId, Time)> {
+        let naming = self.ours(followed).filter(|heard| heard.answer.healthy && heard.answer.leader != MemberId(0));
+        best(naming).map(|heard| (heard.answer.leader, heard.at))
+    }
+}
+
+/// A healthy answer before any other, and then the latest.
+fn best<'a>(answers: impl Iterator<Item = Heard<'a>>) -> Option<Heard<'a>> {
+    answers.max_by_key(|heard| (heard.answer.healthy, heard.at))
 }

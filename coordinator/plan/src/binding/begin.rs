@@ -5,8 +5,10 @@ use muster_common::report::{Claim, Role};
 use super::claims;
 use crate::{
     action::{Notice, Unbinding},
+    change::Epoch,
     cluster::Member,
     node::Node,
+    policy::Mode,
     records::{Binding, NodeRecord, Records},
     view::{Draft, View},
 };
@@ -57,11 +59,18 @@ pub(super) fn bind(view: &View, draft: &mut Draft, node: &Node, member: &Member,
         peer_urls: member.peer_urls.clone(),
         address: claim.address,
     });
-    // Unless the Node already names this member, its annotation may have meant an earlier one.
-    let names_this_member = node.marks.name.as_deref() == Some(claim.name.as_str());
-    let is_stale = view.is_annotated(node, Some(record)) && !names_this_member;
+    let is_stale = view.is_annotated(node, Some(record)) && !means_this_member(view, record.epoch, node, claim);
     record.annotation_void |= is_stale;
     let (node, member) = (node.to_ref(), member.id);
     draft.notices.push(Notice::Bound { node: node.clone(), member, name: claim.name.to_string(), adopted });
     draft.notices.extend(is_stale.then_some(Notice::StaleAnnotation { node, member }));
+}
+
+/// Whether a `remove` annotation that is older than the binding can be shown to be about its member.
+fn means_this_member(view: &View, epoch: Epoch, node: &Node, claim: &Claim) -> bool {
+    let name = claim.name.as_str();
+    let names_it_alone = node.marks.name.as_deref() == Some(name) && claims::has_random_suffix(name, &node.name);
+    // A restore brings back annotations that were taken off, and an uninstall leaves them to be forgotten.
+    let was_uninstalled = view.world.stint.as_ref().is_some_and(|stint| stint.follows == Some(Mode::Release));
+    names_it_alone && epoch == Epoch::default() && !was_uninstalled
 }

@@ -55,12 +55,15 @@ pub(crate) fn is_unattached(records: &Records, node: &Node) -> bool {
     !node.is_terminating() && records.binding(&node.uid).is_none()
 }
 
-/// The Node's own name, or that name with k3s's suffix of a hyphen and 8 hex digits.
+/// The Node's own name, with or without k3s's suffix.
 pub(crate) fn is_named_after(member: &str, node: &NodeName) -> bool {
-    let is_suffix = |digits: &str| digits.len() == 8 && digits.bytes().all(|c| c.is_ascii_hexdigit());
-    member
-        .strip_prefix(node.as_str())
-        .is_some_and(|rest| rest.is_empty() || rest.strip_prefix('-').is_some_and(is_suffix))
+    member == node.as_str() || has_random_suffix(member, node)
+}
+
+/// k3s adds a hyphen and 8 hex digits, anew each time that a machine joins. Any other name recurs.
+pub(crate) fn has_random_suffix(member: &str, node: &NodeName) -> bool {
+    let suffix = member.strip_prefix(node.as_str()).and_then(|rest| rest.strip_prefix('-'));
+    suffix.is_some_and(|digits| digits.len() == 8 && digits.bytes().all(|c| c.is_ascii_hexdigit()))
 }
 
 /// A guess, for people to weigh. Nothing is ever removed on it.

@@ -30,8 +30,11 @@ pub(super) fn review(view: &View, draft: &mut Draft, uid: &NodeUid) {
         let mut addresses = preferred.chain(member.addresses.iter().copied());
         binding.address = addresses.find(|address| member.addresses.contains(address)).unwrap_or(binding.address);
         binding.peer_urls.clone_from(&member.peer_urls);
-        // A cache can lack a Node that exists, so only the API's own word counts as a deletion.
-        if node.is_none() && !view.world.vanished.contains_key(uid) {
+        if node.is_none() && view.follows_a_break() {
+            // It may have been given `keep-member` first, or deleted by someone who knew that muster was off.
+            draft.unbind(view, uid, Unbinding::VanishedUnwatched);
+        } else if node.is_none() && !view.world.vanished.contains_key(uid) {
+            // A cache can lack a Node that exists, so only the API's own word counts as a deletion.
             draft.steps.push(Action::ConfirmGone { node: NodeRef::new(&record.node, uid) });
         }
     } else if !view.has_left(binding) {

@@ -26,6 +26,7 @@ pub enum Removability {
     NoMember,
     Safe,
     NeedsApproval,
+    Unknown,
     Held,
     Refused,
     NoQuorum,
@@ -72,8 +73,10 @@ pub fn check(world: &World, policy: &Policy, now: Now, subjects: &[Subject]) -> 
         };
         let (removability, holds) = match member {
             Some(member) => check_one(&view, member, &leaving, &gone),
-            None if view.cluster.has_quorum(now) => (Removability::NoMember, Vec::new()),
-            None => (Removability::NoQuorum, vec![Hold::Safety(Safety::NoQuorum)]),
+            None => match view.cluster.outage(now) {
+                Some(outage) => (Removability::NoQuorum, vec![Hold::Safety(Safety::NoQuorum(outage))]),
+                None => (Removability::NoMember, Vec::new()),
+            },
         };
         gone.extend(member.map(|member| (member.id, Effect::Leaves)));
         let member = member.map(|member| (member.id, member.name.clone()));
@@ -90,9 +93,13 @@ fn check_one(view: &View, member: &Member, leaving: &BTreeSet<MemberId>, gone: &
     };
     let is_last = view.cluster.voters().all(|voter| voter.id == member.id || gone.contains_key(&voter.id));
     let removability = match safety.first() {
-        Some(Safety::NoQuorum) => Removability::NoQuorum,
+        Some(Safety::NoQuorum(_)) => Removability::NoQuorum,
         _ if is_last => Removability::Refused,
         Some(_) => Removability::Held,
+        // It may serve the last one.
+        None if !view.world.nodes_listed && view.world.api_addresses.is_empty() && !member.is_silent(view.now) => {
+            Removability::Unknown
+        }
         None if approvals.is_empty() => Removability::Safe,
         None => Removability::NeedsApproval,
     };

@@ -11,13 +11,26 @@ use crate::policy::Mode;
 #[strum_discriminants(strum(serialize_all = "SCREAMING_SNAKE_CASE"))]
 pub enum Refusal {
     UnknownNode(NodeName),
-    Unbound { node: NodeName, likely: MemberId },
-    NameReused { node: NodeName, member: MemberId },
+    /// No member has ever had this ID, and one has an ID much like it.
+    UnknownId {
+        given: MemberId,
+        likely: MemberId,
+    },
+    Unbound {
+        node: NodeName,
+        likely: MemberId,
+    },
+    NameReused {
+        node: NodeName,
+        member: MemberId,
+    },
     Gone,
     LastVoter(MemberId),
     MayHaveBeenSent(MemberId),
     Mode(Mode),
-    UnreadableRecord { key: String },
+    UnreadableRecord {
+        key: String,
+    },
     NoQuorum,
     NotCurrent,
 }

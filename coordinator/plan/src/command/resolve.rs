@@ -1,6 +1,6 @@
 //! From the name that a person gives to the one member that it means.
 
-use muster_common::names::NodeName;
+use muster_common::names::{MemberId, NodeName};
 
 use super::refusal::Refusal;
 use crate::{binding::claims, change::Subject, cluster::Member, view::View};
@@ -8,8 +8,31 @@ use crate::{binding::claims, change::Subject, cluster::Member, view::View};
 /// The member that a subject names, or nothing if there is certainly none.
 pub(super) fn member<'a>(view: &View<'a>, subject: &Subject) -> Result<Option<&'a Member>, Refusal> {
     match subject {
-        Subject::Member(id) => Ok(view.members().get(id)),
+        Subject::Member(id) => with_id(view, *id),
         Subject::Node(name) => of_node(view, name),
+    }
+}
+
+/// IDs are random, so two that are this few edits apart are one ID and a slip of the hand.
+const TYPO: usize = 2;
+/// The least that is taken for the start or the end of an ID.
+const FRAGMENT: usize = 4;
+
+/// An ID that is in no list is usually that of a member which has gone, and a script may ask again about it.
+fn with_id<'a>(view: &View<'a>, given: MemberId) -> Result<Option<&'a Member>, Refusal> {
+    let ledger = view.stored.ledger();
+    let is_known = view.members().contains_key(&given)
+        || ledger.get(given).is_some()
+        || ledger.history().iter().any(|past| past.member == given);
+    let typed = given.to_string();
+    let is_like = |id: &&MemberId| {
+        let id = id.to_string();
+        let is_fragment = id.starts_with(&typed) || id.ends_with(&typed);
+        typed.len() >= FRAGMENT && (is_fragment || strsim::osa_distance(&id, &typed) <= TYPO)
+    };
+    match view.members().keys().find(is_like).filter(|_| !is_known) {
+        Some(&likely) => Err(Refusal::UnknownId { given, likely }),
+        None => Ok(view.members().get(&given)),
     }
 }
 

@@ -31,7 +31,8 @@ pub enum Severity {
 impl Event {
     /// Nothing if the member has no Node.
     pub fn of_hold(pending: &Pending, hold: &Hold) -> Option<Self> {
-        let (member, remedy) = (pending.member, hold.remedy(&pending.subject).on_one_line());
+        let (member, remedy) =
+            (pending.member, hold.remedy(&pending.subject, !pending.may_have_been_sent).on_one_line());
         let (reason, message) = match pending.change.kind {
             Kind::Removal => ("RemovalHeld", format!("{}: member {member} stays: {hold}. {remedy}", hold.reason())),
         };
@@ -60,6 +61,12 @@ impl Event {
                 );
                 (node, Warning, "RemovalRefused", message)
             }
+            Notice::RequestLapsed { node, member } => {
+                let message = format!(
+                    "The request for member {member} dates from before muster stopped enforcing, so it is void. If it still stands, ask again"
+                );
+                (node.as_ref()?, Warning, "RemovalRefused", message)
+            }
             Notice::Restored => return None,
             Notice::Closed(Past { member, change, .. }) => {
                 let (reason, done) = match change.kind {
@@ -83,6 +90,7 @@ impl fmt::Display for Unbinding {
             Self::HandedOver => "another Node reports the live member as its own",
             Self::KeepAnnotation => "the Node has the keep-member annotation",
             Self::VanishedButAlive => "the Node vanished, but the member still answers",
+            Self::VanishedUnwatched => "the Node vanished while muster was not enforcing",
             Self::Kept => "an operator chose to keep the member",
         })
     }
@@ -93,6 +101,7 @@ impl fmt::Display for Fault {
         f.write_str(match self {
             Self::Overtaken => "something changed since it was planned",
             Self::NoMemberWithQuorum => "no member has quorum",
+            Self::Denied => "etcdserver: permission denied",
             Self::Outside(words) => words,
         })
     }
@@ -107,6 +116,7 @@ impl fmt::Display for Action {
                 write!(f, "patch Node {}: {}", node.name, differences(from, to).join(", "))
             }
             Self::ConfirmGone { node } => write!(f, "confirm that Node {} is gone", node.name),
+            Self::ConfirmNodes(_) => write!(f, "confirm which Nodes are being deleted"),
             Self::Probe { .. } => write!(f, "probe etcd"),
             Self::MoveLeader { from, to } => write!(f, "move etcd's leadership from {from} to {to}"),
             Self::Send { kind: Kind::Removal, member, .. } => write!(f, "remove member {member}"),

@@ -1,43 +1,59 @@
 //! Findings in words.
 
-use std::{fmt, net::SocketAddr};
+use std::{fmt, net::IpAddr};
 
-use muster_common::{address::Endpoint, names::NodeName, report::Claim};
+use muster_common::{
+    address::{Endpoint, Host},
+    names::NodeName,
+    report::Claim,
+};
 
 use super::remedy::{Command, Remedy};
 use crate::{
     change::Subject,
-    cluster::{Member, Stranger},
+    cluster::{Member, Outage, Sign, Stranger},
     finding::{Doubt, Finding},
+    records::Kept,
     store::Unreadable,
+    world::Rival,
 };
-
-const USUAL_PEER_PORT: u16 = 2380;
 
 impl Finding {
     pub fn remedy(&self) -> Remedy {
         match self {
-            Self::NoQuorum => Remedy::for_lost_quorum(),
-            Self::Alarm { alarm, .. } => Remedy::for_alarm(alarm),
-            Self::UnreadableRecord { key, .. } => Remedy::for_unreadable(key),
-            Self::OtherCluster { .. } => {
-                Remedy::say("Check --etcd-endpoints, and stop members left from before a restore.")
+            Self::NoQuorum(outage) => Remedy::for_outage(*outage),
+            Self::Alarm { member, alarm, is_corrupt } => Remedy::for_alarm(alarm, member.is_some(), *is_corrupt),
+            Self::UnreadableRecord { key, problem } => Remedy::for_unreadable(key, problem),
+            Self::OtherCluster { stranger, .. } => for_stranger(*stranger),
+            Self::Diverged { member } => for_stranger(Stranger::Diverged { member: member.id }),
+            Self::OtherInstall(_) => Remedy::say(
+                "Stop the coordinators of one of the two. Do not uninstall it in release mode, which would delete the other's records too.",
+            ),
+            Self::Orphan { member, is_alive, kept, .. } => for_orphan(member, *is_alive, kept.as_ref()),
+            // etcd takes an update of a learner's address for a promotion.
+            Self::AddressDrift { member, .. } if member.learner => {
+                Remedy::say("A learner's address cannot be changed safely. If the move is meant, join it again after:")
+                    .run(Command::Remove(Subject::Member(member.id)))
             }
-            Self::Orphan { member, .. } => Remedy::say(if member.has_started() {
-                "If it is in use, run an agent on its node. If it is not:"
-            } else {
-                "If a node is joining, wait. If the join failed:"
-            })
-            .run(Command::Remove(Subject::Member(member.id))),
-            Self::AddressDrift { address, member, .. } => Remedy::say("If the move is meant (check the port):")
-                .run(Command::UpdatePeerUrl(member.id, Endpoint::https(SocketAddr::new(*address, USUAL_PEER_PORT)))),
+            Self::AddressDrift { address, member, .. } => match moved(member, *address) {
+                Some(url) => {
+                    Remedy::say("If the move is meant, and the member listens there with a certificate for it:")
+                        .run(Command::UpdatePeerUrl(member.id, url))
+                }
+                None => Remedy::say("If the move is meant, give etcd all of the member's peer URLs anew."),
+            },
+            Self::Conflict { node, holder, holder_is_up: true, .. } => {
+                Remedy::say(format!("Both machines are up. Correct the agent on {node} or on {holder}."))
+            }
             Self::Conflict { node, holder, .. } => {
                 Remedy::say(format!("Correct the agent on {node}. If {holder} was renamed, this moves the member:"))
                     .run(Command::DeleteNode(holder.clone()))
             }
-            Self::NotMember { node, .. } => {
-                Remedy::say("Join it again, or if it has gone for good:").run(Command::DeleteNode(node.clone()))
-            }
+            Self::NotMember { likely: Some(likely), .. } => Remedy::say(format!(
+                "Member {likely} may be its own. If so, correct the name or address that is reported."
+            )),
+            Self::NotMember { node, .. } => Remedy::say("Join it again, or if the machine has gone for good:")
+                .run(Command::DeleteNode(node.clone())),
             Self::Unbound { doubt: Doubt::SeveralMembers, .. } => Remedy::say("Remove the stale ones by ID."),
             Self::Unbound { node, doubt: Doubt::NotItsAddress, .. } => {
                 Remedy::say("If the report is true:").run(Command::LabelAsEtcd(node.clone()))
@@ -48,14 +64,82 @@ impl Finding {
     }
 }
 
+fn for_stranger(stranger: Stranger) -> Remedy {
+    Remedy::say(match stranger {
+        Stranger::OtherCluster(_) => "If it is in --etcd-endpoints by mistake, take it out.",
+        Stranger::SplitOffCopy => "Stop it, and any kube-apiserver that uses it: that one is serving old data.",
+        Stranger::Wiped { .. } => {
+            "Stop the kube-apiserver on that machine, which would serve an empty cluster, and then its etcd. \
+             See \"A wiped member\" in muster's docs/runbooks.md."
+        }
+        Stranger::Diverged { .. } => {
+            "Stop any kube-apiserver that uses it. See \"Members have diverged\" in muster's docs/runbooks.md."
+        }
+        Stranger::MaybeRestored => "If it is the restored cluster, start kube-apiserver on it, and muster will follow.",
+    })
+}
+
+fn for_orphan(member: &Member, is_alive: bool, kept: Option<&Kept>) -> Remedy {
+    let advice = match kept {
+        Some(Kept { node, labels }) => {
+            let restart =
+                Remedy::say(format!("To get Node {node} back, restart the kubelet (or k3s or RKE2) on its machine:"))
+                    .run(Command::RestartKubelet);
+            match labels.is_empty() {
+                true => restart.then("Then give it a role label:").run(Command::LabelAsEtcd(node.clone())),
+                false => restart
+                    .then("Then give it the labels that it had:")
+                    .run(Command::Label(node.clone(), labels.clone())),
+            }
+        }
+        None if !member.has_started() || member.learner => Remedy::say("If a node is joining, wait."),
+        None => Remedy::say("If it is in use, run an agent on its node."),
+    };
+    // Whoever is in a hurry pastes the command that they see, and a voter that runs is almost certainly wanted.
+    let lead_in = match member.has_started() && !member.learner {
+        true if is_alive => return advice,
+        true => "If it has gone for good:",
+        false => "If the join failed:",
+    };
+    advice.then(lead_in).run(Command::Remove(Subject::Member(member.id)))
+}
+
+/// A member's one peer URL at a new address. An update replaces them all, so there is none for a member with several.
+fn moved(member: &Member, to: IpAddr) -> Option<Endpoint> {
+    let [url] = &member.peer_urls[..] else { return None };
+    Some(Endpoint { host: Host::Ip(to), ..url.parse().ok()? })
+}
+
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NoQuorum => write!(f, "no member answers a linearizable read"),
-            Self::Alarm { member, alarm } => write!(f, "{} has raised {alarm}", label(member)),
+            Self::NoQuorum(Outage::OutOfReach) => {
+                write!(f, "no member answers muster, though etcd shows signs of life")
+            }
+            Self::NoQuorum(_) => write!(f, "no member answers a linearizable read"),
+            Self::Diverged { member } => {
+                write!(
+                    f,
+                    "{} follows the same leader as the others, but its data has diverged from theirs",
+                    label(member)
+                )
+            }
+            Self::OtherInstall(Rival { namespace, leads: true }) => {
+                write!(
+                    f,
+                    "the muster in the namespace {namespace} was here first, so this one changes nothing while it runs"
+                )
+            }
+            Self::OtherInstall(Rival { namespace, leads: false }) => {
+                write!(f, "a second muster runs in the namespace {namespace}, and stands down for this one")
+            }
+            Self::Alarm { member: None, alarm, .. } => {
+                write!(f, "etcd has the alarm {alarm}, and it names no present member")
+            }
+            Self::Alarm { member: Some(member), alarm, .. } => write!(f, "{} has raised {alarm}", label(member)),
             Self::UnreadableRecord { key, problem } => write!(f, "all removals are held, because of {key}: {problem}"),
             Self::OtherCluster { endpoint, stranger } => write!(f, "{endpoint} belongs to {stranger}, and is ignored"),
-            Self::Orphan { member, likely_node } => {
+            Self::Orphan { member, likely_node, .. } => {
                 let kind = if member.learner { "learner" } else { "voter" };
                 let state = if member.has_started() { "is bound to no Node" } else { "has never started" };
                 write!(f, "{}, a {kind} at {}, {state}", label(member), member.peer_urls.join(", "))?;
@@ -101,6 +185,9 @@ impl fmt::Display for Stranger {
         match self {
             Self::OtherCluster(id) => write!(f, "another cluster, {id}"),
             Self::SplitOffCopy => write!(f, "a split-off copy of this cluster"),
+            Self::Wiped { member } => write!(f, "an empty cluster of one: member {member} has lost its data"),
+            Self::Diverged { member } => write!(f, "member {member}, whose data has diverged"),
+            Self::MaybeRestored => write!(f, "an etcd that the API has not yet shown to be its own"),
         }
     }
 }
@@ -114,7 +201,20 @@ impl fmt::Display for Unreadable {
             }
             Self::UnknownKey => write!(f, "this version of muster does not know the key"),
             Self::BindsTwice => write!(f, "it binds a member that another record binds"),
+            Self::Denied => write!(f, "etcd's own authentication says permission denied"),
+            Self::TooLarge => write!(f, "the keys there hold more than 4 MiB"),
         }
+    }
+}
+
+impl fmt::Display for Sign {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Leads => "it leads etcd",
+            Self::HeardByLeader => "etcd's leader hears from it",
+            Self::SpeaksTls => "it speaks TLS",
+            Self::Agent => "its agent is connected",
+        })
     }
 }
 

@@ -5,8 +5,8 @@ use std::fmt;
 use super::remedy::{Command, Remedy};
 use crate::{
     change::{Kind, Subject},
-    cluster::Alarm,
-    hold::{Approval, Hold, Safety},
+    cluster::{Alarm, Outage},
+    hold::{Approval, Hold, Missing, Safety},
     progress::{Pending, Step},
     quorum::Quorum,
 };
@@ -15,7 +15,7 @@ impl Hold {
     /// The figures behind it. Their names are part of the API.
     pub fn numbers(&self) -> Vec<(&'static str, usize)> {
         match *self {
-            Self::Safety(Safety::QuorumRisk(quorum)) => {
+            Self::Safety(Safety::QuorumRisk { quorum, .. }) => {
                 vec![("voters", quorum.voters), ("healthy", quorum.healthy), ("needed", quorum.needed())]
             }
             Self::Approval(Approval::MassDeletion { staying, peak }) => vec![("staying", staying), ("peak", peak)],
@@ -26,20 +26,39 @@ impl Hold {
         }
     }
 
-    pub fn remedy(&self, subject: &Subject) -> Remedy {
-        let or_cancel = |first: Remedy| first.then("To cancel:").run(Command::Keep(subject.clone()));
+    /// `may_cancel` is false once etcd may have been sent the change.
+    pub fn remedy(&self, subject: &Subject, may_cancel: bool) -> Remedy {
+        let or_cancel = |first: Remedy| match may_cancel {
+            true => first.then("To cancel:").run(Command::Keep(subject.clone())),
+            false => first,
+        };
         let or_decide = |first: Remedy| or_cancel(first.then("To approve:").run(Command::Remove(subject.clone())));
         match self {
             Self::Safety(safety) => match safety {
-                Safety::QuorumRisk(_) => {
-                    or_cancel(Remedy::say("Bring the unhealthy voters back, or remove them first."))
+                &Safety::QuorumRisk { quorum, unsteady, out_of_reach } => or_cancel(Remedy::say(match quorum {
+                    Quorum { voters: 0, .. } => "Add another member first.",
+                    _ if quorum.healthy + unsteady >= quorum.needed() => "It goes ahead if they stay healthy.",
+                    _ if out_of_reach > 0 => "Mend muster's path to the voters that are out of reach.",
+                    _ => "Bring the unhealthy voters back, or remove them first.",
+                })),
+                Safety::NoQuorum(outage) => Remedy::for_outage(*outage),
+                Safety::Corrupt => Remedy::say("See the finding Alarm, which says whose data is in doubt."),
+                Safety::NoSpace { is_also_corrupt } => Remedy::for_alarm(&Alarm::NoSpace, true, *is_also_corrupt),
+                Safety::LastApiServer { .. } => {
+                    or_cancel(Remedy::say("Start another kube-apiserver first, or if that address floats, move it."))
                 }
-                Safety::NoQuorum => Remedy::for_lost_quorum(),
-                Safety::Corrupt => Remedy::for_alarm(&Alarm::Corrupt),
-                Safety::NoSpace => Remedy::for_alarm(&Alarm::NoSpace),
-                Safety::LastApiServer { .. } => or_cancel(Remedy::say("Start another kube-apiserver first.")),
-                Safety::UnreadableRecord { key } => Remedy::for_unreadable(key),
+                Safety::UnreadableRecord { key, problem } => Remedy::for_unreadable(key, problem),
+                Safety::NoAccess => or_cancel(Remedy::for_denial()),
+                Safety::Unconfirmed(Missing::Life) => or_decide(Remedy::say("Find out on the machine itself.")),
+                Safety::Unconfirmed(Missing::FreshProbes) => {
+                    or_cancel(Remedy::say("See the members' errors in status."))
+                }
+                Safety::Unconfirmed(Missing::Nodes) => Remedy::say("Mend muster's connection to kube-apiserver."),
             },
+            Self::Approval(Approval::MassDeletion { .. }) => Remedy::say("To keep every member that is waiting to go:")
+                .run(Command::KeepAll)
+                .then("To approve this one:")
+                .run(Command::Remove(subject.clone())),
             Self::Approval(Approval::OtherNode { node }) => or_decide(
                 Remedy::say(
                     "If you know that it is, give it a role label and an agent that reports the member's name.",
@@ -64,16 +83,22 @@ impl fmt::Display for Hold {
 impl fmt::Display for Safety {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::QuorumRisk(Quorum { voters: 0, .. }) => write!(f, "no voter would remain"),
-            Self::QuorumRisk(quorum @ Quorum { voters, healthy }) => {
+            Self::QuorumRisk { quorum: Quorum { voters: 0, .. }, .. } => write!(f, "no voter would remain"),
+            Self::QuorumRisk { quorum: quorum @ Quorum { voters, healthy }, unsteady, .. } => {
                 let needed = quorum.needed();
-                write!(f, "only {healthy} of the {voters} remaining voters would be healthy, and etcd needs {needed}")
+                write!(f, "only {healthy} of the {voters} remaining voters would be healthy, and etcd needs {needed}")?;
+                if *unsteady > 0 { write!(f, "; {unsteady} more failed too lately to be relied on") } else { Ok(()) }
             }
-            Self::NoQuorum => write!(f, "etcd has no quorum"),
+            Self::NoQuorum(Outage::OutOfReach) => write!(f, "muster cannot reach etcd's quorum"),
+            Self::NoQuorum(_) => write!(f, "etcd has no quorum"),
+            Self::NoAccess => write!(f, "etcd's own authentication says permission denied"),
+            Self::Unconfirmed(Missing::Life) => write!(f, "nothing shows whether the member is alive or dead"),
+            Self::Unconfirmed(Missing::FreshProbes) => write!(f, "the members do not answer in time for a last check"),
+            Self::Unconfirmed(Missing::Nodes) => write!(f, "the API does not confirm which Nodes are being deleted"),
             Self::Corrupt => write!(f, "etcd has a corruption alarm"),
-            Self::NoSpace => write!(f, "etcd is out of space, so the removal cannot be recorded"),
+            Self::NoSpace { .. } => write!(f, "etcd is out of space, so the removal cannot be recorded"),
             Self::LastApiServer { address } => write!(f, "its Node serves the only ready API address, {address}"),
-            Self::UnreadableRecord { key } => write!(f, "the record {key} cannot be read"),
+            Self::UnreadableRecord { key, problem } => write!(f, "{key} cannot be read: {problem}"),
         }
     }
 }
@@ -87,7 +112,8 @@ impl fmt::Display for Approval {
             Self::MinVoters { staying, minimum } => {
                 write!(f, "the voters would number {staying}, and --min-voters is {minimum}")
             }
-            Self::MemberAlive => write!(f, "the member still answered, and --hold-live-members is set"),
+            Self::MemberAlive { came_back: true } => write!(f, "the member was down, and came back while this waited"),
+            Self::MemberAlive { .. } => write!(f, "the member was still alive, and --hold-live-members is set"),
             Self::OtherNode { node } => write!(f, "Node {node} may be the same machine, and still need the member"),
             Self::Restored => {
                 write!(f, "the deletion dates from before etcd was restored, or muster's cluster record was lost")
@@ -99,14 +125,17 @@ impl fmt::Display for Approval {
 impl Pending {
     /// What is happening now.
     pub fn doing(&self) -> String {
+        if let Some(fault) = &self.fault {
+            return format!("retrying after: {fault}");
+        }
         let doing = match &self.step {
             Step::Held => "held",
             Step::ConfirmingNode => "checking the Node",
             Step::Probing { .. } => "probing etcd",
             Step::AwaitingSilence { .. } => "waiting to be sure that the member is dead",
-            Step::AwaitingBatch { .. } => "waiting in case more Nodes are being deleted",
+            Step::AwaitingBatch { .. } | Step::ConfirmingBatch { .. } => "waiting in case more Nodes are being deleted",
             Step::Queued => "waiting for another removal",
-            Step::Retrying { fault, .. } => return format!("retrying after: {fault}"),
+            Step::Retrying { .. } => "retrying",
             Step::MovingLeader => "moving etcd's leadership",
             Step::Sending => match self.change.kind {
                 Kind::Removal => "removing the member",

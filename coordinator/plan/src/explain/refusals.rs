@@ -8,6 +8,7 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::UnknownNode(node) => write!(f, "there is no Node {node}; see `kubectl get nodes`"),
+            Self::UnknownId { given, likely } => write!(f, "no member has had the ID {given}; did you mean {likely}?"),
             Self::Unbound { node, likely } => {
                 write!(
                     f,

@@ -1,13 +1,18 @@
 //! Advice, and the commands in it.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use muster_common::{
     address::Endpoint,
     names::{MemberId, NodeName},
 };
 
-use crate::{change::Subject, cluster::Alarm};
+use crate::{
+    advice::Advice,
+    change::Subject,
+    cluster::{Alarm, Outage},
+    store::{PREFIX, Unreadable},
+};
 
 /// What to do next: sentences, with commands between them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,15 +30,19 @@ enum Line {
 pub enum Command {
     Remove(Subject),
     Keep(Subject),
+    KeepAll,
     CheckAnyNode,
     Release,
     DeleteNode(NodeName),
     LabelAsEtcd(NodeName),
+    Label(NodeName, BTreeMap<String, String>),
     AnnotateKeep(Option<NodeName>),
     RestartKubelet,
     MarkControlPlane(Option<NodeName>),
     DisarmAlarms,
     DeleteKey(String),
+    ListKeys,
+    CompareHashes,
     UpdatePeerUrl(MemberId, Endpoint),
 }
 
@@ -84,10 +93,18 @@ impl fmt::Display for Command {
         match self {
             Self::Remove(subject) => write!(f, "kubectl muster remove {subject}"),
             Self::Keep(subject) => write!(f, "kubectl muster keep {subject}"),
+            Self::KeepAll => write!(f, "kubectl muster keep --all"),
             Self::CheckAnyNode => write!(f, "kubectl muster check NODE"),
             Self::Release => write!(f, "kubectl muster release"),
             Self::DeleteNode(node) => write!(f, "kubectl delete node {node}"),
             Self::LabelAsEtcd(node) => write!(f, "kubectl label node {node} node-role.kubernetes.io/etcd=true"),
+            Self::Label(node, labels) => {
+                write!(f, "kubectl label node {node} --overwrite")?;
+                let mut plain = labels.iter().filter(|(key, value)| is_plain(key) && is_plain(value));
+                plain.try_for_each(|(key, value)| write!(f, " {key}={value}"))
+            }
+            Self::ListKeys => write!(f, "etcdctl get --prefix --keys-only {PREFIX}"),
+            Self::CompareHashes => write!(f, "etcdctl endpoint hashkv --cluster"),
             Self::AnnotateKeep(node) => {
                 write!(f, "kubectl annotate node {} etcd-muster.dev/keep-member=true", or_blank(node))
             }
@@ -96,13 +113,15 @@ impl fmt::Display for Command {
                 write!(f, "kubeadm init phase mark-control-plane --node-name {}", or_blank(node))
             }
             Self::DisarmAlarms => write!(f, "etcdctl alarm disarm"),
-            Self::DeleteKey(key) => {
-                let is_plain = key.bytes().all(|c| c.is_ascii_alphanumeric() || b"/-_.".contains(&c));
-                write!(f, "etcdctl del {}", if is_plain { key } else { "KEY" })
-            }
+            Self::DeleteKey(key) => write!(f, "etcdctl del {}", if is_plain(key) { key } else { "KEY" }),
             Self::UpdatePeerUrl(member, url) => write!(f, "etcdctl member update {member} --peer-urls={url}"),
         }
     }
+}
+
+/// Whether a shell would take it as it is.
+fn is_plain(word: &str) -> bool {
+    !word.starts_with('-') && word.bytes().all(|c| c.is_ascii_alphanumeric() || b"/-_.".contains(&c))
 }
 
 /// As the arguments of `kubectl muster`.
@@ -117,31 +136,85 @@ impl fmt::Display for Subject {
 
 /// The remedies that a hold and a finding share.
 impl Remedy {
-    pub(super) fn for_lost_quorum() -> Self {
-        Self::say(
-            "Bring members back until a majority answers. If they are lost for good, restore from the survivor with \
-             the highest raft index: see \"Lost quorum\" in muster's docs/runbooks.md.",
-        )
-    }
-
-    pub(super) fn for_alarm(alarm: &Alarm) -> Self {
-        Self::say(match alarm {
-            Alarm::NoSpace => "Compact and defragment etcd, then:",
-            Alarm::Corrupt | Alarm::Other(_) => "Replace the data of the member that raised it, then:",
+    pub(super) fn for_outage(outage: Outage) -> Self {
+        Self::say(match outage {
+            Outage::Lost => {
+                "Bring members back until a majority answers. If they are lost for good, restore from the survivor with \
+                 the highest raft index: see \"Lost quorum\" in muster's docs/runbooks.md."
+            }
+            Outage::OutOfReach => {
+                "etcd itself may be well, so leave its data alone. Each member's error says what is between it and \
+                 muster: usually the network or a certificate."
+            }
+            Outage::MaybeRestored => "If you have restored etcd, start kube-apiserver on it, and muster will follow.",
         })
-        .run(Command::DisarmAlarms)
     }
 
-    pub(super) fn for_unreadable(key: &str) -> Self {
-        Self::say("If a newer muster wrote it, run that version. Otherwise save a copy, then:")
-            .run(Command::DeleteKey(key.to_owned()))
+    /// `etcdctl alarm disarm` clears every alarm, so it is never offered for want of space while one is for corruption.
+    pub(super) fn for_alarm(alarm: &Alarm, has_owner: bool, is_corrupt: bool) -> Self {
+        match alarm {
+            Alarm::NoSpace if is_corrupt => Self::say("Deal with the CORRUPT alarm first."),
+            Alarm::NoSpace => Self::say("Compact and defragment etcd, then:").run(Command::DisarmAlarms),
+            Alarm::Corrupt if has_owner => {
+                Self::say("Replace the data of the member that raised it, then:").run(Command::DisarmAlarms)
+            }
+            Alarm::Corrupt => Self::say("Find out whose data differs before you replace any, or disarm it:")
+                .run(Command::CompareHashes),
+            Alarm::Other(_) => Self::say("muster does not know this alarm: see the manual of your etcd's version."),
+        }
+    }
+
+    pub(super) fn for_unreadable(key: &str, problem: &Unreadable) -> Self {
+        match problem {
+            Unreadable::UnknownVersion(_) => Self::say(format!(
+                "A newer muster wrote {key}. Run that version: deleting the key would lose its work."
+            )),
+            Unreadable::UnknownKey => {
+                Self::say("If a newer muster wrote it, run that version. Otherwise save a copy, then:")
+                    .run(Command::DeleteKey(key.to_owned()))
+            }
+            Unreadable::Corrupt(_) | Unreadable::BindsTwice => {
+                Self::say("Save a copy, then:").run(Command::DeleteKey(key.to_owned()))
+            }
+            Unreadable::Denied => Self::for_denial(),
+            Unreadable::TooLarge => {
+                Self::say("Move whatever is not muster's own out of there. To list it all:").run(Command::ListKeys)
+            }
+        }
+    }
+
+    pub(super) fn for_denial() -> Self {
+        Self::say("Give the role root to the etcd user that is named in the CN of muster's --etcd-cert.")
+    }
+}
+
+impl From<Advice> for Remedy {
+    fn from(advice: Advice) -> Self {
+        match advice {
+            Advice::MendThePath => {
+                Self::say("Do not remove a member that is only out of reach. Mend what its error names.")
+            }
+            Advice::MachineIsUp(node) => {
+                Self::say(format!("The machine {node} is up, and its etcd is not. Read etcd's log there."))
+            }
+            Advice::MayBeRebooting(node) => {
+                Self::say(format!("{node} is cordoned, so it may only be rebooting. Give it some minutes."))
+            }
+            Advice::Remove(node) => {
+                Self::say(format!("{node} has keep-member, so its member outlasts it. If it has gone for good:"))
+                    .run(Command::Remove(Subject::Node(node)))
+            }
+            Advice::DeleteNode(node) => Self::say(format!("If {node} has gone for good, this removes its member too:"))
+                .run(Command::DeleteNode(node)),
+        }
     }
 }
 
 /// The advice that the plugin gives by itself.
 impl Remedy {
-    pub fn for_dead_member(node: NodeName) -> Self {
-        Self::say(format!("If {node} has gone for good, this removes its member too:")).run(Command::DeleteNode(node))
+    pub fn for_batch(subjects: impl IntoIterator<Item = Subject>) -> Self {
+        let keep = Self::say("To keep them all:").run(Command::KeepAll).then("Or approve each one that should go:");
+        subjects.into_iter().map(Command::Remove).fold(keep, Self::run)
     }
 
     pub fn for_released_node(node: Option<NodeName>) -> Self {

@@ -6,7 +6,7 @@ use muster_common::{names::MemberId, time::Time};
 
 use super::safety;
 use crate::{
-    action::Action,
+    action::{Action, Expected},
     change::Kind,
     cluster::Member,
     policy::Mode,
@@ -17,7 +17,7 @@ use crate::{
     view::{Draft, View},
 };
 
-/// The oldest probe that a change may be sent on.
+/// The oldest probe of a near member that a change may be sent on.
 const FRESH: Duration = Duration::from_secs(1);
 /// Moving the leadership saves about a second of stalled writes. It is not worth blocking a change for.
 const MOST_FAILED_MOVES: u8 = 3;
@@ -25,6 +25,7 @@ const MOST_FAILED_MOVES: u8 = 3;
 pub(super) struct Candidate {
     pub pending: Pending,
     pub urgency: Urgency,
+    pub rests_on_silence: bool,
 }
 
 /// The least goes first. Fields are compared in the order written.
@@ -53,27 +54,33 @@ struct Unfitness {
     lag: Reverse<u64>,
 }
 
-pub(super) fn run(view: &View, candidates: Vec<Candidate>, draft: &mut Draft) -> Vec<Pending> {
+pub(super) fn run(view: &View, mut candidates: Vec<Candidate>, draft: &mut Draft) -> Vec<Pending> {
     let next = choose(view, &candidates);
-    let mut all: Vec<Pending> = candidates.into_iter().map(|candidate| candidate.pending).collect();
-    for pending in &mut all {
+    for Candidate { pending, rests_on_silence, .. } in &mut candidates {
         let Some(member) = view.members().get(&pending.member) else { continue };
         if next == Some(member.id) {
             let (change, is_healthy) = ((member.id, pending.change.kind.effect()), |m: &Member| m.is_healthy(view.now));
             let afterwards = safety::worst_quorum(view, &draft.records, change, &Effects::new(), is_healthy);
             draft.records.cluster.ledger.intend(member.id, afterwards);
-            let (step, action) = advance(view, &draft.records, member, pending.change.kind);
+            let (step, action) = advance(view, &draft.records, member, pending.change.kind, *rests_on_silence);
             pending.step = step;
             draft.steps.extend(action);
         } else if !pending.may_have_been_sent {
             // Otherwise the next leader would take it to have been sent, and nobody could cancel it.
             draft.records.cluster.ledger.withdraw_intent(member.id);
         }
-        if let Step::Probing { since } = pending.step {
-            draft.steps.push(Action::Probe { since });
+        match pending.step {
+            Step::Probing { since } => draft.steps.push(Action::Probe { since }),
+            Step::ConfirmingBatch { .. } => draft.steps.push(Action::ConfirmNodes(bound_nodes(view))),
+            _ => {}
         }
     }
-    all
+    candidates.into_iter().map(|candidate| candidate.pending).collect()
+}
+
+fn bound_nodes(view: &View) -> Vec<Expected> {
+    let bound = view.stored.nodes.iter().filter(|(_, record)| record.binding.is_some());
+    bound.filter_map(|(uid, record)| view.node(&record.node, uid).map(Expected::from)).collect()
 }
 
 fn choose(view: &View, all: &[Candidate]) -> Option<MemberId> {
@@ -84,39 +91,50 @@ fn choose(view: &View, all: &[Candidate]) -> Option<MemberId> {
     // relieves the majority is worth starting then.
     let is_unsettled = |other: &Pending| other.may_have_been_sent || matches!(other.step, Step::AwaitingSilence { .. });
     let routine_must_wait = all.iter().any(|other| is_unsettled(&other.pending));
-    let may_go = |Candidate { pending, urgency }: &&Candidate| {
+    let may_go = |Candidate { pending, urgency, .. }: &&Candidate| {
         pending.step == Step::Queued
             && (*urgency == Urgency::Relief || pending.may_have_been_sent || !routine_must_wait)
     };
     all.iter().filter(may_go).min_by_key(|candidate| priority(view, candidate)).map(|next| next.pending.member)
 }
 
-fn priority(view: &View, Candidate { pending, urgency }: &Candidate) -> Priority {
+fn priority(view: &View, Candidate { pending, urgency, .. }: &Candidate) -> Priority {
     let last_tried = view.world.outbox.attempts.get(&pending.member).map(|attempt| attempt.after);
     let start = if pending.change.intent.is_some() { Start::Begun { last_tried } } else { Start::NotBegun };
     Priority { urgency: *urgency, start }
 }
 
 /// The next step of the chosen change. The plan holds the action back until the intent is stored.
-fn advance(view: &View, records: &Records, target: &Member, kind: Kind) -> (Step, Option<Action>) {
+fn advance(
+    view: &View,
+    records: &Records,
+    target: &Member,
+    kind: Kind,
+    rests_on_silence: bool,
+) -> (Step, Option<Action>) {
     let outbox = &view.world.outbox;
     if outbox.calling.is_some() {
         return (Step::Sending, None);
     }
     let attempt = outbox.attempts.get(&target.id).cloned().unwrap_or_default();
-    if let Some(fault) = attempt.fault.filter(|_| view.now.time < attempt.after) {
-        return (Step::Retrying { at: attempt.after, fault }, None);
+    if attempt.fault.is_some() && view.now.time < attempt.after {
+        return (Step::Retrying { at: attempt.after }, None);
     }
 
     // A member that failed before the intent was stored must not be counted on, so the check is made again with only
     // the probes since. Observe mode only shows the step, so the last round will do.
-    let since = match view.policy.mode {
-        Mode::Observe => Time::ZERO,
-        _ => attempt.after.max(outbox.since).max(view.now.time.saturating_sub(FRESH)),
+    let (intended_at, fresh_from) = match view.policy.mode {
+        Mode::Observe => (Time::ZERO, Time::ZERO),
+        _ => (attempt.after.max(outbox.since), view.now.time.saturating_sub(FRESH)),
     };
-    let is_fresh = |member: &Member| member.healthy_since(since);
+    let oldest = |slack: Duration| intended_at.max(fresh_from.saturating_sub(slack));
+    let is_fresh = |member: &Member| member.healthy_since(oldest(member.slack()));
     let afterwards = safety::worst_quorum(view, records, (target.id, kind.effect()), &Effects::new(), is_fresh);
-    let is_proven = view.cluster.listed_at >= Some(since) && afterwards.has_majority();
+    let longest_slack = view.cluster.voters().filter(|voter| is_fresh(voter)).map(Member::slack).max();
+    let list_is_fresh = view.cluster.listed_at >= Some(oldest(longest_slack.unwrap_or_default()));
+    // A member that has only just come back must not go as a dead one.
+    let silence_is_fresh = !rests_on_silence || target.contact.at() >= Some(intended_at);
+    let is_proven = list_is_fresh && silence_is_fresh && afterwards.has_majority();
     // Never through the member itself, which may stop before it has answered.
     let others = view.cluster.voters().filter(|voter| voter.id != target.id && is_fresh(voter));
     let through = others.min_by_key(|voter| Unfitness {
@@ -125,10 +143,10 @@ fn advance(view: &View, records: &Records, target: &Member, kind: Kind) -> (Step
         lag: Reverse(voter.details.raft_index),
     });
     let Some(through) = through.filter(|_| is_proven).map(|voter| voter.id) else {
-        return (Step::Probing { since }, None);
+        return (Step::Probing { since: oldest(Duration::ZERO) }, None);
     };
     let leader_would_leave = view.cluster.leader == Some(target.id) && kind.effect() == Effect::Leaves;
-    if leader_would_leave && !target.is_silent(view.now) && attempt.failed_moves < MOST_FAILED_MOVES {
+    if leader_would_leave && target.is_healthy(view.now) && attempt.failed_moves < MOST_FAILED_MOVES {
         (Step::MovingLeader, Some(Action::MoveLeader { from: target.id, to: through }))
     } else {
         (Step::Sending, Some(Action::Send { kind, member: target.id, through }))

@@ -33,6 +33,8 @@ pub(crate) struct Wish {
     /// What the concern itself is waiting for, if anything.
     pub awaiting: Option<Step>,
     pub urgency: Urgency,
+    /// It skips the approval holds only because the member is silent. The gate records that, and looks once more.
+    pub rests_on_silence: bool,
 }
 
 /// The first goes first.

@@ -43,13 +43,14 @@ pub(super) fn propose(view: &View, records: &Records) -> Vec<Proposal> {
         let urgency = if member.is_silent(view.now) { Urgency::Relief } else { Urgency::Routine };
         let wish = if in_flight.contains_key(&member.id) {
             // It cannot be called back, so the only way to be sure of its end is to finish it.
-            Wish { holds: Vec::new(), is_approved: true, awaiting: None, urgency }
+            Wish { holds: Vec::new(), is_approved: true, awaiting: None, urgency, rests_on_silence: false }
         } else {
             // Until a probe says which it is, a hold for the living could fall on the dead, and would never come off.
-            let is_judged =
-                ask.is_bare_deletion_of_live(member) || (ask.is_bare_deletion() && member.is_silent(view.now));
+            let rests_on_silence = ask.is_bare_deletion() && member.is_silent(view.now);
+            let is_judged = rests_on_silence || ask.is_bare_deletion_of_live(member);
             let holds = if is_judged { approval::holds(view, records, member, &leaving) } else { Vec::new() };
-            Wish { holds, is_approved: ask.is_explicit(), awaiting: awaiting(view, member, ask), urgency }
+            let awaiting = awaiting(view, member, ask);
+            Wish { holds, is_approved: ask.is_explicit(), awaiting, urgency, rests_on_silence }
         };
         proposals.push(Proposal { member: member.id, change, stage: Stage::Wanted(wish) });
     }
@@ -71,7 +72,7 @@ fn request(view: &View, records: &Records, member: &Member, ask: Ask) -> Option<
         NodeState::Vanished { .. } => Trigger::NodeVanished,
         NodeState::Terminating { .. } => Trigger::NodeDeleted,
         // The first release knows nothing of epochs, so the hold must be on record before it could lead again.
-        NodeState::Missing if epoch < records.cluster.epoch => Trigger::NodeVanished,
+        NodeState::Missing if view.world.nodes_listed && epoch < records.cluster.epoch => Trigger::NodeVanished,
         NodeState::Missing => return pending.cloned(),
         NodeState::Undeleted if ask.annotated => Trigger::Annotation,
         NodeState::Undeleted => return pending.filter(|_| ask.called).cloned(),
@@ -82,25 +83,24 @@ fn request(view: &View, records: &Records, member: &Member, ask: Ask) -> Option<
 fn awaiting(view: &View, member: &Member, ask: Ask) -> Option<Step> {
     match ask.deleted_at() {
         _ if ask.is_explicit() => None,
-        Some(deleted_at) => Some(delay(view, member, deleted_at)).filter(|step| !has_ended(view, step)),
+        Some(deleted_at) => delay(view, member, deleted_at),
         None => Some(Step::ConfirmingNode),
     }
 }
 
-fn delay(view: &View, member: &Member, deleted_at: Time) -> Step {
+fn delay(view: &View, member: &Member, deleted_at: Time) -> Option<Step> {
+    let batch_ends = deleted_at + view.policy.live_member_delay;
     match member.contact(view.now) {
+        _ if member.is_dead(view.now, view.policy.dead_member_delay) => None,
         // A short silence may be a restart, and the dead skip the approval holds.
-        Contact::Silent { since, .. } => Step::AwaitingSilence { until: since + view.policy.dead_member_delay },
+        Contact::Silent { since, .. } => Some(Step::AwaitingSilence { until: since + view.policy.dead_member_delay }),
+        _ if !member.is_alive(view.now) || !member.alive_since(deleted_at) => Some(Step::Probing { since: deleted_at }),
         // kubectl deletes Nodes one after another, so the first of a batch looks like a single deletion.
-        Contact::Healthy { at } | Contact::Answering { at } if at >= deleted_at => {
-            Step::AwaitingBatch { until: deleted_at + view.policy.live_member_delay }
-        }
-        _ => Step::Probing { since: deleted_at },
+        _ if view.now.time < batch_ends => Some(Step::AwaitingBatch { until: batch_ends }),
+        // A watch that has stalled is as quiet as one with nothing to show.
+        _ if view.world.nodes_confirmed_at < Some(batch_ends) => Some(Step::ConfirmingBatch { since: batch_ends }),
+        _ => None,
     }
-}
-
-fn has_ended(view: &View, step: &Step) -> bool {
-    step.ends_at().is_some_and(|until| until <= view.now.time)
 }
 
 /// Members that have left etcd, whether or not muster was asked.

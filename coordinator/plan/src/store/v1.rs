@@ -1,8 +1,9 @@
 //! Version 1 of the records.
 //!
 //! The first release reads these too, and drops any field that it does not know. So a field may be added only if it is
-//! optional, and if what it means for safety is also written in the older fields: a change from an earlier epoch has
-//! the hold `Restored`. Anything else, a new variant included, needs a new version.
+//! optional, and if every decision that has been made on it is also written in the older fields: a change from an
+//! earlier epoch has the hold `Restored`.
+//! Anything else, a new variant included, needs a new version.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -35,6 +36,12 @@ pub(super) struct Cluster {
     removals: BTreeMap<MemberId, Removal>,
     history: Vec<Past>,
     #[serde(default, skip_serializing_if = "is_default")]
+    raft_index: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    stint: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    kept: BTreeMap<MemberId, Kept>,
+    #[serde(default, skip_serializing_if = "is_default")]
     epoch: u64,
 }
 
@@ -61,6 +68,8 @@ struct Removal {
     asked_at: u64,
     holds: Vec<Approval>,
     intent: Option<Quorum>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    was_silent: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     epoch: u64,
 }
@@ -97,10 +106,10 @@ macro_rules! twin {
             fn from($name { $($field),* }: $name) -> Self { Self { $($field),* } }
         }
     };
-    ($(#[$meta:meta])* enum $name:ident = $module:ident { $($variant:ident $({ $($field:ident: $type:ty),* })?),* $(,)? }) => {
+    ($(#[$meta:meta])* enum $name:ident = $module:ident { $($variant:ident $({ $($(#[$on_field:meta])* $field:ident: $type:ty),* })?),* $(,)? }) => {
         #[derive(Serialize, Deserialize)]
         $(#[$meta])*
-        enum $name { $($variant $({ $($field: $type),* })?),* }
+        enum $name { $($variant $({ $($(#[$on_field])* $field: $type),* })?),* }
 
         impl From<$module::$name> for $name {
             fn from(working: $module::$name) -> Self {
@@ -118,6 +127,7 @@ macro_rules! twin {
 
 twin!(struct NodeRef = node { name: NodeName, uid: NodeUid });
 twin!(struct Quorum = quorum { voters: usize, healthy: usize });
+twin!(#[derive(PartialEq)] struct Kept = records { node: NodeName, labels: BTreeMap<String, String> });
 twin!(struct Claim = report { name: MemberName, address: IpAddr });
 twin!(enum Trigger = change { NodeDeleted, NodeVanished, Annotation, Request, Outside });
 twin! {
@@ -139,7 +149,7 @@ twin! {
     enum Approval = hold {
         MassDeletion { staying: usize, peak: usize },
         MinVoters { staying: usize, minimum: usize },
-        MemberAlive,
+        MemberAlive { #[serde(rename = "cameBack", default, skip_serializing_if = "is_default")] came_back: bool },
         OtherNode { node: NodeName },
         Restored,
     }
@@ -147,7 +157,7 @@ twin! {
 
 impl From<&ClusterRecord> for Cluster {
     fn from(record: &ClusterRecord) -> Self {
-        let ClusterRecord { cluster_id, epoch, voters, peaks, ledger } = record.clone();
+        let ClusterRecord { cluster_id, epoch, voters, peaks, ledger, raft_index, stint, kept } = record.clone();
         let past = |past: &change::Past| Past {
             member_id: past.member,
             finished_at: past.finished_at,
@@ -161,6 +171,9 @@ impl From<&ClusterRecord> for Cluster {
             peaks,
             removals: ledger.pending().iter().map(|(&member, change)| (member, change.into())).collect(),
             history: ledger.history().iter().map(past).collect(),
+            raft_index,
+            stint,
+            kept: kept.into_iter().map(|(member, kept)| (member, kept.into())).collect(),
             epoch: epoch.0,
         }
     }
@@ -180,6 +193,9 @@ impl From<Cluster> for ClusterRecord {
             epoch: Epoch(stored.epoch),
             voters: stored.voters,
             peaks: stored.peaks,
+            raft_index: stored.raft_index,
+            stint: stored.stint,
+            kept: stored.kept.into_iter().map(|(member, kept)| (member, kept.into())).collect(),
             ledger: Ledger::new(pending.collect(), stored.history.into_iter().map(past).collect()),
         }
     }
@@ -188,8 +204,18 @@ impl From<Cluster> for ClusterRecord {
 impl From<&Change> for Removal {
     fn from(change: &Change) -> Self {
         // This version's readers take every change for a removal, so no other kind may ever be written in it.
-        let Change { kind: Kind::Removal, member_name, node, trigger, requester, asked_at, epoch, holds, intent } =
-            change.clone();
+        let Change {
+            kind: Kind::Removal,
+            member_name,
+            node,
+            trigger,
+            requester,
+            asked_at,
+            epoch,
+            holds,
+            was_silent,
+            intent,
+        } = change.clone();
         Self {
             member_name,
             node: node.map(Into::into),
@@ -198,6 +224,7 @@ impl From<&Change> for Removal {
             asked_at,
             holds: holds.into_iter().map(Into::into).collect(),
             intent: intent.map(Into::into),
+            was_silent,
             epoch: epoch.0,
         }
     }
@@ -214,6 +241,7 @@ impl From<Removal> for Change {
             asked_at: stored.asked_at,
             epoch: Epoch(stored.epoch),
             holds: stored.holds.into_iter().map(Into::into).collect(),
+            was_silent: stored.was_silent,
             intent: stored.intent.map(Into::into),
         }
     }

@@ -5,20 +5,24 @@
 //! 2.5 a healthy           a probe of machine a's endpoint began and ended at 2.5 s
 //! 2.5-3.5 b silent        or took a second
 //! 4 wrote KEY 12          one of this replica's own writes was acknowledged at this revision
-//! 4 hint d                a Node says that a member may be on machine d
+//! 4 lease 12              the API showed the Lease at this version
+//! 4 nodes d               Nodes with muster's finalizer say that a member may be on machine d; `new-nodes` have none
+//! 4 a hears b=7 c=9       etcd's leader, a, has received so many bytes from each; `a is-mute` if it cannot be asked
+//! 4 agent c               c's agent connects; `no-agent` if it goes
 //! ```
 //!
-//! An endpoint is `healthy`, `answering` (without quorum) or `silent`. Unless words such as `revision=9` say otherwise,
-//! it answers as its own machine's member of cluster 1, whose members are a, b and c, at revision 10. After each line
-//! comes whatever muster now believes that it did not before.
+//! An endpoint is `healthy` or `answering` (without quorum), or it gives no answer and is `silent`, `overdue` or `tls`.
+//! Unless words such as `revision=9` say otherwise, it answers as its own machine's member of cluster 1, whose members
+//! are a, b and c, at revision 10, with muster's keys and no Lease. After each line comes whatever muster now believes
+//! that it did not before.
 
 use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
-use muster_common::{address::Endpoint, names::ClusterId};
+use muster_common::{address::Endpoint, names::ClusterId, report::Role};
 use muster_plan::{
     Contact, Member, Time,
-    belief::{Answer, Belief, Content, Entry, Keys, Reading},
-    store::CLUSTER_KEY,
+    belief::{Answer, Belief, Content, Door, Entry, Failure, Hints, Keys, Reading, Testimony},
+    store::{CLUSTER_KEY, LEADER_KEY},
 };
 
 use crate::{
@@ -37,7 +41,11 @@ fn belief_follows_each_reading_as_its_scenarios_say() {
     transcripts::check("belief", |scenario: &mut Scenario, line| {
         let words: Vec<&str> = line.split_whitespace().collect();
         if let ["seeds", ref seeds @ ..] = words[..] {
-            let belief = Belief::new(&"k3s".parse().unwrap(), seeds.iter().map(|seed| endpoint(seed)).collect());
+            let belief = Belief::new(
+                &"k3s".parse().unwrap(),
+                seeds.iter().map(|seed| endpoint(seed)).collect(),
+                Duration::from_secs(10),
+            );
             *scenario = Scenario { said: beliefs(&belief), belief: Some(belief) };
             return Vec::new();
         }
@@ -49,9 +57,26 @@ fn belief_follows_each_reading_as_its_scenarios_say() {
             ["wrote", key, revision] => {
                 belief.wrote([(key.to_owned(), Some(String::new()))].into(), revision.parse().unwrap(), finished);
             }
-            ["hint", ref machines @ ..] => belief.hint(machines.iter().map(|machine| ip(machine)).collect()),
+            ["lease", version] => _ = belief.saw_lease(version.parse().ok(), finished),
+            [kind @ ("nodes" | "new-nodes"), ref machines @ ..] => {
+                let addresses = machines.iter().map(|machine| ip(machine)).collect();
+                belief.hint(Hints { addresses, is_first_install: kind == "new-nodes" });
+            }
+            [kind @ ("agent" | "no-agent"), node] => {
+                belief.agent(
+                    &node.parse().unwrap(),
+                    fixtures::claim(node, Role::Unknown).member.filter(|_| kind == "agent"),
+                );
+            }
+            [leader, kind @ ("hears" | "is-mute"), ref counts @ ..] => {
+                assert_eq!(belief.witness().map(|(asked, _)| asked), Some(id(leader)), "nobody is asking it: {line}");
+                let counts = counts.iter().map(|count| count.split_once('=').unwrap());
+                let received =
+                    (kind == "hears").then(|| counts.map(|(of, bytes)| (id(of), bytes.parse().unwrap())).collect());
+                belief.take_testimony(Testimony { leader: id(leader), started, finished, received });
+            }
             [machine, state, ref settings @ ..] => {
-                assert!(belief.readings().contains_key(&endpoint(machine)), "nobody is probing there: {line}");
+                assert!(belief.readings().any(|(at, _)| *at == endpoint(machine)), "nobody is probing there: {line}");
                 let reading = Reading { started, finished, answer: answer(machine, state, settings) };
                 lines.extend(belief.take(&endpoint(machine), reading).map(|news| format!("news: {news:?}")));
             }
@@ -77,12 +102,15 @@ fn machine(at: &Endpoint) -> String {
     ('a'..='z').map(String::from).find(|machine| endpoint(machine) == *at).unwrap()
 }
 
-fn answer(machine: &str, state: &str, settings: &[&str]) -> Result<Answer, String> {
+fn answer(machine: &str, state: &str, settings: &[&str]) -> Result<Answer, Failure> {
     let mut settings: BTreeMap<&str, &str> = settings.iter().map(|word| word.split_once('=').unwrap()).collect();
     let mut setting = |name: &str, usual: &str| settings.remove(name).unwrap_or(usual).to_owned();
+    let fails = |door| Err(Failure { door, words: String::new() });
     let healthy = match state {
         "healthy" | "answering" => state == "healthy",
-        "silent" => return Err("no answer".to_owned()),
+        "silent" => return fails(Door::Shut),
+        "overdue" => return fails(Door::Awaited),
+        "tls" => return fails(Door::SpeaksTls),
         _ => panic!("no such state: {state}"),
     };
     let member = |name: char| {
@@ -90,19 +118,24 @@ fn answer(machine: &str, state: &str, settings: &[&str]) -> Result<Answer, Strin
         (id(&name), Member { client_urls: vec![endpoint(&name).to_string()], ..fixtures::member(&name) })
     };
     let record = setting("record", "").parse().ok();
-    let keys = Keys {
+    let mut keys = Keys {
         revision: setting("revision", "10").parse().unwrap(),
         entries: record
             .map(|revision| (CLUSTER_KEY.to_owned(), Entry { value: Vec::new(), revision }))
             .into_iter()
             .collect(),
     };
+    if setting("keys", "ours") == "ours" {
+        keys.entries.insert(LEADER_KEY.to_owned(), Entry { value: Vec::new(), revision: 1 });
+    }
     let answer = Answer {
+        revision: keys.revision,
+        lease: setting("lease", "0").parse().ok(),
         cluster: ClusterId(setting("cluster", "1").parse().unwrap()),
         member: id(&setting("as", machine)),
         leader: id(&setting("leader", "a")),
         healthy,
-        content: Some(Content { members: setting("members", "abc").chars().map(member).collect(), keys }),
+        content: Some(Content { members: setting("members", "abc").chars().map(member).collect(), keys: Ok(keys) }),
         ..Answer::default()
     };
     assert!(settings.is_empty(), "no such setting: {settings:?}");
@@ -113,10 +146,13 @@ fn answer(machine: &str, state: &str, settings: &[&str]) -> Result<Answer, Strin
 fn beliefs(belief: &Belief) -> BTreeMap<String, String> {
     let list = |items: Vec<String>| if items.is_empty() { "none".to_owned() } else { items.join(" ") };
     let (world, keys) = (belief.world(), belief.keys());
-    let written =
-        keys.entries.iter().map(|(key, entry)| format!("{}@{}", key.rsplit('/').next().unwrap(), entry.revision));
+    let written = keys
+        .entries
+        .iter()
+        .filter(|(key, _)| *key != LEADER_KEY)
+        .map(|(key, entry)| format!("{}@{}", key.rsplit('/').next().unwrap(), entry.revision));
     let mut topics = BTreeMap::from([
-        ("probing".to_owned(), list(belief.readings().keys().map(machine).collect())),
+        ("probing".to_owned(), list(belief.readings().map(|(at, _)| machine(at)).collect())),
         ("writing through".to_owned(), list(belief.writer().map(machine).into_iter().collect())),
         ("keys".to_owned(), format!("{}, at revision {}", list(written.collect()), keys.revision)),
         ("rewound".to_owned(), world.rewound.to_string()),
@@ -130,6 +166,11 @@ fn beliefs(belief: &Belief) -> BTreeMap<String, String> {
     topics.insert("strangers".to_owned(), list(strangers.collect()));
     for member in cluster.members.values().filter(|member| member.contact != Contact::Unknown) {
         let contact = match member.contact {
+            Contact::Healthy { .. } if !member.steady_at.is_zero() => {
+                format!("healthy, and steady from {:?}", member.steady_at)
+            }
+            Contact::OutOfReach { sign, .. } => format!("out of reach, but {sign}"),
+            Contact::Unanswered { .. } => "unanswered".to_owned(),
             Contact::Healthy { .. } => "healthy".to_owned(),
             Contact::Silent { since, .. } => format!("silent since {since:?}"),
             _ => "answering".to_owned(),

@@ -36,6 +36,7 @@ pub fn node(name: &str, uid: &str) -> Node {
         marked_at: Time::ZERO,
         deleted_at: None,
         keep: false,
+        cordoned: false,
         managed_by_distribution: false,
         apiserver_disabled: false,
     }

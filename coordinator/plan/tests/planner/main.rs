@@ -4,6 +4,7 @@
 mod belief;
 mod fixtures;
 mod formats;
+mod identity;
 mod model;
 mod properties;
 mod quorum;

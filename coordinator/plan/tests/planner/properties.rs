@@ -34,12 +34,16 @@ struct Checker {
 impl Checker {
     fn hear(&mut self, before: &Sim, after: &Sim, event: &str, answer: Option<&str>) {
         let (verb, subject) = event.split_once(' ').unwrap_or((event, ""));
+        self.owed.retain(|member| before.cluster().members.contains_key(member));
         let is_restore = match verb {
             "restore" | "new-cluster-id" => after.world != before.world,
-            // One that loses only members whose removal was already decided changes nothing that anyone asked for.
-            "force-new-cluster" => before.store().records.cluster.voters.iter().any(|voter| {
-                !after.cluster().members.contains_key(voter) && !before.store().records.ledger().has_intent(*voter)
-            }),
+            // Losing one voter, or only those whose removal was already decided, revives nothing.
+            "force-new-cluster" => {
+                let records = &before.store().records;
+                let lost: Vec<_> =
+                    records.cluster.voters.iter().filter(|id| !after.cluster().members.contains_key(id)).collect();
+                lost.len() > 1 && lost.iter().any(|&&id| !records.ledger().has_intent(id))
+            }
             _ => false,
         };
         if is_restore {
@@ -136,9 +140,12 @@ impl Checker {
         assert!(up > rest.len() - up, "it would cost quorum");
         assert!(rest.contains(&through) && !self.down_at_probe.contains(&through), "sent to the wrong member");
         assert!(cluster.leader != Some(member) || self.down_at_probe.contains(&member), "etcd's leader was not moved");
-        assert!(cluster.members.values().all(|any| any.alarms.is_empty()), "there is an alarm");
+        assert!(cluster.alarms.is_empty(), "there is an alarm");
         let serving: Vec<_> = sim.world.api_addresses.iter().map(|api| api.ip()).collect();
-        assert_ne!(serving, [ip(&member.to_string())], "it serves the only API address");
+        assert!(
+            serving != [ip(&member.to_string())] || self.down_at_probe.contains(&member),
+            "it serves the only API address"
+        );
         assert!(sim.store().records.ledger().has_intent(member), "the intent is not on record");
         if !self.approved.contains(&member) && self.ever_failed.is_empty() {
             assert!(rest.len() * 2 >= self.voters_at_start, "a mass deletion went ahead");

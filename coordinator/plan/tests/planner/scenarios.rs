@@ -59,12 +59,13 @@ fn describe(action: &Action) -> Vec<String> {
         Notice::Unbound { node, why, .. } => format!("unbind {}: {why}", node.name),
         Notice::LastVoterRefused { member, .. } => format!("refuse to remove the last voter, {member}"),
         Notice::StaleAnnotation { node, .. } => format!("void the old annotation on {}", node.name),
+        Notice::RequestLapsed { member, .. } => format!("void the request for {member}"),
         Notice::Restored => "notice a restore".to_owned(),
         Notice::Closed(past) => format!("close the removal of {} ({:?})", past.member, past.change.trigger),
     };
     match action {
         Action::Record(write) => write.notices.iter().map(notice).collect(),
-        Action::Probe { .. } => Vec::new(),
+        Action::Probe { .. } | Action::ConfirmNodes(_) => Vec::new(),
         other => vec![other.to_string()],
     }
 }

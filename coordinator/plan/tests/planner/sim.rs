@@ -1,13 +1,19 @@
 //! A cluster in memory, which events happen to and the planner's actions are carried out on.
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    sync::Arc,
+    time::Duration,
+};
 
 use muster_common::{
     names::{ClusterId, MemberId, NodeName},
     report::Role,
 };
 use muster_plan::{
-    Action, Cluster, Contact, Fault, Node, Now, Outbox, Outcome, Plan, Policy, Store, Subject, Time, World,
+    Action, Cluster, Contact, Fault, Node, Now, Outbox, Outcome, Plan, Policy, Sign, Stint, Store, Subject, Time,
+    World,
     command::{self, Request},
     plan,
 };
@@ -23,6 +29,10 @@ pub struct Sim {
     pub down: BTreeMap<MemberId, Time>,
     /// `MemberRemove` gets no answer, and does not commit.
     pub is_deaf: bool,
+    /// Members that only muster cannot reach.
+    cut: BTreeSet<MemberId>,
+    /// How far the wall clock is ahead.
+    clock_error: u64,
     nodes_made: u32,
     snapshot: Option<World>,
 }
@@ -30,13 +40,19 @@ pub struct Sim {
 impl Sim {
     pub fn new() -> Self {
         let cluster = Cluster { id: ClusterId(1), leader: Some(id("a")), ..Cluster::default() };
-        let world =
-            World { nodes_current: true, cluster: Some(cluster), store: Some(Store::default()), ..World::default() };
+        let world = World {
+            nodes_current: true,
+            nodes_listed: true,
+            stint: Some(Stint::default()),
+            cluster: Some(cluster),
+            store: Some(Store::default()),
+            ..World::default()
+        };
         Self { world, time: Duration::from_secs(1000), ..Self::default() }
     }
 
     pub fn now(&self) -> Now {
-        Now { time: self.time, unix: self.time.as_secs() }
+        Now { time: self.time, unix: self.time.as_secs() + self.clock_error }
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -64,9 +80,12 @@ impl Sim {
             ["new-leader"] => self.world.outbox = Outbox::new(self.time),
             ["lose-replies"] | ["restore-replies"] => self.is_deaf = line.starts_with("lose"),
             ["alarm", name] => {
-                self.members().values_mut().take(1).for_each(|member| member.alarms = [name.parse().unwrap()].into())
+                let first = *self.members().keys().next()?;
+                self.world.cluster.as_mut()?.alarms = [(first, name.parse().unwrap())].into();
             }
-            ["disarm"] => self.members().values_mut().for_each(|member| member.alarms.clear()),
+            ["disarm"] => self.world.cluster.as_mut()?.alarms.clear(),
+            ["reinstall"] => self.world.stint = Some(Stint { name: format!("{:?}", self.time), follows: None }),
+            ["jump-clock", seconds] => self.clock_error += seconds.trim_end_matches('s').parse::<u64>().unwrap(),
             ["corrupt-record"] => self.world.store.as_mut()?.read_record("muster/v1/records/nodes/x", b"{", 1),
             ["delete-cluster-record"] => {
                 Arc::make_mut(&mut self.world.store.as_mut()?.records).cluster = Default::default()
@@ -117,6 +136,8 @@ impl Sim {
             "stop-agent" => drop(self.world.reports.remove(&name)),
             "fail" => drop(self.down.entry(id(machine)).or_insert(now)),
             "recover" => drop(self.down.remove(&id(machine))),
+            "cut" => drop(self.cut.insert(id(machine))),
+            "flap" => self.members().get_mut(&id(machine))?.steady_at = now + Duration::from_secs(10),
             "remove-by-hand" => drop(self.members().remove(&id(machine))),
             "delete" => drop(self.node(machine)?.deleted_at.get_or_insert(now)),
             "vanish" => drop(self.world.nodes.remove(&name)),
@@ -188,6 +209,7 @@ impl Sim {
         for member in cluster.members.values_mut() {
             member.contact = match self.down.get(&member.id) {
                 Some(&since) => Contact::Silent { at, since },
+                None if self.cut.contains(&member.id) => Contact::OutOfReach { at, sign: Sign::HeardByLeader },
                 None if has_quorum && !member.learner => Contact::Healthy { at },
                 None => Contact::Answering { at },
             };
@@ -203,10 +225,14 @@ impl Sim {
         self.world.outbox.begin(action, self.time);
         let mut outcome = Outcome::Done;
         match action.clone() {
-            Action::Record(write) => (store.records, self.world.rewound) = (write.to, false),
+            Action::Record(write) => {
+                store.replace_records(write.to, self.time);
+                self.world.rewound = false;
+            }
             Action::Put { list, value, .. } => drop(store.lists.insert(list, (value, 1))),
             Action::Patch { node, to, .. } => self.world.nodes.get_mut(&node.name).unwrap().marks = *to,
             Action::ConfirmGone { node } => drop(self.world.vanished.insert(node.uid, self.time)),
+            Action::ConfirmNodes(_) => self.world.nodes_confirmed_at = Some(self.time),
             Action::Probe { .. } => self.probe(),
             Action::MoveLeader { to, .. } => self.world.cluster.as_mut().unwrap().leader = Some(to),
             Action::Send { .. } if self.is_deaf => outcome = Outcome::Unknown(Fault::Outside("no answer".to_owned())),

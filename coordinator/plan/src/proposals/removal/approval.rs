@@ -17,11 +17,14 @@ pub(crate) fn holds(view: &View, records: &Records, member: &Member, leaving: &B
     let (peak, minimum) = (epoch::peak(view, records), view.policy.min_voters);
     // Each step from three voters to one is safe by itself, so only the recent peak shows the whole slide.
     let halves_the_voters = !member.learner && staying * 2 < peak;
-    let leaves_too_few = !member.learner && staying < minimum;
+    // Leaving none halves them too, and one hold says it.
+    let leaves_too_few = !member.learner && staying < minimum && minimum > 1;
+    // Cloud controllers delete the Node of a machine that is only rebooting.
+    let came_back = records.ledger().get(member.id).is_some_and(|change| change.was_silent);
     [
         halves_the_voters.then_some(Approval::MassDeletion { staying, peak }),
         leaves_too_few.then_some(Approval::MinVoters { staying, minimum }),
-        view.policy.hold_live_members.then_some(Approval::MemberAlive),
+        (came_back || view.policy.hold_live_members).then_some(Approval::MemberAlive { came_back }),
         other,
     ]
     .into_iter()

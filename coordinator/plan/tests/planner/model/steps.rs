@@ -216,7 +216,7 @@ impl State {
             }
             // `Step::Probe` is always possible, whether or not the plan asks.
             Action::Probe { .. } => return None,
-            Action::Put { .. } => panic!("the model has no addresses, so it cannot {action}"),
+            Action::Put { .. } | Action::ConfirmNodes(_) => panic!("nothing in the model calls for this: {action}"),
         }
         Some(())
     }

@@ -37,11 +37,12 @@ pub fn machine(id: MemberId) -> usize {
     TEMPLATES.iter().position(|(member, _)| member.id == id).unwrap()
 }
 
-/// The records with each pending change edited, and with no history.
+/// The records with each pending change edited, and without what is only for display.
 pub fn edit_changes(records: &Records, edit: impl Fn(&mut Change)) -> Arc<Records> {
     let (mut records, mut pending) = (records.clone(), records.ledger().pending().clone());
     pending.values_mut().for_each(edit);
     records.cluster.ledger = Ledger::new(pending, Vec::new());
+    records.cluster.kept.clear();
     Arc::new(records)
 }
 
@@ -84,6 +85,8 @@ impl State {
         World {
             nodes: self.nodes.iter().enumerate().filter_map(node).collect(),
             nodes_current: true,
+            nodes_listed: true,
+            nodes_confirmed_at: Some(Time::MAX),
             rewound: false,
             cluster: Some(Cluster {
                 id: ClusterId(1),

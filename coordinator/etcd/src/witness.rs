@@ -1,0 +1,53 @@
+//! Asks etcd's leader which followers it hears from. Only its metrics say, and it serves those on its client port.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use http_body_util::{BodyExt, Limited};
+use muster_common::{calls, clock, names::MemberId};
+use muster_plan::belief::Testimony;
+use tokio::time::timeout;
+use tonic::body::Body;
+use tower::{BoxError, ServiceExt};
+
+use crate::client::Client;
+
+const DEADLINE: Duration = Duration::from_secs(5);
+/// The page is about 160 KB.
+const MOST_BYTES: usize = 4 << 20;
+const RECEIVED: &str = "etcd_network_peer_received_bytes_total{From=\"";
+const LEADS: &str = "etcd_server_is_leader 1";
+
+pub async fn ask(client: &Client, leader: MemberId) -> Testimony {
+    let fetch = async {
+        let response = client.channel.clone().oneshot(http::Request::get("/metrics").body(Body::empty())?).await?;
+        Ok::<_, BoxError>(Limited::new(response.into_body(), MOST_BYTES).collect().await?.to_bytes())
+    };
+    let started = clock::time();
+    let page = calls::timed("etcd", "metrics", async { timeout(DEADLINE, fetch).await? }).await;
+    let received = page.ok().and_then(|page| received(&String::from_utf8_lossy(&page)));
+    Testimony { leader, started, finished: clock::time(), received }
+}
+
+/// Nothing unless it is a leader's page: followers hear nothing from each other, and an error page lists nobody.
+fn received(page: &str) -> Option<BTreeMap<MemberId, u64>> {
+    let count = |line: &str| {
+        let (member, bytes) = line.strip_prefix(RECEIVED)?.split_once("\"} ")?;
+        Some((member.parse().ok()?, bytes.parse::<f64>().ok()? as u64))
+    };
+    page.lines().any(|line| line == LEADS).then(|| page.lines().filter_map(count).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_leaders_page_counts() {
+        let counts = "etcd_network_peer_received_bytes_total{From=\"8e9e05c52164694d\"} 1.234567e+06\n\
+                      etcd_network_peer_sent_bytes_total{To=\"a\"} 7\n";
+        let expected = BTreeMap::from([(MemberId(0x8e9e_05c5_2164_694d), 1_234_567)]);
+        assert_eq!(received(&format!("{counts}etcd_server_is_leader 1\n")), Some(expected));
+        assert_eq!(received(&format!("{counts}etcd_server_is_leader 0\n")), None);
+        assert_eq!(received("404 page not found"), None);
+    }
+}

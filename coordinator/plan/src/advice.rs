@@ -1,0 +1,54 @@
+//! What to tell a person about a member that is down, and that nobody has asked to remove.
+
+use std::time::Duration;
+
+use muster_common::{names::NodeName, time::Now};
+
+use crate::{
+    cluster::{Contact, Member},
+    policy::{Mode, Policy},
+    view::View,
+    world::World,
+};
+
+/// Long enough to patch a machine and reboot it.
+const PLANNED_STOP: Duration = Duration::from_mins(10);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Advice {
+    /// The fault is between muster and the member.
+    MendThePath,
+    /// Its agent is connected.
+    MachineIsUp(NodeName),
+    MayBeRebooting(NodeName),
+    /// Deleting its Node would leave it, because of `keep-member`.
+    Remove(NodeName),
+    DeleteNode(NodeName),
+}
+
+/// `is_removable` is whether a check says that it could go now, with no hold.
+pub fn on(world: &World, policy: &Policy, now: Now, member: &Member, is_removable: bool) -> Option<Advice> {
+    let view = View::new(world, policy, now)?;
+    let since = match member.contact(now) {
+        Contact::OutOfReach { .. } if view.cluster.has_quorum(now) => return Some(Advice::MendThePath),
+        Contact::Silent { since, .. } if member.is_dead(now, policy.dead_member_delay) => since,
+        _ => return None,
+    };
+    // Only the Node as it is now shows whether a stop was planned, and what deleting it would do.
+    let (uid, record) = view.stored.holder(member.id).filter(|_| world.nodes_current)?;
+    let node = view.node(&record.node, uid).filter(|node| !node.is_terminating())?;
+    let name = node.name.clone();
+    if view.stored.ledger().get(member.id).is_some() {
+        None
+    } else if world.reports.contains_key(&name) {
+        Some(Advice::MachineIsUp(name))
+    } else if node.cordoned && now.time < since + PLANNED_STOP {
+        Some(Advice::MayBeRebooting(name))
+    } else if policy.mode != Mode::Enforce || !is_removable {
+        None
+    } else if node.keep {
+        Some(Advice::Remove(name))
+    } else {
+        Some(Advice::DeleteNode(name))
+    }
+}

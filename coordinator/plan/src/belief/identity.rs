@@ -1,0 +1,171 @@
+//! Which etcd is ours, and what the others are.
+
+use std::{cmp::Reverse, time::Duration};
+
+use muster_common::{address::Endpoint, names::MemberId, time::Time};
+
+use super::{
+    followed::Followed,
+    lease::{LeaseLog, Proof},
+    reading::{Answer, Reading, endpoints},
+    readings::{Heard, Judged, Readings, Standing},
+};
+use crate::cluster::Stranger;
+
+/// An answer older than this cannot contradict a new one: there may have been a restore in between.
+const CONTRADICTS_FOR: Duration = Duration::from_secs(4);
+
+/// All that the question turns on.
+pub(super) struct Evidence<'a> {
+    pub seeds: &'a [Endpoint],
+    pub readings: &'a Readings,
+    pub followed: &'a Followed,
+    pub lease: &'a LeaseLog,
+    /// The Nodes have been listed, and none has muster's finalizer.
+    pub is_first_install: bool,
+    /// The followed cluster has had no quorum for longer than an election takes.
+    pub is_lost: bool,
+    pub now: Time,
+}
+
+impl<'a> Evidence<'a> {
+    /// Call before the reading replaces the endpoint's last.
+    pub fn judge(&self, endpoint: &Endpoint, reading: Reading) -> Judged {
+        let last = self.readings.get(endpoint);
+        let was = last.map_or(Standing::Undecided, |last| last.standing);
+        let Ok(answer) = &reading.answer else {
+            return Judged { reading, proof: Proof::Unavailable, standing: Standing::Undecided };
+        };
+        // Only a linearizable read can be held against the Lease: any member may lag.
+        let mut proof = if answer.healthy { self.lease.proof(answer, reading.started) } else { Proof::Unavailable };
+        if let (Proof::Ahead(_), Some(Judged { proof: Proof::Ahead(version), reading: earlier, .. })) = (proof, last)
+            && self.lease.has_since_fallen_short(*version, earlier.finished)
+        {
+            proof = Proof::NotOurs;
+        }
+        let standing = match proof {
+            _ if Some(answer.cluster) != self.followed.id => Standing::NotOurs,
+            // It shows nothing new, so a stranger stays one until it proves otherwise.
+            _ if was == Standing::NotOurs && (!answer.healthy || matches!(proof, Proof::Ahead(_))) => Standing::NotOurs,
+            _ if !answer.healthy => Standing::Ours,
+            _ if !self.could_be_ours(answer, proof) => Standing::NotOurs,
+            // While the API is renewing the Lease, a moment will tell whether this is a renewal or another's Lease.
+            Proof::Ahead(_) if was == Standing::Undecided && self.lease.is_live(self.now) => Standing::Undecided,
+            _ if self.is_split_off(answer, proof) || self.is_contradicted(answer, reading.started) => Standing::NotOurs,
+            _ => Standing::Ours,
+        };
+        Judged { reading, proof, standing }
+    }
+
+    /// The answer of a cluster to follow from now on, if it is time for a change.
+    pub fn choose(&self) -> Option<Heard<'a>> {
+        let is_candidate =
+            |heard: &Heard| heard.answer.content.is_some() && self.could_be_ours(heard.answer, heard.proof);
+        let candidates = self.readings.answers().filter(is_candidate);
+        let best = candidates.max_by_key(|heard| self.merit(heard))?;
+        let is_proven = best.proof == Proof::Ours;
+        let must_change = match self.followed.id {
+            // Without proof, it would be the speed of the answers that decided.
+            None => is_proven || self.readings.are_all_in(),
+            // A copy made while nobody held the Lease has the same proof, until the next renewal.
+            Some(id) if is_proven && best.answer.cluster != id => !self.followed_is_proven(),
+            // With the API down nothing can be proved, and the last belief stands.
+            Some(_) if self.lease.is_in_etcd && self.followed.is_confirmed => false,
+            Some(id) => best.answer.cluster != id && best.answer.healthy && self.is_lost,
+        };
+        must_change.then_some(best)
+    }
+
+    /// Whether a choice that was made without proof has turned out wrong.
+    pub fn was_misled(&self) -> bool {
+        let of_followed = || self.readings.answers().filter(|heard| Some(heard.answer.cluster) == self.followed.id);
+        let is_ruled_out = |heard: Heard| heard.answer.healthy && !self.could_be_ours(heard.answer, heard.proof);
+        let source = of_followed().find(|heard| Some(heard.answer.member) == self.followed.source);
+        !self.followed.is_confirmed && source.is_some_and(is_ruled_out)
+    }
+
+    /// What an answer that is not ours comes from.
+    pub fn stranger(&self, heard: Heard) -> Stranger {
+        let (answer, followed) = (heard.answer, self.followed);
+        let members = answer.content.as_ref().map(|content| &content.members);
+        let is_at = |id: &&MemberId| endpoints(&followed.members[id].client_urls).any(|url| url == *heard.from);
+        let is_empty_and_alone = answer.lacks_our_keys() && members.is_some_and(|members| members.len() == 1);
+        let shares_our_leader = self.readings.leader(followed).is_some_and(|(leader, _)| leader == answer.leader);
+        let has_our_id = Some(answer.cluster) == followed.id;
+        match followed.members.keys().find(is_at) {
+            Some(&member) if is_empty_and_alone => Stranger::Wiped { member },
+            _ if has_our_id && shares_our_leader && members == Some(&followed.members) => {
+                Stranger::Diverged { member: answer.member }
+            }
+            // Telling someone to stop the etcd that they have just restored would finish the damage.
+            _ if self.readings.quorum(followed).is_none() && !self.lease.is_live(self.now) => Stranger::MaybeRestored,
+            _ if has_our_id => Stranger::SplitOffCopy,
+            _ => Stranger::OtherCluster(answer.cluster),
+        }
+    }
+
+    fn could_be_ours(&self, answer: &Answer, proof: Proof) -> bool {
+        match proof {
+            Proof::NotOurs => false,
+            Proof::Ours | Proof::Ahead(_) | Proof::Unavailable => true,
+            // muster's finalizer on a Node shows that its keys are somewhere, so an etcd without them is not the one.
+            Proof::Absent { .. } if answer.lacks_our_keys() => {
+                !self.lease.is_in_etcd && self.is_first_install && !self.is_outdone(proof)
+            }
+            Proof::Absent { .. } => !self.is_outdone(proof),
+        }
+    }
+
+    /// The API's etcd has reached the Lease's revision under any prefix. Leases can be kept in an etcd of their own,
+    /// though, so being behind counts only against a candidate that is not.
+    fn is_outdone(&self, proof: Proof) -> bool {
+        let keeps_up =
+            |heard: Heard| heard.proof == Proof::Absent { is_behind: false } && !heard.answer.lacks_our_keys();
+        proof == Proof::Absent { is_behind: true } && self.readings.answers().any(keeps_up)
+    }
+
+    /// Members that `--force-new-cluster` left behind keep our ID, and can form a quorum of their own for as long as
+    /// they cannot reach the survivor.
+    fn is_split_off(&self, answer: &Answer, proof: Proof) -> bool {
+        let is_unlisted = self.followed.listing.is_some() && !self.followed.members.contains_key(&answer.member);
+        let may_take_over = if proof == Proof::Ours { !self.followed_is_proven() } else { self.is_lost };
+        is_unlisted && !may_take_over
+    }
+
+    /// A restore takes every member back. One that is behind while another is not has other data.
+    fn is_contradicted(&self, answer: &Answer, started: Time) -> bool {
+        let mut others = self.readings.ours(self.followed).filter(|heard| heard.answer.member != answer.member);
+        let is_ahead = |heard: Heard| {
+            heard.answer.healthy && heard.answer.revision > answer.revision && self.now <= heard.at + CONTRADICTS_FOR
+        };
+        self.followed.was_undone_in(answer, started) && others.any(is_ahead)
+    }
+
+    fn followed_is_proven(&self) -> bool {
+        self.readings.ours(self.followed).any(|heard| matches!(heard.proof, Proof::Ours | Proof::Ahead(_)))
+    }
+
+    fn merit(&self, heard: &Heard) -> Merit {
+        let place = self.seeds.iter().position(|seed| seed == heard.from);
+        Merit {
+            is_proven: heard.proof == Proof::Ours,
+            has_our_keys: !heard.answer.lacks_our_keys(),
+            has_quorum: heard.answer.healthy,
+            keeps_up: heard.proof != Proof::Absent { is_behind: true },
+            lease: heard.answer.lease.unwrap_or(0),
+            place: Reverse(place.unwrap_or(usize::MAX)),
+        }
+    }
+}
+
+/// The greatest is followed. Fields are compared in the order written.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Merit {
+    is_proven: bool,
+    has_our_keys: bool,
+    has_quorum: bool,
+    keeps_up: bool,
+    lease: i64,
+    /// In `--etcd-endpoints`. It decides only a first start with nothing else to go by.
+    place: Reverse<usize>,
+}

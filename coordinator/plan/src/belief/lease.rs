@@ -1,0 +1,82 @@
+//! The proof of which etcd is ours: the API's own has muster's Lease, at the version that the API last showed.
+//!
+//! IDs and a quorum prove nothing, since a wiped member and a split-off copy have those too.
+
+use std::{collections::VecDeque, time::Duration};
+
+use muster_common::time::Time;
+
+use super::reading::Answer;
+use crate::store::Revision;
+
+/// A probe may be this many renewals late.
+const KEPT: usize = 16;
+/// Two renewals.
+const LIVE_FOR: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct LeaseLog {
+    /// Each version that the API has shown, and when it first did. Oldest first.
+    versions: VecDeque<(Revision, Time)>,
+    /// Some etcd has had the Lease's key. With a custom `--etcd-prefix` none has, and its absence shows nothing.
+    pub is_in_etcd: bool,
+}
+
+/// What the Lease shows about one linearizable answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Proof {
+    Ours,
+    NotOurs,
+    /// It has a version that the API has yet to show: a renewal on its way here, or another cluster's own Lease.
+    Ahead(Revision),
+    /// It has no Lease that muster can see. `is_behind` means that its whole store is older than the Lease.
+    Absent {
+        is_behind: bool,
+    },
+    /// The API has shown no Lease.
+    Unavailable,
+}
+
+impl LeaseLog {
+    /// Returns whether earlier proofs may no longer stand.
+    pub fn saw(&mut self, version: Option<Revision>, now: Time) -> bool {
+        let last = self.versions.back().map(|&(last, _)| last);
+        // After a restore, the versions from before it would vouch for the members that were left behind.
+        let starts_afresh = version < last || (last.is_none() && version.is_some());
+        if starts_afresh {
+            self.versions.clear();
+        }
+        self.versions.extend(version.filter(|_| version != last).map(|version| (version, now)));
+        self.versions.drain(..self.versions.len().saturating_sub(KEPT));
+        starts_afresh
+    }
+
+    pub fn proof(&self, answer: &Answer, started: Time) -> Proof {
+        let Some(expected) = self.shown_by(started) else { return Proof::Unavailable };
+        match answer.lease {
+            Some(0) if self.is_in_etcd => Proof::NotOurs,
+            Some(0) | None => Proof::Absent { is_behind: answer.revision > 0 && answer.revision < expected },
+            Some(read) if read < expected => Proof::NotOurs,
+            Some(read) if self.versions.iter().any(|&(shown, _)| shown == read) => Proof::Ours,
+            Some(read) => Proof::Ahead(read),
+        }
+    }
+
+    /// Whether the API has shown a new version after this time, and it is still short of `version`.
+    pub fn has_since_fallen_short(&self, version: Revision, time: Time) -> bool {
+        self.versions.back().is_some_and(|&(last, at)| at > time && last < version)
+    }
+
+    /// When the API last took a write of the Lease, which its etcd needed quorum for.
+    pub fn renewed_at(&self) -> Option<Time> {
+        self.versions.back().filter(|_| self.versions.len() > 1).map(|&(_, at)| at)
+    }
+
+    pub fn is_live(&self, now: Time) -> bool {
+        self.renewed_at().is_some_and(|at| now <= at + LIVE_FOR)
+    }
+
+    fn shown_by(&self, time: Time) -> Option<Revision> {
+        self.versions.iter().rev().find(|&&(_, at)| at <= time).map(|&(version, _)| version)
+    }
+}

@@ -1,0 +1,37 @@
+//! How long a voter that has failed must be healthy before a live member may go on the strength of it.
+
+use std::time::Duration;
+
+use muster_common::time::Time;
+
+/// With the usual 10 seconds, that is 5 minutes.
+const LONGEST: u32 = 30;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Steadiness {
+    /// Zero until it has been seen to fail.
+    wait: Duration,
+    healthy_since: Option<Time>,
+    has_lapsed: bool,
+}
+
+impl Steadiness {
+    pub fn healthy(&mut self, now: Time) {
+        self.healthy_since.get_or_insert(now);
+        self.has_lapsed = false;
+    }
+
+    pub fn lapse(&mut self, delay: Duration, now: Time) {
+        if std::mem::replace(&mut self.has_lapsed, true) {
+            return;
+        }
+        // One that has stayed healthy for as long again as it had to is forgiven, or every reboot would count for ever.
+        let is_relapse = self.healthy_since.take().is_some_and(|since| now < since + 2 * self.wait);
+        self.wait = if is_relapse { (2 * self.wait).min(LONGEST * delay) } else { delay };
+    }
+
+    /// When it counts again, if it stays healthy.
+    pub fn steady_at(self) -> Time {
+        if self.wait.is_zero() { Time::ZERO } else { self.healthy_since.unwrap_or_default() + self.wait }
+    }
+}

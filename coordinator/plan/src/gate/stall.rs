@@ -1,0 +1,46 @@
+//! Nothing waits without a reason. These holds stop nothing: they name what a change is already waiting for.
+
+use std::time::Duration;
+
+use muster_common::time::Time;
+
+use crate::{
+    action::Fault,
+    hold::{Hold, Missing, Safety},
+    progress::{Pending, Step},
+    view::View,
+};
+
+/// Evidence usually comes in milliseconds, and from a member that is a second away in a few seconds.
+const TOO_LONG: Duration = Duration::from_secs(10);
+
+pub(super) fn explain(view: &View, pending: &mut Pending) {
+    let outbox = &view.world.outbox;
+    let of_call = outbox.attempts.get(&pending.member).and_then(|attempt| attempt.fault.as_ref());
+    let of_patch = outbox.patch_fault.as_ref().filter(|(node, _)| Some(node) == pending.change.node.as_ref());
+    pending.fault = match pending.step {
+        Step::Held => None,
+        Step::UpdatingNode => of_patch.map(|(_, fault)| fault).or(outbox.record_fault.as_ref()).cloned(),
+        _ => outbox.record_fault.as_ref().or(of_call).cloned(),
+    };
+    if pending.holds.is_empty() {
+        let is_denied = pending.fault == Some(Fault::Denied);
+        let stalled = is_denied.then_some(Safety::NoAccess).or(missing(view, pending).map(Safety::Unconfirmed));
+        pending.holds.extend(stalled.map(Hold::Safety));
+    }
+}
+
+fn missing(view: &View, pending: &Pending) -> Option<Missing> {
+    let outbox = &view.world.outbox;
+    let is_overdue = |since: Time| view.now.time >= since.max(outbox.since) + TOO_LONG;
+    match pending.step {
+        _ if view.world.nodes_stale_for >= TOO_LONG => Some(Missing::Nodes),
+        Step::ConfirmingBatch { since } if is_overdue(since) => Some(Missing::Nodes),
+        Step::Probing { .. } if pending.change.intent.is_some() => {
+            let last_step = outbox.attempts.get(&pending.member).map(|attempt| attempt.after);
+            is_overdue(last_step.unwrap_or_default()).then_some(Missing::FreshProbes)
+        }
+        Step::Probing { since } if is_overdue(since) => Some(Missing::Life),
+        _ => None,
+    }
+}

@@ -1,0 +1,45 @@
+//! How long ago the things in the records happened, by this replica's monotonic clock.
+//!
+//! The records' own times are from wall clocks, which jump, and differ between replicas. So each counts from when this
+//! replica first saw it. That is never too early, and a window that stays open too long only holds a change back.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use muster_common::{names::MemberId, time::Time};
+
+use crate::{change::Past, records::Records};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ages(BTreeMap<Happening, Time>);
+
+/// The stored time only tells one from a later one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Happening {
+    Peak { voters: usize, unix: u64 },
+    Departure { member: MemberId, unix: u64 },
+}
+
+impl Ages {
+    pub(crate) fn updated(&self, records: &Records, now: Time) -> Self {
+        let peaks = records.cluster.peaks.iter().map(|(&voters, &unix)| Happening::Peak { voters, unix });
+        let all = peaks.chain(records.ledger().history().iter().map(departure));
+        Self(all.map(|happening| (happening, self.0.get(&happening).copied().unwrap_or(now))).collect())
+    }
+
+    pub(crate) fn of_peak(&self, voters: usize, unix: u64, now: Time) -> Duration {
+        self.of(Happening::Peak { voters, unix }, now)
+    }
+
+    pub(crate) fn of_past(&self, past: &Past, now: Time) -> Duration {
+        self.of(departure(past), now)
+    }
+
+    /// What is not stored yet is happening now.
+    fn of(&self, happening: Happening, now: Time) -> Duration {
+        self.0.get(&happening).map_or(Duration::ZERO, |&seen_at| now.saturating_sub(seen_at))
+    }
+}
+
+fn departure(past: &Past) -> Happening {
+    Happening::Departure { member: past.member, unix: past.finished_at }
+}

@@ -1,0 +1,80 @@
+//! `keep`.
+
+use std::time::Duration;
+
+use muster_common::names::NodeName;
+use muster_plan::{Subject, explain::Remedy};
+use muster_proto::v1::{GetStatusRequest, KeepMemberRequest, KeepMemberResponse, keep_member_request::Target};
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::{
+    connect::{self, Client},
+    failure::{Exit, Failure, Result},
+    flags::Global,
+    print,
+};
+
+/// A member, and the Node to name in advice about it.
+type Wanted = (Subject, Option<NodeName>);
+
+/// With no subjects it keeps every member whose removal is pending.
+pub async fn run(global: &Global, subjects: Option<Vec<Subject>>, limit: Duration) -> Result<Exit> {
+    let late = "timed out, and a removal may still stand; it is safe to repeat this";
+    timeout(limit, keep_each(global, subjects)).await.map_err(|_| Failure::new(Exit::TimedOut, late))?
+}
+
+async fn keep_each(global: &Global, subjects: Option<Vec<Subject>>) -> Result<Exit> {
+    let mut client = connect::client(global, connect::WRITE).await?;
+    let is_single = subjects.as_ref().is_some_and(|subjects| subjects.len() == 1);
+    let wanted: Vec<Wanted> = match subjects {
+        Some(subjects) => subjects.into_iter().map(|subject| (subject.clone(), subject.node().cloned())).collect(),
+        None => pending(&mut client).await?,
+    };
+    if wanted.is_empty() && !global.wants_json() {
+        print::raw("No removal is pending, so nothing has changed.");
+    }
+    let (mut answers, mut failure): (Vec<Value>, Option<Failure>) = (Vec::new(), None);
+    for (subject, node) in wanted {
+        let target = Some(match subject {
+            Subject::Node(name) => Target::Node(name.to_string()),
+            Subject::Member(id) => Target::MemberId(id.to_string()),
+        });
+        match client.keep_member(KeepMemberRequest { target }).await {
+            Ok(kept) if global.wants_json() => answers.push(print::to_json("KeepMemberResponse", kept.get_ref())?),
+            Ok(kept) => _ = print::raw(&print::prose(&describe(kept.get_ref(), node), "")),
+            // The others' delays are running, so one refusal must not stop the rest from being kept.
+            Err(status) => failure
+                .replace(status.into())
+                .iter()
+                .for_each(|earlier| print::note(&format!("error: {}", earlier.message))),
+        }
+    }
+    if global.wants_json() {
+        let shown = if is_single { answers.pop() } else { Some(Value::Array(answers)) };
+        shown.iter().for_each(print::json);
+    }
+    failure.map_or(Ok(Exit::Done), Err)
+}
+
+async fn pending(client: &mut Client) -> Result<Vec<Wanted>> {
+    let answer = client.get_status(GetStatusRequest { local: false, cached: true }).await?;
+    let status = answer.into_inner().status.unwrap_or_default();
+    if status.members.is_empty() {
+        return Err(Failure::new(Exit::Unknown, format!("cannot tell what is pending. {}", status.summary)));
+    }
+    let is_still_in_etcd = |id: &String| status.members.iter().any(|member| member.id == *id);
+    let removals = status.removals.iter().filter(|removal| is_still_in_etcd(&removal.member_id));
+    Ok(removals.filter_map(|one| Some((Subject::Member(one.member_id.parse().ok()?), one.node.parse().ok()))).collect())
+}
+
+fn describe(kept: &KeepMemberResponse, node: Option<NodeName>) -> String {
+    let id = &kept.member_id;
+    if kept.node_released {
+        format!("Member {id} stays in etcd, and the deleted Node goes.\n{}", Remedy::for_released_node(node))
+    } else if kept.cancelled {
+        format!("The removal is cancelled. Member {id} stays in etcd.")
+    } else {
+        format!("No removal of member {id} is pending, so nothing has changed. {}", Remedy::for_nothing_to_keep(node))
+    }
+}
