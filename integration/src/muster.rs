@@ -259,10 +259,18 @@ pub(crate) fn total(page: &str, metric: &str, labels: &[&str]) -> f64 {
 pub async fn get(address: std::net::SocketAddr, path: &str) -> Option<(u16, String)> {
     let mut tcp = TcpStream::connect(address).await.ok()?;
     tcp.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.ok()?;
-    let mut response = String::new();
-    tcp.read_to_string(&mut response).await.ok()?;
+    let mut response: Vec<u8> = Vec::new();
+    // etcd's peer port may stay open for seconds after its answer.
+    while !is_whole(&response) && tcp.read_buf(&mut response).await.ok()? > 0 {}
+    let response = String::from_utf8(response).ok()?;
     let (head, body) = response.split_once("\r\n\r\n")?;
     Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
+}
+
+fn is_whole(response: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(response);
+    let Some((head, body)) = text.split_once("\r\n\r\n") else { return false };
+    head.lines().any(|line| line.eq_ignore_ascii_case(&format!("content-length: {}", body.len())))
 }
 
 fn set_files(command: &mut Command, prefix: &str, files: &Files) {

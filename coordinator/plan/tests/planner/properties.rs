@@ -34,6 +34,7 @@ struct Checker {
 impl Checker {
     fn hear(&mut self, before: &Sim, after: &Sim, event: &str, answer: Option<&str>) {
         let (verb, subject) = event.split_once(' ').unwrap_or((event, ""));
+        self.owed.retain(|member| before.cluster().members.contains_key(member));
         let is_restore = match verb {
             "restore" | "new-cluster-id" => after.world != before.world,
             // One that loses only members whose removal was already decided changes nothing that anyone asked for.
