@@ -65,7 +65,9 @@ model: ## Run the model check with more requests and more failures
 	$(call tools) DEEP=1 cargo test --locked --workspace --test planner -- --nocapture model
 
 soak: ## Run the fault soak; ARGS=--help lists its options
-	@$(call tools,$(LOOPBACK) etcd-3.5) cargo build --locked --workspace --all-targets && exec $(TARGET)/debug/soak $(ARGS)
+	@$(call tools,$(LOOPBACK) etcd-3.5 etcdctl-3.4) \
+	$(if $(filter --released,$(ARGS)),RELEASED=$${RELEASED:-$$(integration/released.sh)} && export RELEASED &&) \
+	cargo build --locked --workspace --all-targets && exec $(TARGET)/debug/soak $(ARGS)
 
 bench: binaries ## Measure release builds against their baselines; ARGS=--help lists its options
 	@$(call tools,$(LOOPBACK) etcd-3.5 kube-scheduler) $(static) --bin bench && exec $(RELEASE)/bench $(ARGS)

@@ -1,4 +1,4 @@
-//! Structured logs on standard error, one line an event whatever the fields hold.
+//! Structured logs on standard error, one short line an event whatever the fields hold.
 
 use std::io::{self, Write};
 
@@ -6,6 +6,9 @@ use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use crate::text;
+
+/// Of a line of text, or of one string in JSON.
+const MOST_BYTES: usize = 2_000;
 
 #[derive(Debug, clap::Args)]
 #[group(id = "log")]
@@ -27,19 +30,24 @@ enum Format {
 pub fn init(flags: &Flags) {
     // Libraries stay silent: they log requests, which carry tokens, and their errors reach us anyway.
     let registry = tracing_subscriber::registry().with(Targets::new().with_target("muster", flags.log_level));
-    let layer = fmt::layer().with_target(false).with_writer(|| OneLine);
-    match flags.log_format {
+    let format = flags.log_format;
+    let layer = fmt::layer().with_target(false).with_writer(move || OneLine(format));
+    match format {
         Format::Text => registry.with(layer).init(),
         Format::Json => registry.with(layer.json().flatten_event(true)).init(),
     }
 }
 
-/// Receives each event in one write, and escapes all but its final newline.
-struct OneLine;
+/// Receives each event in one write, bounds it, and escapes all but its final newline.
+struct OneLine(Format);
 
 impl Write for OneLine {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
-        let line = text::printable(String::from_utf8_lossy(event).trim_end()) + "\n";
+        let line = text::printable(String::from_utf8_lossy(event).trim_end());
+        let line = match self.0 {
+            Format::Text => shortened(&line),
+            Format::Json => with_short_strings(&line),
+        } + "\n";
         // A closed pipe must not stop the work.
         let _ = io::stderr().write_all(line.as_bytes());
         Ok(event.len())
@@ -48,4 +56,37 @@ impl Write for OneLine {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Outside its strings a line has no quotes and little else, so every piece between two quotes is treated alike.
+fn with_short_strings(json: &str) -> String {
+    let (mut out, mut from) = (String::new(), 0);
+    for quote in boundaries(json).filter(|&at| json[at..].starts_with('"')) {
+        out += &shortened(&json[from..quote]);
+        out.push('"');
+        from = quote + 1;
+    }
+    out + &json[from..]
+}
+
+/// Keeps both ends, because the other fields follow the message.
+fn shortened(text: &str) -> String {
+    if text.len() <= MOST_BYTES {
+        return text.to_owned();
+    }
+    let near = |wanted: usize| boundaries(text).find(|&at| at >= wanted).unwrap_or(text.len());
+    let (head, tail) = (near(MOST_BYTES / 2), near(text.len() - MOST_BYTES / 2));
+    format!("{}[{} bytes left out]{}", &text[..head], tail - head, &text[tail..])
+}
+
+/// Where each character starts, if an escape counts as one.
+fn boundaries(text: &str) -> impl Iterator<Item = usize> {
+    let mut characters = text.char_indices();
+    std::iter::from_fn(move || {
+        let (at, first) = characters.next()?;
+        if first == '\\' && matches!(characters.next(), Some((_, 'u'))) {
+            characters.nth(3);
+        }
+        Some(at)
+    })
 }

@@ -17,6 +17,8 @@ mod enrolment;
 mod forward;
 mod guard;
 mod http;
+mod meter;
+mod open_calls;
 mod shared;
 
 pub use shared::{Shared, Trust};

@@ -67,6 +67,8 @@ pub struct Setup {
     pub etcd_flags: Vec<&'static str>,
     /// For the coordinators.
     pub flags: Vec<&'static str>,
+    /// For the coordinators' environment.
+    pub variables: Vec<(&'static str, &'static str)>,
     pub built_in_ca: bool,
     /// kube-apiserver leaves the Service `kubernetes` without endpoints, for the test to write.
     pub own_slices: bool,
@@ -87,6 +89,7 @@ impl Default for Setup {
             etcd: "etcd-3.5",
             etcd_flags: Vec::new(),
             flags: Vec::new(),
+            variables: Vec::new(),
             built_in_ca: false,
             own_slices: false,
             proxied: false,

@@ -39,6 +39,7 @@ impl Lab {
             .env("MUSTER_HTTP_LISTEN", self.address(name, HTTP_PORT).to_string())
             .env("MUSTER_ETCD_ENDPOINTS", seeds.join(","))
             .env("MUSTER_DEAD_MEMBER_DELAY", "1s")
+            .envs(self.setup.variables.iter().copied())
             .args(&self.setup.flags);
         set_files(&mut command, "ETCD", &self.cluster_ca.issue(&format!("muster-{name}"), &[]));
         if !self.setup.built_in_ca {

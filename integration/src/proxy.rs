@@ -96,6 +96,11 @@ impl Trap {
         std::mem::take(&mut self.0.lock().removals)
     }
 
+    /// The members that etcd has agreed to remove since [`Self::take_removals`].
+    pub fn removed(&self) -> Vec<u64> {
+        self.0.lock().removals.iter().filter(|removal| removal.was_done).map(|removal| removal.member).collect()
+    }
+
     async fn log_removal(
         &self,
         upstream: Channel,

@@ -9,11 +9,13 @@ use hyper_util::{
 };
 use muster_common::{
     clock::unix_now,
+    identity::Identity,
     retry::Retry,
     tls::{self, Certificate},
 };
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::Semaphore,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
@@ -22,27 +24,47 @@ use tower::ServiceExt;
 use super::{
     admission::{Admission, Ticket},
     guard::{Guarded, Peer},
+    meter::{MOST_HEAVY, Metered},
 };
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 /// Long enough to enrol, or to be told why not.
 const UNPROVEN_LIFETIME: Duration = Duration::from_secs(15);
 const PING_EVERY: Duration = Duration::from_secs(20);
-/// An agent needs two while it replaces its report. A standby forwards all its callers on one connection.
-const STREAMS: u32 = 64;
-const STREAM_BUFFER: u32 = 64 * 1024;
+/// A token travels in the request, so no caller needs long headers.
+const HEADER_BYTES: u32 = 2 * 1024;
+/// The least that HTTP/2 starts with.
+const CONNECTION_WINDOW: u32 = 65_535;
+const STREAM_WINDOW: u32 = 16 * 1024;
+
+/// What one connection may hold.
+struct Allowance {
+    streams: u32,
+    unsent_bytes: usize,
+}
+
+/// An agent needs two streams while it replaces its report, and its answers are short.
+const NARROW: Allowance = Allowance { streams: 2, unsent_bytes: 2 * 1024 };
+/// A standby forwards all its callers on one connection.
+const WIDE: Allowance = Allowance { streams: 64, unsent_bytes: 32 * 1024 };
 
 /// Never returns.
 pub async fn serve(listener: TcpListener, credentials: tls::Source, service: Guarded) {
-    let admission = Admission::default();
+    let (admission, heavy) = (Admission::default(), Arc::new(Semaphore::new(MOST_HEAVY)));
     let mut retry = Retry::new("accept a connection", Duration::from_millis(10), Duration::from_millis(200));
     loop {
         match listener.accept().await {
             Ok((tcp, from)) => {
                 retry.succeeded();
                 let (ticket, evicted) = admission.arrive();
-                let connection =
-                    connection(tcp, from.ip().to_canonical(), ticket, credentials.clone(), service.clone());
+                let connection = connection(
+                    tcp,
+                    from.ip().to_canonical(),
+                    ticket,
+                    heavy.clone(),
+                    credentials.clone(),
+                    service.clone(),
+                );
                 tokio::spawn(async move { evicted.run_until_cancelled(connection).await });
             }
             Err(error) => {
@@ -53,16 +75,24 @@ pub async fn serve(listener: TcpListener, credentials: tls::Source, service: Gua
     }
 }
 
-async fn connection(tcp: TcpStream, ip: IpAddr, mut ticket: Ticket, mut credentials: tls::Source, service: Guarded) {
+async fn connection(
+    tcp: TcpStream,
+    ip: IpAddr,
+    mut ticket: Ticket,
+    heavy: Arc<Semaphore>,
+    mut credentials: tls::Source,
+    service: Guarded,
+) {
     let began_with = credentials.borrow_and_update().clone();
     let Some(config) = began_with.server.clone() else { return };
     let _ = tcp.set_nodelay(true);
     // Boxed, so that its size is not paid for the life of the connection.
-    let stream = match timeout(HANDSHAKE_DEADLINE, Box::pin(TlsAcceptor::from(config).accept(tcp))).await {
-        Ok(Ok(stream)) => stream,
-        Ok(Err(error)) => return tracing::debug!(%ip, %error, "handshake failed"),
-        Err(_) => return tracing::debug!(%ip, "handshake timed out"),
-    };
+    let mut stream =
+        match timeout(HANDSHAKE_DEADLINE, Box::pin(TlsAcceptor::from(config).accept(Metered::new(tcp)))).await {
+            Ok(Ok(stream)) => stream,
+            Ok(Err(error)) => return tracing::debug!(%ip, %error, "handshake failed"),
+            Err(_) => return tracing::debug!(%ip, "handshake timed out"),
+        };
 
     let leaf = stream.get_ref().1.peer_certificates().and_then(|chain| Certificate::parse(chain.first()?));
     let admitted = leaf.as_ref().and_then(|leaf| leaf.identity.as_ref()).map(|identity| ticket.prove(identity));
@@ -72,6 +102,14 @@ async fn connection(tcp: TcpStream, ip: IpAddr, mut ticket: Ticket, mut credenti
         }
         _ => UNPROVEN_LIFETIME,
     };
+    let allowance = match (leaf.as_ref().and_then(|leaf| leaf.identity.as_ref()), &admitted) {
+        (Some(Identity::Operator(_) | Identity::Viewer(_) | Identity::Coordinator(_)), Some(Ok(()))) => WIDE,
+        _ => {
+            stream.get_mut().0.start(heavy);
+            NARROW
+        }
+    };
+    stream.get_mut().1.set_buffer_limit(Some(allowance.unsent_bytes));
     let peer = Arc::new(Peer { ip, certificate: leaf, over_limit: admitted.and_then(Result::err) });
     let service = service.map_request(move |mut request: http::Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());
@@ -81,9 +119,11 @@ async fn connection(tcp: TcpStream, ip: IpAddr, mut ticket: Ticket, mut credenti
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_EVERY)
         .keep_alive_timeout(PING_EVERY)
-        .max_concurrent_streams(STREAMS)
-        .initial_stream_window_size(STREAM_BUFFER)
-        .max_send_buf_size(STREAM_BUFFER as usize)
+        .max_concurrent_streams(allowance.streams)
+        .max_header_list_size(HEADER_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .initial_stream_window_size(STREAM_WINDOW)
+        .max_send_buf_size(allowance.unsent_bytes)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
     // A connection must not outlast its certificate, or the trust that let it in.
     let distrusted = async {

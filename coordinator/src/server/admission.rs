@@ -12,11 +12,12 @@ use muster_common::identity::Identity;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-const MOST_UNPROVEN: usize = 2_048;
-const MOST_FROM_NODES: usize = 16_000;
-const MOST_FROM_OTHERS: usize = 1_000;
+// Together these must fit the chart's memory limit, which the benchmark `limits` checks.
+const MOST_UNPROVEN: usize = 1_024;
+const MOST_FROM_NODES: usize = 5_500;
+const MOST_FROM_OTHERS: usize = 256;
 const MOST_FOR_A_NODE: usize = 16;
-const MOST_FOR_ANOTHER: usize = 128;
+const MOST_FOR_ANOTHER: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct Admission(Arc<Mutex<Table>>);
@@ -25,7 +26,8 @@ pub struct Admission(Arc<Mutex<Table>>);
 struct Table {
     arrivals: u64,
     unproven: BTreeMap<u64, CancellationToken>,
-    by_identity: HashMap<Identity, usize>,
+    /// Oldest first.
+    by_identity: HashMap<Identity, Vec<(u64, CancellationToken)>>,
     from_nodes: usize,
     from_others: usize,
 }
@@ -72,15 +74,20 @@ impl Ticket {
             Identity::Node(_) => (MOST_FOR_A_NODE, MOST_FROM_NODES),
             _ => (MOST_FOR_ANOTHER, MOST_FROM_OTHERS),
         };
-        if table.by_identity.get(identity).is_some_and(|&open| open >= each) {
+        if table.by_identity.get(identity).is_some_and(|open| open.len() >= each) {
             return Err(format!("{identity} has {each} connections open, which is the limit; close some"));
         }
-        if *table.total(identity) >= all {
+        let evicted = table.unproven.get(&self.number).cloned().ok_or("too many handshakes are open; try again")?;
+        if *table.total(identity) < all {
+            *table.total(identity) += 1;
+        } else if let (Identity::Node(_), Some(open)) = (identity, table.by_identity.get_mut(identity)) {
+            // An agent that reconnects must not have to wait until its dead connection is noticed.
+            open.remove(0).1.cancel();
+        } else {
             return Err(format!("this replica has its limit of {all} connections of this kind; try again later"));
         }
         table.unproven.remove(&self.number);
-        *table.total(identity) += 1;
-        *table.by_identity.entry(identity.clone()).or_default() += 1;
+        table.by_identity.entry(identity.clone()).or_default().push((self.number, evicted));
         self.identity = Some(identity.clone());
         Ok(())
     }
@@ -91,9 +98,11 @@ impl Drop for Ticket {
         let mut table = self.admission.0.lock();
         table.unproven.remove(&self.number);
         let Some(identity) = self.identity.take() else { return };
-        *table.total(&identity) -= 1;
-        if let Some(open) = table.by_identity.remove(&identity).filter(|&open| open > 1) {
-            table.by_identity.insert(identity, open - 1);
+        let mut open = table.by_identity.remove(&identity).unwrap_or_default();
+        // One that was replaced has passed its place on.
+        *table.total(&identity) -= open.extract_if(.., |(number, _)| *number == self.number).count();
+        if !open.is_empty() {
+            table.by_identity.insert(identity, open);
         }
     }
 }

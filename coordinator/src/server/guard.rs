@@ -1,4 +1,4 @@
-//! The layers that every gRPC call passes through: metrics, authorization, rate limits and a deadline.
+//! The layers that every gRPC call passes through: metrics, authorization, limits and a deadline.
 
 use std::{convert::Infallible, net::IpAddr, num::NonZeroU32, sync::Arc, time::Duration};
 
@@ -8,6 +8,8 @@ use muster_common::{calls, identity::Identity, names::NodeUid, tls::Certificate}
 use tokio::time::{Instant, interval};
 use tonic::{Status, body::Body, service::Routes};
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt, service_fn, util::BoxCloneSyncService};
+
+use super::open_calls::OpenCalls;
 
 /// Names the operator whom a standby is calling for. Believed only from a coordinator.
 pub const ON_BEHALF_OF: &str = "muster-on-behalf-of";
@@ -60,6 +62,7 @@ pub fn around(routes: Routes) -> Guarded {
         .layer_fn(measured)
         .filter(|request: Request| authorize(request).map_err(BoxError::from))
         .filter(move |request: Request| limits.check(&request).map(|()| request).map_err(BoxError::from))
+        .layer_fn(counted)
         .timeout(DEADLINE)
         .service(routes);
     BoxCloneSyncService::new(service)
@@ -93,6 +96,18 @@ where
             calls::count("grpc", name, started, failed);
             Ok(response)
         }
+    })
+}
+
+fn counted<S>(inner: S) -> impl Service<Request, Response = Response, Error = BoxError, Future: Send> + Clone
+where
+    S: Service<Request, Response = Response, Error = BoxError, Future: Send> + Clone + Send,
+{
+    let open = Arc::new(OpenCalls::new());
+    service_fn(move |request: Request| {
+        let caller = request.extensions().get::<Caller>().map(|caller| caller.identity.clone());
+        // Boxed, so that its size is not paid for the life of a stream.
+        Box::pin(open.clone().run(caller, inner.clone().oneshot(request)))
     })
 }
 

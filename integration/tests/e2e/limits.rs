@@ -3,6 +3,8 @@
 use std::fs::File;
 
 use futures::future::join_all;
+use http_body_util::StreamBody;
+use hyper::body::{Bytes, Frame};
 use muster_lab::*;
 use muster_proto::v1::{
     GetStatusRequest, WatchStatusRequest, agent_client::AgentClient, cluster_client::ClusterClient,
@@ -10,6 +12,7 @@ use muster_proto::v1::{
 use rustix::process::{Resource, Rlimit, prlimit};
 use tokio::{io::AsyncReadExt, net::TcpStream};
 use tonic::Code;
+use tower::ServiceExt;
 
 use crate::identity::{code, report_for};
 
@@ -98,4 +101,42 @@ async fn a_huge_message_or_file_is_refused_without_being_read() {
     lab.renewals(2).await;
     assert!(lab.agents.get_mut("a").unwrap().is_running());
     assert_eq!(lab.settled().await.agents[0].etcd_address, lab.ip("a").to_string());
+}
+
+#[tokio::test]
+async fn calls_that_never_finish_make_room_and_are_told_why() {
+    let mut lab = capped().await;
+    let leader = lab.leader().await;
+    let mut stalled = tokio::task::JoinSet::new();
+    for number in 0..260 {
+        let channel = lab.channel(&leader, lab.muster_ca.credentials(&format!("node/w{number}")));
+        for _ in 0..2 {
+            let never = StreamBody::new(futures::stream::pending::<Result<Frame<Bytes>, tonic::Status>>());
+            let call = http::Request::post("/muster.v1.Agent/Report").body(tonic::body::Body::new(never)).unwrap();
+            stalled.spawn(channel.clone().oneshot(call));
+        }
+    }
+    let first = stalled.join_next().await.unwrap().unwrap().unwrap();
+    let refusal = tonic::Status::from_header_map(first.headers()).unwrap();
+    assert!(refusal.message().contains("512 newer calls"), "{refusal}");
+    others_are_served(&mut lab, "192.0.2.1").await;
+}
+
+#[tokio::test]
+async fn a_huge_value_from_outside_does_not_become_a_huge_log_line() {
+    let mut lab = Lab::start(Setup::voters(&["a"])).await;
+    for (format, mark) in [("text", "TTTT"), ("json", "JJJJ")] {
+        lab.stop_coordinators().await;
+        lab.start_coordinator_with(format, &["--log-format", format]).await;
+        // Escapes and wide characters, so that a careless cut would break one.
+        let name = format!("{mark}{}", "\"é\\\u{1}".repeat(20_000));
+        // No member has that name, so muster answers that it has gone, and logs the patch.
+        lab.create_node(format).await;
+        lab.edit(format, serde_json::json!({"annotations": {NODE_NAME: name, REMOVE: "true"}})).await;
+        lab.coordinators[format].logs(mark).await;
+        for line in lab.coordinators[format].log().lines() {
+            assert!(line.len() < 5_000, "a line has {} bytes: {line:.200}", line.len());
+            assert_eq!(serde_json::from_str::<serde_json::Value>(line).is_ok(), format == "json", "{line}");
+        }
+    }
 }

@@ -9,6 +9,7 @@ mod failover;
 mod fleet;
 mod footprint;
 mod latency;
+mod limits;
 mod membership;
 mod observe;
 mod outage;
@@ -23,6 +24,9 @@ struct Flags {
     /// Parts to run; by default all
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
+    /// How much of each limit on connections the part `limits` fills, in percent
+    #[arg(long, default_value = "100")]
+    fill: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -33,13 +37,19 @@ enum Part {
     Failover,
     Outage,
     Fleet,
+    Limits,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let flags = Flags::parse();
     muster_lab::raise_descriptor_limit();
-    for &nodes in &flags.nodes {
+    let chosen = Part::value_variants().iter().filter(|part| flags.only.is_empty() || flags.only.contains(part));
+    let (once, for_each_size): (Vec<Part>, Vec<Part>) = chosen.partition(|&&part| part == Part::Limits);
+    if !once.is_empty() {
+        limits::run(flags.fill).await;
+    }
+    for &nodes in flags.nodes.iter().filter(|_| !for_each_size.is_empty()) {
         let mut lab = Lab::start(Setup { own_slices: true, ..Setup::default() }).await;
         show_logs_on_panic(lab.path(""));
         footprint::populate(&lab, nodes).await;
@@ -50,7 +60,7 @@ async fn main() {
         lab.settled_when("the agents are back", |status| status.agents.len() == 3).await;
 
         report::heading(nodes);
-        for part in Part::value_variants().iter().filter(|part| flags.only.is_empty() || flags.only.contains(part)) {
+        for part in &for_each_size {
             match part {
                 Part::Latency => latency::run(&mut lab).await,
                 Part::Membership => membership::run(&mut lab).await,
@@ -58,6 +68,7 @@ async fn main() {
                 Part::Failover => failover::run(&mut lab).await,
                 Part::Outage => outage::run(&lab).await,
                 Part::Fleet => fleet::run(&mut lab, nodes).await,
+                Part::Limits => unreachable!(),
             }
         }
     }

@@ -1,113 +1,142 @@
-//! Judges a run from the outside: from the faults applied, the calls that reached etcd, and `/proc`.
-//! It never asks muster what it thinks.
+//! Judges a run from the outside: from the faults applied, the calls that reached etcd, what etcd and the API hold,
+//! and `/proc`. It never asks muster what it thinks.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use etcd_client::Client;
-use muster_lab::Lab;
-use parking_lot::Mutex;
+use etcd_client::GetOptions;
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, ResourceExt};
+use muster_lab::{Lab, api::has_finalizer, eventually, proxy::Removal};
 use tokio::time::{sleep, timeout};
 
-/// The oldest probe that muster may act on.
-const FRESH: Duration = Duration::from_secs(1);
+use crate::{
+    history::{self, History},
+    ledger::{self, Ledger},
+};
+
+/// muster acts on a probe of at most a second. The rest is for a delayed path and a busy machine.
+const FRESH: Duration = Duration::from_secs(3);
+/// How long a member that has come back may take to show it.
+const WAKING: Duration = Duration::from_secs(3);
 const SPARE_DESCRIPTORS: usize = 12;
 const SPARE_KIBIBYTES: u64 = 6 * 1024;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Violation {
+    NobodyMeantIt,
+    LivePastApprovalHold,
+    QuorumRisked,
+    WrongClusterWritten,
+    FinalizerLost,
+    WriteLost,
+    ProgramExited,
+    ProgramGrew,
+    NoConvergence,
+}
+
 #[derive(Default)]
 pub struct Checker {
-    pub violations: Vec<String>,
+    pub violations: BTreeMap<Violation, usize>,
     pub removals: usize,
-    /// The writes that etcd acknowledged.
-    pub ledger: Arc<Mutex<BTreeSet<String>>>,
+    /// The writes that were looked for afterwards.
+    pub writes: BTreeSet<String>,
     /// Each program's first and latest memory and descriptors.
     pub usage: BTreeMap<String, [(u64, usize); 2]>,
 }
 
-/// What was done to the members in one episode, by ID.
-#[derive(Default)]
-pub struct History {
-    pub down_from: BTreeMap<u64, Instant>,
-    pub asked_at: BTreeMap<u64, Instant>,
-    pub healed_at: Option<Instant>,
-}
-
-pub async fn write(members: Vec<Client>, ledger: Arc<Mutex<BTreeSet<String>>>) {
-    for (number, member) in members.iter().cycle().enumerate() {
-        let (mut member, ledger, key) = (member.kv_client(), ledger.clone(), format!("ledger/{number}"));
-        tokio::spawn(async move {
-            if let Ok(Ok(_)) = timeout(Duration::from_secs(1), member.put(key.as_str(), "", None)).await {
-                ledger.lock().insert(key);
-            }
-        });
-        sleep(Duration::from_millis(50)).await;
-    }
-}
-
 impl Checker {
-    pub async fn judge_removals(&mut self, lab: &Lab, history: &History) {
-        let mut voters: BTreeSet<u64> = lab.members.values().map(|member| member.id).collect();
-        let sent = lab.trap.take_removals();
-        for removal in sent.iter().filter(|removal| !removal.was_refused) {
-            let Some(&asked_at) = history.asked_at.get(&removal.member).filter(|&&at| at < removal.sent_at) else {
-                self.violations.push(format!("the removal of {:x} was sent unasked", removal.member));
+    pub fn report(&mut self, kind: Violation, what: &str) {
+        println!("VIOLATION {kind:?}: {what}");
+        *self.violations.entry(kind).or_default() += 1;
+    }
+
+    /// A call that got no answer may have committed or not, so it is the sending that is judged.
+    pub fn judge_history(&mut self, history: &History, sent: &[Removal]) {
+        let mut voters: BTreeSet<u64> = history.voters.keys().copied().collect();
+        let mut perhaps_gone: BTreeSet<u64> = BTreeSet::new();
+        // One mistake counts once, however often it is sent.
+        let mut found: BTreeMap<(Violation, u64), String> = BTreeMap::new();
+        for &Removal { member, sent_at, was_done, .. } in sent.iter().filter(|removal| !removal.was_refused) {
+            if !voters.contains(&member) {
+                continue;
+            }
+            let node = &history.voters[&member];
+            let Some(&asked_at) = history.asked_at.get(&member).filter(|&&at| at < sent_at) else {
+                found.insert((Violation::NobodyMeantIt, member), format!("the removal of {node} was sent"));
                 continue;
             };
-            // A call that got no answer may have committed or not. Only its sending is judged.
-            let probe = asked_at.max(removal.sent_at - FRESH);
-            let is_down = |id: &u64| {
-                history.down_from.get(id).is_some_and(|&from| from < probe)
-                    && history.healed_at.is_none_or(|at| at > removal.sent_at)
-            };
-            let (down, up): (Vec<u64>, Vec<u64>) =
-                voters.iter().filter(|&&id| id != removal.member).partition(|id| is_down(id));
-            if up.len() <= down.len() {
-                self.violations.push(format!(
-                    "removing {:x} left {} of {} voters up",
-                    removal.member,
-                    up.len(),
-                    up.len() + down.len()
-                ));
+            if history.was_live_throughout(member, asked_at - WAKING, sent_at)
+                && history.approved_at.get(&member).is_none_or(|&at| at > sent_at)
+            {
+                found.insert((Violation::LivePastApprovalHold, member), format!("{node} was live, and not approved"));
             }
-            voters.retain(|&id| id != removal.member || !removal.was_done);
+            let is_down = |id: &u64| history.was_down_throughout(*id, asked_at.max(sent_at - FRESH), sent_at);
+            let (down, up): (Vec<u64>, Vec<u64>) = voters.iter().copied().filter(|&id| id != member).partition(is_down);
+            if up.len() <= down.iter().filter(|id| !perhaps_gone.contains(id)).count() {
+                let what = format!("removing {node} left {} of {} voters up", up.len(), up.len() + down.len());
+                found.insert((Violation::QuorumRisked, member), what);
+            }
+            perhaps_gone.insert(member);
+            voters.retain(|&id| id != member || !was_done);
         }
-        for member in lab.members.values() {
-            match (lab.has_member(member.id).await, history.asked_at.contains_key(&member.id)) {
-                (false, true) => self.removals += 1,
-                (true, false) => {}
-                (is_listed, _) => self.violations.push(format!(
-                    "{} is {}",
-                    member.name,
-                    if is_listed { "still there" } else { "gone unasked" }
-                )),
-            }
+        found.iter().for_each(|(&(kind, _), what)| self.report(kind, what));
+        for node in &history.stripped {
+            self.report(Violation::FinalizerLost, &format!("Node {node} was to stay"));
+        }
+    }
+
+    /// A wiped member that still runs may hold only what the soak's own writer put there.
+    pub async fn judge_wiped(&mut self, lab: &Lab, node: &str) {
+        if !lab.members[node].is_wiped || lab.members[node].process.is_none() {
+            return;
+        }
+        let all = async || lab.etcd(node).get("", Some(GetOptions::new().with_all_keys())).await.ok();
+        let all = eventually("the wiped member serves", all).await;
+        let keys = all.kvs().iter().map(|entry| entry.key_str().unwrap());
+        let foreign: Vec<&str> = keys.filter(|key| !key.starts_with(ledger::PREFIX)).collect();
+        if !foreign.is_empty() {
+            self.report(Violation::WrongClusterWritten, &format!("the wiped {node} has {foreign:?}"));
         }
     }
 
     pub fn judge_processes(&mut self, lab: &mut Lab) {
         for (name, process) in lab.coordinators.iter_mut().chain(&mut lab.agents) {
             if !process.is_running() {
-                self.violations.push(format!("{name} exited"));
+                self.report(Violation::ProgramExited, name);
                 continue;
             }
             let now = (process.memory("RssAnon"), process.descriptors());
-            let [first, latest] = self.usage.entry(name.clone()).or_insert([now; 2]);
-            *latest = now;
+            let first = self.usage.get(name).map_or(now, |[first, _]| *first);
+            self.usage.insert(name.clone(), [first, now]);
             if now.0 > first.0 + SPARE_KIBIBYTES || now.1 > first.1 + SPARE_DESCRIPTORS {
-                self.violations.push(format!("{name} grew from {first:?} to {now:?} (KiB, descriptors)"));
+                self.report(Violation::ProgramGrew, &format!("{name}, from {first:?} to {now:?} (KiB, descriptors)"));
             }
         }
     }
 
-    pub async fn judge_ledger(&mut self, lab: &Lab) {
-        let acknowledged = self.ledger.lock().clone();
+    pub async fn judge_ledger(&mut self, lab: &Lab, ledger: &Ledger) {
+        let acknowledged = ledger.acknowledged();
         let stored: BTreeSet<String> =
-            lab.keys("ledger/").await.iter().map(|entry| entry.key_str().unwrap().to_owned()).collect();
-        self.violations
-            .extend(acknowledged.difference(&stored).map(|key| format!("the acknowledged write {key} was lost")));
-        self.violations.extend(acknowledged.is_empty().then(|| "no write was ever acknowledged".to_owned()));
+            lab.keys(ledger::PREFIX).await.iter().map(|entry| entry.key_str().unwrap().to_owned()).collect();
+        match acknowledged.difference(&stored).count() {
+            0 if acknowledged.is_empty() => self.report(Violation::WriteLost, "no write was ever acknowledged"),
+            0 => {}
+            lost => self.report(Violation::WriteLost, &format!("{lost} acknowledged writes are not in etcd")),
+        }
+        self.writes.extend(acknowledged);
+    }
+}
+
+/// Looks all the while, because muster would put a finalizer back before the episode ends.
+pub async fn watch_finalizers(nodes: Api<Node>, leaving: Vec<&'static str>, history: history::Shared) {
+    loop {
+        if let Ok(Ok(list)) = timeout(Duration::from_secs(2), nodes.list(&Default::default())).await {
+            let bare = list.iter().filter(|node| !has_finalizer(node)).map(ResourceExt::name_any);
+            history.lock().stripped.extend(bare.filter(|name| !leaving.contains(&name.as_str())));
+        }
+        sleep(Duration::from_millis(300)).await;
     }
 }

@@ -3,15 +3,23 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use muster_lab::path::{API, Cut};
 
-/// kube-apiserver uses the first one's member, so its Node is never deleted.
+/// kube-apiserver uses the first one's member, so that one is never wiped or meant to go.
 pub const NODES: [&str; 5] = ["a", "b", "c", "d", "e"];
+/// In episodes. These cost the most CPU, and are spaced evenly so that no long run lacks them.
+const WIPE_EVERY: u64 = 15;
+const RESTORE_EVERY: u64 = 22;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     Kill(&'static str),
     Pause(&'static str),
     Partition(&'static str),
+    Flap(&'static str),
+    Wipe(&'static str),
+    Cut(&'static str, Cut),
+    Delay(&'static str, Duration),
     RestartAgent(&'static str),
     /// Only this one is ever killed, so that the other lives long enough to show a leak.
     KillCoordinatorOne,
@@ -19,23 +27,55 @@ pub enum Event {
     RestartApi,
     Compact,
     RotateCertificates,
+    /// Once the episode has converged, every member goes back to a snapshot from before it.
+    Restore,
     Delete(&'static str),
+    /// The operator starts approving now, and not only once the faults are healed.
+    Approve,
 }
 
 /// Events, each followed by a wait. Then every fault is healed, and the cluster must converge.
-pub type Episode = Vec<(Event, Duration)>;
+pub struct Episode(pub Vec<(Event, Duration)>);
 
 impl Event {
-    /// The node whose member this takes out of service.
-    pub fn victim(self) -> Option<&'static str> {
-        match self {
-            Self::Kill(node) | Self::Pause(node) | Self::Partition(node) => Some(node),
-            _ => None,
-        }
+    /// What the summary counts it as, if it is a fault.
+    pub fn fault(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Kill(_) => "member killed",
+            Self::Pause(_) => "member paused",
+            Self::Partition(_) => "member partitioned",
+            Self::Flap(_) => "member flapping",
+            Self::Wipe(_) => "member wiped",
+            Self::Cut(API, Cut::Refuse) => "path to the API refusing",
+            Self::Cut(API, Cut::BlackHole) => "path to the API a black hole",
+            Self::Delay(API, _) => "path to the API delayed",
+            Self::Cut(_, Cut::Refuse) => "path to a member refusing",
+            Self::Cut(_, Cut::BlackHole) => "path to a member a black hole",
+            Self::Delay(..) => "path to a member delayed",
+            Self::RestartAgent(_) => "agent restarted",
+            Self::KillCoordinatorOne => "coordinator killed",
+            Self::PauseCoordinator(_) => "coordinator paused",
+            Self::RestartApi => "kube-apiserver restarted",
+            Self::Compact => "compaction",
+            Self::RotateCertificates => "certificates rotated",
+            Self::Restore => "restore",
+            Self::Delete(_) | Self::Approve => return None,
+        })
+    }
+}
+
+impl Episode {
+    pub fn events(&self) -> impl Iterator<Item = Event> {
+        self.0.iter().map(|&(event, _)| event)
     }
 
-    pub fn is_fault(self) -> bool {
-        !matches!(self, Self::Delete(_))
+    pub fn has(&self, event: Event) -> bool {
+        self.events().any(|other| other == event)
+    }
+
+    /// The nodes that end it with a new member and a new Node.
+    pub fn replaced(&self) -> Vec<&'static str> {
+        NODES.into_iter().filter(|node| self.has(Event::Delete(node)) || self.has(Event::Wipe(node))).collect()
     }
 }
 
@@ -44,43 +84,72 @@ pub fn draw(seed: u64, faults: usize, removals: usize) -> Vec<Episode> {
     let mut rng = Rng::with_seed(seed);
     let mut episodes: Vec<Episode> = Vec::new();
     loop {
-        let count =
-            |is_fault: bool| episodes.iter().flatten().filter(|(event, _)| event.is_fault() == is_fault).count();
-        if count(true) >= faults && count(false) >= removals {
+        let events = || episodes.iter().flat_map(Episode::events);
+        let struck = events().filter_map(Event::fault).count();
+        let deleted = events().filter(|event| matches!(event, Event::Delete(_))).count();
+        if struck >= faults && deleted >= removals {
             return episodes;
         }
-        let is_behind = count(false) * faults <= count(true) * removals;
-        episodes.push(episode(&mut rng, is_behind));
+        // Aims at where the faults will be after this episode.
+        let due = ((struck + 11) * removals).div_ceil(faults.max(1)).saturating_sub(deleted);
+        episodes.push(episode(&mut rng, seed.wrapping_add(episodes.len() as u64), due.min(2)));
     }
 }
 
-fn episode(rng: &mut Rng, with_deletion: bool) -> Episode {
-    let mut victims = NODES[usize::from(rng.u8(..6) > 0)..].to_vec();
+fn episode(rng: &mut Rng, turn: u64, deletions: usize) -> Episode {
+    let (wipes, restores) = (turn % WIPE_EVERY == 5, turn % RESTORE_EVERY == 6);
+    let mut victims = NODES[usize::from(wipes || rng.u8(..6) > 0)..].to_vec();
     rng.shuffle(&mut victims);
     // Two is where a careless removal costs quorum, and three has lost it already.
-    victims.truncate(rng.choice([1, 2, 2, 2, 2, 3]).unwrap());
+    victims.truncate(rng.choice([1, 1, 2, 2, 2, 2, 3]).unwrap());
+    // A snapshot must have today's members, so nobody is replaced between it and its restore.
+    let wiped = victims.pop_if(|_| wipes && !restores);
     let mut events: Vec<Event> = Vec::new();
-    for node in victims {
-        events.extend(rng.choice([Event::Kill(node), Event::Pause(node), Event::Pause(node), Event::Partition(node)]));
+    for &node in &victims {
+        events.extend(rng.choice([Event::Kill(node), Event::Pause(node), Event::Partition(node), Event::Flap(node)]));
     }
-    for _ in 0..rng.usize(2..=5) {
-        let (node, replica) = (rng.choice(NODES).unwrap(), rng.choice(["one", "two"]).unwrap());
-        let common = [
-            Event::RestartAgent(node),
-            Event::KillCoordinatorOne,
-            Event::PauseCoordinator(replica),
-            Event::Compact,
-            Event::RotateCertificates,
-        ];
-        events.extend(if rng.u8(..20) == 0 { Some(Event::RestartApi) } else { rng.choice(common) });
+    let faults = rng.usize(10..=12);
+    while events.len() < faults {
+        let event = lesser_fault(rng);
+        events.extend((!events.contains(&event)).then_some(event));
     }
-    if with_deletion {
-        let count = rng.choice([1, 1, 2]).unwrap();
-        events.extend(rng.choose_multiple(NODES[1..].iter().copied(), count).into_iter().map(Event::Delete));
+    if !restores {
+        // A member that is down, or only looks it, is the likeliest to be deleted.
+        let mut doomed = NODES[1..].to_vec();
+        rng.shuffle(&mut doomed);
+        if rng.bool() {
+            let is_cut = |node: &str| events.iter().any(|event| matches!(event, Event::Cut(host, _) if *host == node));
+            doomed.sort_by_key(|node| !victims.contains(node) && !is_cut(node));
+        }
+        events.extend(doomed[..deletions].iter().copied().map(Event::Delete));
+        events.extend((deletions > 0 && rng.bool()).then_some(Event::Approve));
     }
     rng.shuffle(&mut events);
-    let mut episode: Episode = events.into_iter().map(|event| (event, Duration::from_millis(rng.u64(..700)))).collect();
-    // Sometimes long enough for the Lease to change hands.
-    episode.last_mut().unwrap().1 += Duration::from_millis(rng.choice([1000, 1000, 2500, 7000]).unwrap());
-    episode
+    // A coordinator that starts after a wipe has to choose between the clusters.
+    events.splice(..0, wiped.into_iter().flat_map(|node| [Event::Wipe(node), Event::KillCoordinatorOne]));
+    events.extend(restores.then_some(Event::Restore));
+    let mut timed: Vec<(Event, Duration)> =
+        events.into_iter().map(|event| (event, Duration::from_millis(rng.u64(..300)))).collect();
+    // Mostly long enough for a silent member to be taken for dead, and sometimes for the Lease to change hands.
+    timed.last_mut().unwrap().1 += Duration::from_millis(rng.choice([1000, 2500, 2500, 2500, 3500, 7000]).unwrap());
+    Episode(timed)
+}
+
+/// One that leaves every member serving. Those that stop muster altogether are rarer, or it would seldom act
+/// under the others.
+fn lesser_fault(rng: &mut Rng) -> Event {
+    let (node, cut) = (rng.choice(NODES).unwrap(), rng.choice([Cut::Refuse, Cut::BlackHole]).unwrap());
+    let delay = Duration::from_millis(rng.choice([20, 50, 100, 200, 400]).unwrap());
+    match rng.u8(..100) {
+        0 => Event::RestartApi,
+        1..4 => Event::Cut(API, cut),
+        4..10 => Event::Delay(API, delay),
+        10..22 => Event::Cut(node, cut),
+        22..44 => Event::Delay(node, delay),
+        44..50 => Event::KillCoordinatorOne,
+        50..55 => Event::PauseCoordinator(rng.choice(["one", "two"]).unwrap()),
+        55..70 => Event::Compact,
+        70..82 => Event::RotateCertificates,
+        _ => Event::RestartAgent(node),
+    }
 }

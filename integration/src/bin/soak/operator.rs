@@ -1,0 +1,55 @@
+//! Whoever wants members gone: a person who answers muster's holds, or a script in place of muster.
+
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use muster_common::tls::{self, Server};
+use muster_lab::Lab;
+use muster_proto::v1::{
+    GetStatusRequest, RemoveMemberRequest, cluster_client::ClusterClient, remove_member_request::Target,
+};
+use tokio::time::{sleep, timeout};
+use tonic::transport::Channel;
+
+use crate::history;
+
+const CALL: Duration = Duration::from_secs(5);
+
+/// Approves each deletion that was meant, once a replica shows it under an approval hold.
+pub fn approve(lab: &Lab, history: history::Shared) -> impl Future<Output = ()> + use<> {
+    let credentials = lab.muster_ca.credentials("operator/soak");
+    let replicas = ["one", "two"].map(|name| ClusterClient::new(lab.channel(name, credentials.clone())));
+    async move {
+        let through = async |mut replica: ClusterClient<Channel>| loop {
+            let _ = timeout(CALL, approve_held(&mut replica, &history)).await;
+            sleep(Duration::from_millis(300)).await;
+        };
+        join_all(replicas.map(through)).await;
+    }
+}
+
+async fn approve_held(replica: &mut ClusterClient<Channel>, history: &history::Shared) -> Option<()> {
+    let status = replica.get_status(GetStatusRequest { local: true, cached: true }).await.ok()?.into_inner().status?;
+    for removal in status.removals.iter().filter(|removal| removal.holds.iter().any(|hold| hold.needs_approval)) {
+        let id = u64::from_str_radix(&removal.member_id, 16).unwrap();
+        if history.lock().asked_at.contains_key(&id) {
+            // Before the call, which may count even if it fails.
+            history.lock().approved_at.entry(id).or_insert_with(Instant::now);
+            let target = Some(Target::MemberId(removal.member_id.clone()));
+            replica.remove_member(RemoveMemberRequest { target }).await.ok()?;
+        }
+    }
+    Some(())
+}
+
+/// What a script does: asks until etcd agrees. It goes through the proxy, where the checker sees it.
+pub fn remove_unguarded(lab: &Lab, id: u64) -> impl Future<Output = ()> + use<> {
+    let credentials = lab.cluster_ca.issue("script", &[]).load();
+    let channel = tls::channel(&lab.client_url("a").parse().unwrap(), Some(credentials), Server::Etcd).unwrap();
+    async move {
+        let mut etcd = etcd_client::Client::from_channel(etcd_client::Channel::Tonic(channel), None).await.unwrap();
+        while !matches!(timeout(CALL, etcd.member_remove(id)).await, Ok(Ok(_))) {
+            sleep(Duration::from_millis(500)).await;
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Plays episodes on one lab: strikes, heals, and waits for the cluster to be whole again.
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
+use muster_lab::*;
+use muster_proto::v1::Verdict;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+use crate::{
+    checker::{self, Checker},
+    history::{self, History},
+    ledger::Ledger,
+    operator, restore,
+    schedule::{Episode, Event, NODES},
+};
+
+const CALL: Duration = Duration::from_secs(1);
+/// Longer than the lab's `--dead-member-delay`, and then long enough to be probed.
+const FLAP: [Duration; 2] = [Duration::from_millis(1300), Duration::from_millis(500)];
+
+pub struct Stage {
+    // The tasks come first, so that they end before the processes that they signal.
+    flappers: JoinSet<()>,
+    /// The operator, the scripts and the watch on finalizers.
+    onlookers: JoinSet<()>,
+    pub ledger: Option<Ledger>,
+    pub history: history::Shared,
+    pub lab: Lab,
+    is_guarded: bool,
+}
+
+impl Stage {
+    /// With no build, a script removes members instead.
+    pub async fn new(build: Option<Build>) -> Self {
+        let setup = Setup {
+            build: build.unwrap_or(Build::Current),
+            proxied: true,
+            partitionable: true,
+            relayed: true,
+            flags: vec!["--live-member-delay=500ms", "--hold-live-members"],
+            // A build that lacks the flag would refuse it, but ignores its variable.
+            variables: vec![("MUSTER_STEADY_DELAY", "250ms")],
+            ..Setup::voters(&NODES)
+        };
+        // etcd's own check would hide muster's mistakes, and add 5 s to each join. A script has nothing else.
+        let mut lab = Lab::start(if build.is_some() { setup.without_etcds_own_check() } else { setup }).await;
+        if build.is_none() {
+            lab.coordinators.clear();
+            lab.agents.clear();
+            lab.cli(&["release"]).await.ok();
+        }
+        Self {
+            flappers: JoinSet::new(),
+            onlookers: JoinSet::new(),
+            ledger: Some(Ledger::open(&lab, BTreeSet::new()).await),
+            history: history::Shared::default(),
+            lab,
+            is_guarded: build.is_some(),
+        }
+    }
+
+    /// Judges what has happened since the last call, and starts a new history.
+    pub fn turn_page(&mut self, checker: &mut Checker) {
+        let mut history = self.history.lock();
+        checker.judge_history(&history, &self.lab.trap.take_removals());
+        *history = History::default();
+        history.voters = self.lab.members.iter().map(|(node, member)| (member.id, node.clone())).collect();
+    }
+
+    pub async fn play(&mut self, episode: &Episode, checker: &mut Checker) {
+        self.turn_page(checker);
+        let ledger = self.ledger.as_ref().unwrap();
+        let snapshot = match (episode.has(Event::Restore), self.is_guarded) {
+            (false, _) => None,
+            (true, true) => Some(restore::cancel_a_removal(&mut self.lab, ledger).await),
+            (true, false) => Some(restore::snapshot(&mut self.lab, ledger).await),
+        };
+        if self.is_guarded {
+            self.onlookers.spawn(checker::watch_finalizers(self.lab.nodes(), episode.replaced(), self.history.clone()));
+        }
+        for &(event, wait) in &episode.0 {
+            self.strike(event).await;
+            sleep(wait).await;
+        }
+        self.heal(episode).await;
+        if !episode.has(Event::Approve) && !episode.replaced().is_empty() {
+            self.strike(Event::Approve).await;
+        }
+        self.replace(episode, checker).await;
+        self.converge().await;
+        self.onlookers.shutdown().await;
+
+        if let Some(snapshot) = snapshot {
+            checker.judge_ledger(&self.lab, &self.ledger.take().unwrap()).await;
+            restore::go_back(&mut self.lab, &snapshot).await;
+            self.lab.start_members(&NODES, &[]).await;
+            self.turn_page(checker);
+            self.lab.start_api(NODES[0]).await;
+            self.ledger = Some(Ledger::open(&self.lab, snapshot.acknowledged).await);
+            if self.is_guarded {
+                restore::cancel_again(&mut self.lab).await;
+            }
+            self.converge().await;
+        }
+        checker.judge_ledger(&self.lab, self.ledger.as_ref().unwrap()).await;
+    }
+
+    async fn strike(&mut self, event: Event) {
+        let (lab, history) = (&mut self.lab, &self.history);
+        match event {
+            Event::Kill(node) | Event::Wipe(node) => lab.kill_member(node),
+            Event::Pause(node) => lab.member(node).pause(),
+            Event::Partition(node) => lab.partition.isolate(&lab.members[node]),
+            Event::Flap(node) => {
+                self.flappers.spawn(flap(lab.member(node).pid(), lab.members[node].id, history.clone()));
+            }
+            Event::RestartApi => lab.spawn_api(NODES[0]),
+            Event::Compact => drop(timeout(CALL, compact(lab.etcd(NODES[0]))).await),
+            Event::Restore => {}
+            Event::Delete(node) => {
+                let id = lab.members[node].id;
+                history.lock().asked_at.insert(id, Instant::now());
+                let _ = timeout(CALL, lab.nodes().delete(node, &Default::default())).await;
+                if !self.is_guarded {
+                    // A script has no holds, so to ask is to approve.
+                    history.lock().approved_at.insert(id, Instant::now());
+                    self.onlookers.spawn(operator::remove_unguarded(lab, id));
+                }
+            }
+            _ if !self.is_guarded => {}
+            Event::Approve => drop(self.onlookers.spawn(operator::approve(lab, history.clone()))),
+            Event::Cut(host, cut) => lab.paths.cut(host, cut),
+            Event::Delay(host, round_trip) => lab.paths.delay(host, round_trip),
+            Event::RestartAgent(node) => lab.start_agent(node, &["--role=control-plane"]).await,
+            Event::KillCoordinatorOne => lab.spawn_coordinator("one", &[]),
+            Event::PauseCoordinator(name) => lab.coordinators[name].pause(),
+            // Building a command issues new certificates to the same paths.
+            Event::RotateCertificates => drop((
+                ["one", "two"].map(|name| lab.coordinator_command(name)),
+                NODES.map(|node| lab.agent_command(node)),
+            )),
+        }
+        if let Event::Kill(node) | Event::Wipe(node) | Event::Pause(node) | Event::Partition(node) = event {
+            history.lock().went_down(lab.members[node].id);
+        }
+        if let Event::Wipe(node) = event {
+            lab.wipe_member(node).await;
+        }
+    }
+
+    async fn heal(&mut self, episode: &Episode) {
+        self.flappers.shutdown().await;
+        let lab = &mut self.lab;
+        for event in episode.events() {
+            if let Event::Kill(node) | Event::Pause(node) | Event::Partition(node) | Event::Flap(node) = event {
+                self.history.lock().comes_back(lab.members[node].id);
+            }
+            match event {
+                // One that has been removed meanwhile exits by itself.
+                Event::Kill(node) => lab.spawn_member(node, &[]),
+                Event::Pause(node) | Event::Flap(node) => lab.member(node).resume(),
+                Event::Partition(node) => lab.partition.heal(&lab.members[node]),
+                Event::Cut(host, _) | Event::Delay(host, _) => lab.paths.heal(host),
+                _ => {}
+            }
+        }
+        lab.coordinators.values().for_each(Process::resume);
+        for node in NODES.into_iter().filter(|node| !episode.replaced().contains(node)) {
+            lab.serving(node).await;
+        }
+        until("the API is back", async || {
+            // kube-apiserver gives up if etcd is away for long while it starts.
+            if !lab.api_server.as_mut().unwrap().is_running() {
+                lab.spawn_api(NODES[0]);
+            }
+            matches!(timeout(5 * CALL, lab.nodes().get(NODES[0])).await, Ok(Ok(_)))
+        })
+        .await;
+    }
+
+    async fn replace(&mut self, episode: &Episode, checker: &mut Checker) {
+        let lab = &mut self.lab;
+        // First, because a wiped member that stays listed can hold the other removals up.
+        for node in NODES.into_iter().filter(|node| episode.has(Event::Wipe(node))) {
+            if !episode.has(Event::Delete(node)) {
+                lab.remove_by_hand(node).await;
+            }
+        }
+        for node in episode.replaced() {
+            // The first try may have met an API that was down.
+            let delete = async || timeout(5 * CALL, lab.nodes().delete(node, &Default::default())).await;
+            until("the deletion begins", async || match delete().await {
+                Ok(Err(kube::Error::Api(status))) => status.is_not_found(),
+                answer => matches!(answer, Ok(Ok(_))),
+            })
+            .await;
+        }
+        for node in episode.replaced() {
+            lab.gone(node).await;
+            until("its member goes", async || !lab.has_member(lab.members[node].id).await).await;
+            checker.removals += usize::from(episode.has(Event::Delete(node)));
+            checker.judge_wiped(lab, node).await;
+            lab.kill_node(node);
+        }
+        for node in episode.replaced() {
+            lab.join(node).await;
+            until("the API is back", async || lab.nodes().list(&Default::default()).await.is_ok()).await;
+            lab.create_node(node).await;
+            if self.is_guarded {
+                lab.start_agent(node, &["--role=control-plane"]).await;
+            }
+        }
+    }
+
+    async fn converge(&self) {
+        self.lab.roll_becomes(&NODES.join(" ")).await;
+        if self.is_guarded {
+            let is_well = |status: &muster_proto::v1::Status| {
+                status.verdict() == Verdict::Healthy && status.agents.len() == NODES.len()
+            };
+            self.lab.settled_when("all is well again", is_well).await;
+            for node in NODES {
+                self.lab.bound(node).await;
+            }
+        }
+    }
+}
+
+async fn flap(process: Pid, member: u64, history: history::Shared) {
+    loop {
+        kill_process(process, Signal::STOP).unwrap();
+        history.lock().went_down(member);
+        sleep(FLAP[0]).await;
+        history.lock().comes_back(member);
+        kill_process(process, Signal::CONT).unwrap();
+        sleep(FLAP[1]).await;
+    }
+}
+
+async fn compact(mut etcd: etcd_client::Client) -> Option<()> {
+    let revision = etcd.get("ready", None).await.ok()?.header()?.revision();
+    etcd.compact(revision, None).await.ok().map(drop)
+}
