@@ -89,7 +89,8 @@ impl Run {
     }
 
     fn take(&mut self, step: Step) -> Option<()> {
-        let (truth, member) = (&mut self.truth, self.truth.machines[C].member);
+        let truth = &mut self.truth;
+        let member = truth.machines[C].member;
         let (api_is_up, is_listed) = (truth.has_quorum(), truth.etcd.members.contains_key(&member));
         let c = &mut truth.machines[C];
         match step {
