@@ -2,7 +2,7 @@
 //!
 //! This stage edits only the Nodes' records. What that means for a pending change is for the stages after it.
 
-use muster_common::{names::MemberId, report::Role};
+use muster_common::{names::{MemberId, NodeUid}, report::Role};
 
 use crate::{
     node::Node,
@@ -32,6 +32,7 @@ pub(crate) fn update(view: &View, draft: &mut Draft) {
         record_report(view, &mut draft.records, node);
     }
     record_wishes(view, &mut draft.records);
+    record_aliases(view, &mut draft.records);
     // Once etcd may have been sent a change, it is too late to spare the member.
     let in_flight = view.in_flight(&draft.records);
     for member in view.members().values().filter(|member| !in_flight.contains_key(&member.id)) {
@@ -67,4 +68,16 @@ fn record_wishes(view: &View, records: &mut Records) {
             record.epoch = records.cluster.epoch;
         }
     }
+}
+
+/// Once a member is down, nothing would tell its renamed Node from another machine that has been given its address.
+fn record_aliases(view: &View, records: &mut Records) {
+    let alias_of = |record: &NodeRecord| {
+        let member = view.bound_member(record.binding.as_ref()?)?;
+        let is_its_machine = |node: &&Node| record.alias.as_ref() == Some(&node.uid) || member.alive_since(node.marked_at);
+        let mut others = view.world.nodes.values().filter(|node| claims::is_unattached(records, node));
+        others.find(|node| claims::lists_address_of(node, member) && is_its_machine(node)).map(|node| node.uid.clone())
+    };
+    let aliases: Vec<Option<NodeUid>> = records.nodes.values().map(alias_of).collect();
+    records.nodes.values_mut().zip(aliases).for_each(|(record, alias)| record.alias = alias);
 }

@@ -5,6 +5,7 @@ use muster_common::{names::MemberId, time::Now};
 use crate::{
     action::{RecordWrite, Unbinding},
     change::{Kind, Subject, Trigger},
+    epoch,
     policy::{Mode, Policy},
     view::{Draft, View},
     world::World,
@@ -99,12 +100,12 @@ fn writable<'a>(world: &'a World, policy: &'a Policy, now: Now) -> Result<View<'
         return Err(Refusal::Mode(policy.mode));
     }
     let view = View::new(world, policy, now).ok_or(Refusal::NotCurrent)?;
-    // Records that have yet to catch up with a restore would void the request, or misdirect it.
-    let records_are_this_clusters = view.stored.cluster.cluster_id == Some(view.cluster.id);
+    // A write before the records have caught up with a restore would wipe out the signs of it.
+    let records_have_caught_up = view.stored.cluster.cluster_id.is_some() && !epoch::looks_restored(&view);
     match view.store.unreadable.keys().next() {
         Some(key) => Err(Refusal::UnreadableRecord { key: key.clone() }),
         None if !view.cluster.has_quorum(now) => Err(Refusal::NoQuorum),
-        None if !view.is_current() || !records_are_this_clusters => Err(Refusal::NotCurrent),
+        None if !view.is_current() || !records_have_caught_up => Err(Refusal::NotCurrent),
         None => Ok(view),
     }
 }

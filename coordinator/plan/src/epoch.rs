@@ -18,8 +18,8 @@ const PEAK_LASTS: Duration = Duration::from_mins(10);
 const FAR_BEHIND: u64 = 100_000;
 
 pub(crate) fn track(view: &View, draft: &mut Draft) {
-    let voters: BTreeSet<MemberId> = view.cluster.voters().map(|voter| voter.id).collect();
-    if looks_restored(view, &voters) {
+    let voters = voters(view);
+    if looks_restored(view) {
         begin_epoch(view, draft);
     }
     let cluster = &mut draft.records.cluster;
@@ -47,8 +47,8 @@ pub(crate) fn is_new_cluster(view: &View) -> bool {
 }
 
 /// A false alarm costs an approval, and a missed restore can cost the only member that is left.
-fn looks_restored(view: &View, voters: &BTreeSet<MemberId>) -> bool {
-    let recorded = &view.stored.cluster;
+pub(crate) fn looks_restored(view: &View) -> bool {
+    let (recorded, voters) = (&view.stored.cluster, &voters(view));
     // `--force-new-cluster` keeps the IDs. It shows only as all the others going at once, unasked.
     // One voter going shows nothing: any tool does that, and whatever was asked of the last voter is refused anyway.
     let lost: Vec<MemberId> = recorded.voters.difference(voters).copied().collect();
@@ -77,6 +77,10 @@ fn begin_epoch(view: &View, draft: &mut Draft) {
             draft.void_annotation(view, uid);
         }
     }
+}
+
+fn voters(view: &View) -> BTreeSet<MemberId> {
+    view.cluster.voters().map(|voter| voter.id).collect()
 }
 
 fn is_recent(view: &View, voters: usize, unix: u64) -> bool {

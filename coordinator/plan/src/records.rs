@@ -51,6 +51,8 @@ pub struct NodeRecord {
     pub epoch: Epoch,
     pub report: Option<Report>,
     pub binding: Option<Binding>,
+    /// Another Node that listed the member's address while the member lived there, and so is the same machine.
+    pub alias: Option<NodeUid>,
     /// The Node had `keep-member`, which must count even if it vanishes unseen.
     pub keep: bool,
     /// The `remove` annotation now on the Node was refused or cancelled, and is being taken off.
@@ -68,7 +70,7 @@ pub struct Binding {
 
 impl NodeRecord {
     pub fn new(node: NodeName) -> Self {
-        Self { node, epoch: Epoch::default(), report: None, binding: None, keep: false, annotation_void: false }
+        Self { node, epoch: Epoch::default(), report: None, binding: None, alias: None, keep: false, annotation_void: false }
     }
 
     pub fn member_id(&self) -> Option<MemberId> {

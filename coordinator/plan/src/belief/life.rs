@@ -145,7 +145,9 @@ impl Lives {
         // A member with only `unix://` URLs has no door to try. One with no URL at all has never started.
         let has_doors = !probes.is_empty() || member.client_urls.is_empty();
         let every_door_is_shut = has_doors && probes.iter().all(|last| door(last) == Door::Shut);
+        let led_when_last_known = leader.is_some_and(|(leader, _)| leader == member.id);
         life.contact = match word {
+            _ if led_when_last_known => Contact::Unanswered { at: probed_at },
             Word::NotHeard(at) => Contact::Silent { at, since },
             Word::CannotBeAsked if every_door_is_shut && self.now >= self.agents_due => {
                 Contact::Silent { at: probed_at, since }

@@ -55,6 +55,11 @@ pub(crate) fn is_unattached(records: &Records, node: &Node) -> bool {
     !node.is_terminating() && records.binding(&node.uid).is_none()
 }
 
+/// A Node whose own member was removed has been accounted for, whatever it still lists.
+pub(crate) fn lists_address_of(node: &Node, member: &Member) -> bool {
+    node.marks.removed.is_none() && !node.addresses.is_disjoint(&member.addresses)
+}
+
 /// The Node's own name, with or without k3s's suffix.
 pub(crate) fn is_named_after(member: &str, node: &NodeName) -> bool {
     member == node.as_str() || has_random_suffix(member, node)

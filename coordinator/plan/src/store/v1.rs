@@ -55,6 +55,8 @@ pub(super) struct Node {
     keep: bool,
     annotation_void: bool,
     #[serde(default, skip_serializing_if = "is_default")]
+    alias: Option<NodeUid>,
+    #[serde(default, skip_serializing_if = "is_default")]
     epoch: u64,
 }
 
@@ -249,13 +251,14 @@ impl From<Removal> for Change {
 
 impl From<&NodeRecord> for Node {
     fn from(record: &NodeRecord) -> Self {
-        let NodeRecord { node, epoch, report, binding, keep, annotation_void } = record.clone();
+        let NodeRecord { node, epoch, report, binding, alias, keep, annotation_void } = record.clone();
         let report = report.map(|report::Report { role, member, addresses }| Report {
             role: role.into(),
             member: member.map(Into::into),
             addresses,
         });
-        Self { version: VERSION, node, report, binding: binding.map(Into::into), keep, annotation_void, epoch: epoch.0 }
+        let binding = binding.map(Into::into);
+        Self { version: VERSION, node, report, binding, keep, annotation_void, alias, epoch: epoch.0 }
     }
 }
 
@@ -271,6 +274,7 @@ impl From<Node> for NodeRecord {
             epoch: Epoch(stored.epoch),
             report,
             binding: stored.binding.map(Into::into),
+            alias: stored.alias,
             keep: stored.keep,
             annotation_void: stored.annotation_void,
         }

@@ -129,7 +129,8 @@ impl Sim {
             }
             "node" => {
                 self.nodes_made += 1;
-                self.world.nodes.entry(name).or_insert(fixtures::node(machine, &format!("uid-{}", self.nodes_made)));
+                let node = Node { marked_at: now, ..fixtures::node(machine, &format!("uid-{}", self.nodes_made)) };
+                self.world.nodes.entry(name).or_insert(node);
             }
             "rename-member" => self.members().get_mut(&id(machine))?.name = "renamed".to_owned(),
             "label" => self.node(machine)?.marks.control_plane = Some(String::new()),

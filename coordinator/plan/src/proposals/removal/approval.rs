@@ -36,10 +36,10 @@ pub(crate) fn holds(view: &View, records: &Records, member: &Member, leaving: &B
 fn other_node<'a>(view: &View<'a>, records: &Records, member: &Member) -> Option<&'a Node> {
     let (_, holder) = records.holder(member.id)?;
     view.world.nodes.values().filter(|node| claims::is_unattached(records, node)).find(|node| {
-        // A renamed Node has no role label, and so usually no agent to make a claim.
-        let lists_its_address = node.marks.removed.is_none() && !node.addresses.is_disjoint(&member.addresses);
         // A dead machine's address may well have passed to another.
-        let address_is_telling = !member.is_silent(view.now) || node.name == holder.node;
-        (lists_its_address && address_is_telling) || claims::on(view, records, node, member).is_some()
+        let address_is_telling =
+            !member.is_silent(view.now) || node.name == holder.node || holder.alias.as_ref() == Some(&node.uid);
+        // A renamed Node has no role label, and so usually no agent to make a claim.
+        (claims::lists_address_of(node, member) && address_is_telling) || claims::on(view, records, node, member).is_some()
     })
 }

@@ -76,7 +76,8 @@ impl Replica {
         let seen = |(name, node): (&NodeName, &Node)| {
             let old = self.nodes.get(name).filter(|old| old.uid == node.uid);
             let deleted_at = node.deleted_at.map(|_| old.and_then(|old| old.deleted_at).unwrap_or(now));
-            (name.clone(), Node { deleted_at, ..node.clone() })
+            let marked_at = old.filter(|old| old.marks == node.marks).map_or(now, |old| old.marked_at);
+            (name.clone(), Node { deleted_at, marked_at, ..node.clone() })
         };
         (self.nodes, self.nodes_current) = (truth.etcd.nodes.iter().map(seen).collect(), true);
         let with_role = self.nodes.values().filter(|node| node.marks.has_role_label());
