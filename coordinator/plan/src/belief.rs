@@ -1,7 +1,7 @@
 //! What muster believes about etcd: which cluster is ours, who lives, and whether it has been restored.
 //!
 //! Readings go in one at a time, each with its own times. They overlap and may disagree. `tests/belief` steps through
-//! them in the same way.
+//! them in the same way. `conclusions` has what comes out.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,11 +17,11 @@ use muster_common::{
 };
 
 use crate::{
-    cluster::{Cluster, Details, Member, Stranger},
-    store::{List, Revision, Store, Writes},
-    world::World,
+    cluster::{Member, Stranger},
+    store::{Revision, Writes},
 };
 
+mod conclusions;
 mod followed;
 mod identity;
 mod keyspace;
@@ -41,10 +41,6 @@ use readings::{Heard, Judged, Readings, Standing};
 
 /// An election must not be mistaken for the death of the cluster.
 const QUORUM_LOST_FOR: Duration = Duration::from_secs(5);
-/// Healthy members' probes of one round begin within this long of each other.
-const ROUND: Duration = Duration::from_millis(100);
-/// Longer than the time between two rounds.
-const LISTING_LASTS: Duration = Duration::from_millis(1500);
 /// How long the agents on members take to find a new leader.
 const AGENTS_RETURN_IN: Duration = Duration::from_secs(3);
 const MOST_ENDPOINTS: usize = 64;
@@ -89,7 +85,6 @@ pub enum News {
     },
 }
 
-/// What goes in.
 impl Belief {
     pub fn new(program: &Program, seeds: Vec<Endpoint>, steady_delay: Duration) -> Self {
         Self {
@@ -273,158 +268,6 @@ impl Belief {
 
     fn listed_endpoints(&self) -> impl Iterator<Item = Endpoint> {
         self.followed.members.values().flat_map(|member| endpoints(&member.client_urls))
-    }
-}
-
-/// What comes out.
-impl Belief {
-    /// A world with etcd in it, and no word of the Nodes. Its API addresses are the ones last written.
-    pub fn world(&self) -> World {
-        let api_addresses = self
-            .store()
-            .iter()
-            .flat_map(|store| store.list(List::ApiAddresses))
-            .filter_map(|entry| entry.parse().ok())
-            .collect();
-        let (store, rewound) = (self.store().cloned(), self.followed.is_rewound());
-        World { cluster: self.cluster(), store, rewound, api_addresses, ..World::default() }
-    }
-
-    pub fn cluster(&self) -> Option<Cluster> {
-        let Followed { id, members, listing, .. } = &self.followed;
-        let id = id.filter(|_| !members.is_empty())?;
-        let best = self.readings.best_from_any_member(&self.followed).map(|heard| heard.answer);
-        // The API cannot take a write without its etcd, so one that it took since shows that the fault is muster's own.
-        let renewed_since = self.lease.renewed_at() > self.quorum_at.map(|at| at + QUORUM_LOST_FOR / 2);
-        Some(Cluster {
-            id,
-            members: members.values().map(|listed| (listed.id, self.described(listed))).collect(),
-            listed_at: listing.map(|listing| listing.began),
-            leader: self
-                .readings
-                .leader(&self.followed)
-                .map(|(leader, _)| leader)
-                .filter(|id| members.contains_key(id)),
-            alarms: best.map(|answer| answer.alarms.clone()).unwrap_or_default(),
-            strangers: self.strangers().map(|(heard, stranger)| (heard.from.clone(), stranger)).collect(),
-            api_takes_writes: renewed_since && self.lease.is_live(self.lives.now),
-        })
-    }
-
-    fn described(&self, listed: &Member) -> Member {
-        let (contact, steady_at) = self.lives.of(listed.id);
-        let own = self.readings.best_from(&self.followed, listed.id).map(|heard| heard.answer);
-        let error = self.readings.at_urls_of(listed).flatten().next().map(|last| match &last.reading.answer {
-            Ok(other) if other.member == listed.id => "what answers under its ID has other data".to_owned(),
-            Ok(other) => format!("member {} of cluster {} answers at its address", other.member, other.cluster),
-            Err(failure) => failure.words.clone(),
-        });
-        let details =
-            own.map_or(Details { error: error.unwrap_or_default(), ..Details::default() }, |own| own.details.clone());
-        // What is known of a silent member comes by way of the leader.
-        let lag = own.or(self.readings.quorum(&self.followed).map(|heard| heard.answer)).map(|answer| answer.lag);
-        Member {
-            addresses: self.addresses(listed),
-            contact,
-            steady_at,
-            lag: lag.unwrap_or_default(),
-            details,
-            ..listed.clone()
-        }
-    }
-
-    pub fn program(&self) -> &Program {
-        &self.program
-    }
-
-    pub fn store(&self) -> Option<&Store> {
-        self.followed.keyspace.store()
-    }
-
-    pub fn keys(&self) -> &Keys {
-        self.followed.keyspace.keys()
-    }
-
-    /// How often etcd has gone back in time, or become another cluster. Whatever was read before the last time is void.
-    pub fn restores(&self) -> u64 {
-        self.restores
-    }
-
-    /// How long it is since a member last proved quorum, or since this replica started.
-    pub fn without_quorum_for(&self, now: Time) -> Duration {
-        now.saturating_sub(self.quorum_at.unwrap_or_default())
-    }
-
-    pub fn lists(&self, claim: &Claim) -> bool {
-        self.followed.members.values().any(|member| member.name == claim.name.as_str())
-    }
-
-    /// Where to probe, and the last reading from there.
-    pub fn readings(&self) -> impl Iterator<Item = (&Endpoint, Option<&Reading>)> {
-        self.readings.0.iter().map(|(endpoint, last)| (endpoint, last.as_ref().map(|last| &last.reading)))
-    }
-
-    /// Whether a routine probe of an endpoint can leave out the members and the keys, since another fetches them.
-    pub fn is_brief_enough(&self, endpoint: &Endpoint, now: Time) -> bool {
-        let is_proven = self
-            .readings
-            .get(endpoint)
-            .is_some_and(|last| last.standing == Standing::Ours && last.proof == Proof::Ours);
-        let is_listed = self.followed.listing.is_some_and(|listing| now < listing.began + LISTING_LASTS);
-        is_proven && is_listed && self.writer() != Some(endpoint)
-    }
-
-    /// etcd's leader and where it is, while there is a member to ask it about.
-    pub fn witness(&self) -> Option<(MemberId, &Endpoint)> {
-        let (leader, _) = self.readings.leader(&self.followed).filter(|_| self.lives.need_witness())?;
-        Some((leader, self.endpoint_of(leader)?))
-    }
-
-    /// Whether an endpoint's silence matters. A seed may have left etcd long ago.
-    pub fn misses(&self, endpoint: &Endpoint) -> bool {
-        self.writer().is_none() || self.listed_endpoints().any(|listed| listed == *endpoint)
-    }
-
-    pub fn endpoint_of(&self, member: MemberId) -> Option<&Endpoint> {
-        self.readings.best_from(&self.followed, member).map(|heard| heard.from)
-    }
-
-    /// Where to send a write, if any member still proves quorum.
-    pub fn writer(&self) -> Option<&Endpoint> {
-        self.best_writer().map(|heard| heard.from)
-    }
-
-    /// Whether the writer has been held against the Lease as it was at this time. Until the Lease is renewed, a copy
-    /// that was made while nobody held it looks as good as the original.
-    pub fn writer_is_checked_since(&self, time: Time) -> bool {
-        self.best_writer()
-            .is_some_and(|heard| heard.at >= time && matches!(heard.proof, Proof::Ours | Proof::Absent { .. }))
-    }
-
-    fn best_writer(&self) -> Option<Heard<'_>> {
-        let best = self.readings.quorum(&self.followed)?;
-        // Going straight to etcd's leader saves a hop, unless it has failed to keep up with the others.
-        let keeps_up = |heard: &Heard| self.followed.listing.is_none_or(|listing| heard.at + ROUND >= listing.began);
-        let leader = self.readings.best_from(&self.followed, best.answer.leader);
-        Some(leader.filter(|heard| heard.answer.healthy && keeps_up(heard)).unwrap_or(best))
-    }
-
-    /// The host names to resolve.
-    pub fn peer_names(&self) -> BTreeSet<String> {
-        let peers = self.followed.members.values().flat_map(|member| endpoints(&member.peer_urls));
-        let names = peers.filter_map(|peer| match peer.host {
-            Host::Name(name) => Some(name),
-            Host::Ip(_) => None,
-        });
-        names.take(MOST_ENDPOINTS).collect()
-    }
-
-    fn addresses(&self, member: &Member) -> BTreeSet<IpAddr> {
-        let addresses = endpoints(&member.peer_urls).flat_map(|endpoint| match endpoint.host {
-            Host::Ip(ip) => BTreeSet::from([ip]),
-            Host::Name(name) => self.resolved.get(&name).cloned().unwrap_or_default(),
-        });
-        addresses.collect()
     }
 }
 

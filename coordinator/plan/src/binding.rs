@@ -2,7 +2,10 @@
 //!
 //! This stage edits only the Nodes' records. What that means for a pending change is for the stages after it.
 
-use muster_common::{names::{MemberId, NodeUid}, report::Role};
+use muster_common::{
+    names::{MemberId, NodeUid},
+    report::Role,
+};
 
 use crate::{
     node::Node,
@@ -74,7 +77,8 @@ fn record_wishes(view: &View, records: &mut Records) {
 fn record_aliases(view: &View, records: &mut Records) {
     let alias_of = |record: &NodeRecord| {
         let member = view.bound_member(record.binding.as_ref()?)?;
-        let is_its_machine = |node: &&Node| record.alias.as_ref() == Some(&node.uid) || member.alive_since(node.marked_at);
+        let is_its_machine =
+            |node: &&Node| record.alias.as_ref() == Some(&node.uid) || member.alive_since(node.marked_at);
         let mut others = view.world.nodes.values().filter(|node| claims::is_unattached(records, node));
         others.find(|node| claims::lists_address_of(node, member) && is_its_machine(node)).map(|node| node.uid.clone())
     };

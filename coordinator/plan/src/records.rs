@@ -70,7 +70,15 @@ pub struct Binding {
 
 impl NodeRecord {
     pub fn new(node: NodeName) -> Self {
-        Self { node, epoch: Epoch::default(), report: None, binding: None, alias: None, keep: false, annotation_void: false }
+        Self {
+            node,
+            epoch: Epoch::default(),
+            report: None,
+            binding: None,
+            alias: None,
+            keep: false,
+            annotation_void: false,
+        }
     }
 
     pub fn member_id(&self) -> Option<MemberId> {

@@ -40,6 +40,7 @@ fn other_node<'a>(view: &View<'a>, records: &Records, member: &Member) -> Option
         let address_is_telling =
             !member.is_silent(view.now) || node.name == holder.node || holder.alias.as_ref() == Some(&node.uid);
         // A renamed Node has no role label, and so usually no agent to make a claim.
-        (claims::lists_address_of(node, member) && address_is_telling) || claims::on(view, records, node, member).is_some()
+        (claims::lists_address_of(node, member) && address_is_telling)
+            || claims::on(view, records, node, member).is_some()
     })
 }
