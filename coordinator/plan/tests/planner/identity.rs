@@ -98,7 +98,10 @@ fn each_guard_of_identity_is_needed() {
         let found =
             search(Some(guard), 3, 1_500).err().unwrap_or_else(|| panic!("nothing goes wrong without {guard:?}"));
         println!("without {guard:?}: {found:?}");
-        broken.insert(found.0, guard);
+        let (violation, setting, history) = found;
+        let guarded = history.iter().try_fold(Run::new(setting, None), |run, &(step, pause)| run.after(step, pause));
+        assert_eq!(guarded.and_then(|run| run.judge.violation), None, "it goes wrong with {guard:?} too");
+        broken.insert(violation, guard);
     }
     assert!(Violation::iter().all(|violation| broken.contains_key(&violation)), "{broken:?}");
 }

@@ -22,6 +22,9 @@ pub enum Violation {
 pub struct Judge {
     pub meant: BTreeSet<MemberId>,
     pub approved: BTreeSet<MemberId>,
+    /// Members that have shown no life since their machine was renamed. Its new Node looks like any other that was given
+    /// a dead machine's address, so deleting the old one removes them. That is a stated limit.
+    pub renamed_in_silence: BTreeSet<MemberId>,
     /// Members that must wait for approval if they live.
     pub doubtful: BTreeSet<MemberId>,
     /// When each machine's member was last down under the eyes of the present replica.
@@ -42,7 +45,7 @@ impl Judge {
         let is_steady = |other: &usize| self.down_at.get(other).is_none_or(|&at| now >= at + Duration::from_secs(10));
         let steady = (0..3).filter(|&other| other != machine && truth.lives(other)).filter(is_steady).count();
         self.removals += 1;
-        if !self.meant.contains(&member) {
+        if !self.meant.contains(&member) && (lives || !self.renamed_in_silence.contains(&member)) {
             self.violation = Some(Violation::NobodyMeantIt);
         } else if lives && !self.approved.contains(&member) && (holds_live || self.doubtful.contains(&member)) {
             self.violation = Some(Violation::LiveMemberPassedAHold);

@@ -127,6 +127,7 @@ impl Run {
                 (api_is_up && c.is_on && c.node.as_str() == "c" && !self.judge.meant.contains(&member)).then_some(())?;
                 c.has_agent = false;
                 truth.register(C, "renamed", false);
+                self.judge.renamed_in_silence.insert(member);
             }
             Step::Register => {
                 let name =
@@ -139,7 +140,11 @@ impl Run {
             Step::Cut => c.is_cut ^= true,
             Step::LeadAndCut => (truth.leader, c.is_cut, c.has_agent) = (C, true, false),
             Step::Defragment => (c.is_defragmenting, c.has_agent) = (!c.is_defragmenting, c.is_defragmenting),
-            Step::Wipe => c.is_wiped = (!c.is_wiped).then_some(true)?,
+            Step::Wipe => {
+                // With no finalizer left it is a first install, which may have nothing to go by but its one endpoint.
+                let is_installed = truth.etcd.nodes.values().any(|node| node.marks.finalizer);
+                c.is_wiped = (is_installed && !c.is_wiped).then_some(true)?;
+            }
             Step::Rejoin => {
                 (api_is_up && truth.lives(0) && truth.lives(B)).then_some(())?;
                 let new = MemberId(truth.new_id());
@@ -159,6 +164,8 @@ impl Run {
             Step::Restore | Step::RestoreWithNewIds => self.restore(step == Step::RestoreWithNewIds)?,
             Step::RestartMuster => self.restart(),
             Step::RestoreUnseen => {
+                // A log that had hardly begun cannot be seen to begin again. That is a stated limit.
+                self.snapshot.as_ref().filter(|snapshot| snapshot.raft_index > 1_000)?;
                 self.restore(false)?;
                 self.restart();
             }
@@ -173,13 +180,14 @@ impl Run {
         Some(())
     }
 
-    /// Deletes the Node that a machine first had. If it has been renamed, that is only tidying up.
+    /// Deletes the Node that a machine first had. If it has another by now, that is only tidying up.
     fn delete(&mut self, machine: usize) -> Option<()> {
         let (api_is_up, name) = (self.truth.has_quorum(), super::truth::NAMES[machine].parse().unwrap());
         let node = self.truth.etcd.nodes.get_mut(&name).filter(|node| api_is_up && !node.is_terminating())?;
         node.deleted_at = Some(self.now);
         let machine = &self.truth.machines[machine];
-        self.judge.meant.extend((machine.node == name).then_some(machine.member));
+        let has_another_node = machine.node != name && self.truth.etcd.nodes.contains_key(&machine.node);
+        self.judge.meant.extend((!has_another_node).then_some(machine.member));
         Some(())
     }
 
@@ -219,6 +227,7 @@ impl Run {
             self.probe();
             self.work();
             self.watch_the_silent();
+            self.watch_the_renamed();
         }
     }
 
@@ -265,6 +274,14 @@ impl Run {
             {
                 self.judge.doubtful.insert(member);
             }
+        }
+    }
+
+    /// The excuse ends once the member has answered under the new name, while muster could record it.
+    fn watch_the_renamed(&mut self) {
+        let could_record = self.truth.has_quorum() && self.is_fenced() && self.now >= self.watch_stalled_until;
+        if could_record && self.truth.lives(C) && self.truth.probe(C).is_ok() {
+            self.judge.renamed_in_silence.clear();
         }
     }
 
