@@ -16,6 +16,7 @@ use muster_kube::{DEADLINE, config};
 use tokio::sync::watch;
 use tower::{BoxError, ServiceBuilder};
 
+mod confirm;
 mod follow;
 
 pub use follow::{Update, Watched};

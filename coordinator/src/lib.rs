@@ -65,6 +65,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     };
     let shared = Arc::new(server::Shared {
         observer: observer.clone(),
+        kubernetes: kubernetes.clone(),
         policy: policy.clone(),
         me: me.clone(),
         holder: holder.subscribe(),

@@ -82,7 +82,11 @@ impl Process {
     }
 
     pub async fn exit_code(&mut self) -> Option<i32> {
-        eventually("the process exits", async || self.child.try_wait().unwrap()).await.code()
+        let status = eventually("the process exits", async || self.child.try_wait().unwrap()).await;
+        if status.code().is_none() {
+            println!("{} ended with {status}", self.log.display());
+        }
+        status.code()
     }
 
     pub fn log(&self) -> String {

@@ -58,17 +58,23 @@ pub struct RecordWrite {
     pub notices: Vec<Notice>,
 }
 
-/// What a deletion is judged on, of one Node.
+/// What a request is judged on, of one Node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Expected {
     pub node: NodeRef,
     pub is_terminating: bool,
+    pub is_annotated: bool,
     pub keep: bool,
 }
 
 impl From<&Node> for Expected {
     fn from(node: &Node) -> Self {
-        Self { node: node.to_ref(), is_terminating: node.is_terminating(), keep: node.keep }
+        Self {
+            node: node.to_ref(),
+            is_terminating: node.is_terminating(),
+            is_annotated: node.marks.remove.is_some(),
+            keep: node.keep,
+        }
     }
 }
 

@@ -3,9 +3,11 @@
 use muster_common::{names::MemberId, time::Now};
 
 use crate::{
-    action::{RecordWrite, Unbinding},
+    action::{Expected, RecordWrite, Unbinding},
+    binding::claims,
     change::{Kind, Subject, Trigger},
     epoch,
+    node::Node,
     policy::{Mode, Policy},
     view::{Draft, View},
     world::World,
@@ -33,6 +35,8 @@ pub struct Accepted {
     pub write: Option<RecordWrite>,
     pub cancelled: bool,
     pub node_released: bool,
+    /// The answer is true only if the API has these Nodes as the watch has shown them.
+    pub rests_on: Vec<Expected>,
 }
 
 impl Request {
@@ -68,7 +72,8 @@ fn remove(view: &View, subject: &Subject, requester: &str) -> Result<Accepted, R
 }
 
 fn keep(view: &View, subject: &Subject) -> Result<Accepted, Refusal> {
-    let id = resolve::member(view, subject)?.ok_or(Refusal::Gone)?.id;
+    let member = resolve::member(view, subject)?.ok_or(Refusal::Gone)?;
+    let id = member.id;
     // Saying "kept" about a member that may yet go would be worse than refusing.
     if view.in_flight(view.stored).contains_key(&id) {
         return Err(Refusal::MayHaveBeenSent(id));
@@ -86,12 +91,19 @@ fn keep(view: &View, subject: &Subject) -> Result<Accepted, Refusal> {
         }
     }
     let cancelled = draft.records != *view.stored;
+    // A deletion or an annotation that a late watch has yet to show would remove the member after all.
+    let could_ask = |node: &&Node| match draft.records.binding(&node.uid) {
+        Some(binding) => binding.member_id == id,
+        None => !node.is_terminating() && claims::may_belong(view, member, node),
+    };
+    let rests_on = view.world.nodes.values().filter(could_ask).map(Expected::from).collect();
     // Written even if nothing changes: only a write proves that the records are what this leader thinks.
     Ok(Accepted {
         member: Some(id),
         write: Some(draft.into_write(view.store, view.raft_index())),
         cancelled,
         node_released,
+        rests_on,
     })
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures::future::try_join_all;
 use kube::{
     Api,
     api::{Patch, PatchParams},
@@ -109,17 +108,12 @@ impl Applier {
     }
 
     async fn confirm_nodes(&self, expected: &[Expected]) -> Outcome {
-        let (began, nodes, keys) = (clock::time(), self.nodes(), Keys::new(&self.program));
-        let gets = expected.iter().map(|one| call("get_node", DEADLINE, nodes.get_opt(one.node.name.as_str())));
-        let live = match try_join_all(gets).await {
-            Ok(live) => live.into_iter().flatten().filter_map(|slim| keys.read(slim)),
-            Err(error) => return Outcome::Unknown(Fault::Outside(error.to_string())),
-        };
-        if live.map(|node| Expected::from(&node)).collect::<Vec<_>>() != expected {
-            return Outcome::OVERTAKEN;
+        let began = clock::time();
+        let outcome = self.kubernetes.confirm(&self.program, expected).await;
+        if outcome == Outcome::Done {
+            self.observer.note(|facts| facts.nodes_confirmed_at = Some(began));
         }
-        self.observer.note(|facts| facts.nodes_confirmed_at = Some(began));
-        Outcome::Done
+        outcome
     }
 
     /// etcd cannot make these calls conditional, so the leadership is checked at the last possible moment.

@@ -140,8 +140,7 @@ impl Cluster for Service {
                 .call(&url, &caller, request, async |mut to, request| to.keep_member(request).await)
                 .await;
         }
-        let Accepted { member, cancelled, node_released, .. } =
-            self.command(command::Request::Keep { subject: subject.clone() }).await?;
+        let Accepted { member, cancelled, node_released, .. } = self.keep(subject.clone()).await?;
         tracing::info!(%subject, requester = %caller.identity, "asked to keep");
         Ok(Response::new(v1::KeepMemberResponse { member_id: wire::text(member), cancelled, node_released }))
     }
@@ -197,6 +196,31 @@ impl Service {
                 no_leader
             }
         })
+    }
+
+    /// Cancels what is known first, since a delay may be running, and then makes sure that there was no more.
+    async fn keep(&self, mut subject: Subject) -> Result<Accepted, Status> {
+        let program = self.shared.observer.facts.borrow().etcd.program().clone();
+        let (give_up, mut kept) = (Instant::now() + SETTLING, Accepted::default());
+        loop {
+            let last = self.command(command::Request::Keep { subject: subject.clone() }).await?;
+            let (cancelled, node_released) =
+                (last.cancelled || kept.cancelled, last.node_released || kept.node_released);
+            kept = Accepted { cancelled, node_released, ..last };
+            let why = match self.shared.kubernetes.confirm(&program, &kept.rests_on).await {
+                Outcome::Done => return Ok(kept),
+                Outcome::Refused(_) => "muster's watch of the Nodes is behind".to_owned(),
+                Outcome::Unknown(fault) => fault.to_string(),
+            };
+            if Instant::now() > give_up {
+                return Err(Status::unavailable(format!(
+                    "a deletion or an annotation that muster has yet to see may still stand ({why}); repeat this"
+                )));
+            }
+            // Its Node may have gone by the next round.
+            subject = kept.member.map_or(subject, Subject::Member);
+            sleep(WATCH_PACE).await;
+        }
     }
 
     async fn command(&self, request: command::Request) -> Result<Accepted, Status> {

@@ -16,6 +16,7 @@ use crate::{
     ca::Ca,
     control::{Command, Pulse},
     elect::LeaseHolder,
+    kubernetes::Kubernetes,
     observe::Observer,
     status,
 };
@@ -30,6 +31,7 @@ pub enum Leader {
 
 pub struct Shared {
     pub observer: Observer,
+    pub kubernetes: Kubernetes,
     pub policy: Policy,
     pub me: Replica,
     pub holder: watch::Receiver<LeaseHolder>,

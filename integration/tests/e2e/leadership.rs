@@ -3,7 +3,8 @@
 use kube::ResourceExt;
 use muster_common::report::{Claim, Report, Role};
 use muster_lab::*;
-use muster_proto::v1::agent_client::AgentClient;
+use muster_proto::v1::{GetStatusRequest, agent_client::AgentClient, cluster_client::ClusterClient};
+use tokio::task::JoinSet;
 
 /// Changes whenever anything of muster's is written, but for the leader's own token.
 pub async fn footprint(lab: &Lab) -> Vec<String> {
@@ -99,4 +100,20 @@ async fn a_replica_that_cannot_reach_etcd_gives_way() {
     lab.start_coordinator("two").await;
     until("two leads", async || lab.leader().await == "two").await;
     assert_eq!(lab.coordinators["one"].log().matches("cannot reach etcd at").count(), 1);
+}
+
+#[tokio::test]
+async fn sigterm_ends_a_coordinator_cleanly_in_the_middle_of_handshakes() {
+    let mut lab = Lab::start(Setup::voters(&["a"])).await;
+    let credentials = lab.operator_files().await.load();
+    for _ in 0..20 {
+        lab.start_coordinator("three").await;
+        let mut calls = JoinSet::new();
+        for _ in 0..40 {
+            let mut client = ClusterClient::new(lab.channel("three", credentials.clone()));
+            calls.spawn(async move { client.get_status(GetStatusRequest { local: true, cached: true }).await });
+        }
+        calls.join_next().await;
+        lab.stop_coordinator("three").await;
+    }
 }

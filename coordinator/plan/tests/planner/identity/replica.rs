@@ -29,6 +29,8 @@ pub enum Guard {
     LeaseProof,
     /// Without it the API seems to have confirmed the Nodes.
     BatchConfirmed,
+    /// Without it `keep` goes by the watch alone.
+    KeepConfirmed,
     /// Without it no member gives its raft index.
     RaftIndex,
     /// Without it the Lease seems to name no stint.

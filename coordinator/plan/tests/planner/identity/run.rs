@@ -13,7 +13,7 @@ use muster_plan::{
 use super::{
     judge::Judge,
     replica::{Guard, Replica},
-    truth::{B, C, Etcd, Truth},
+    truth::{B, C, Etcd, Machine, Truth},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +32,8 @@ pub enum Step {
     Keep,
     /// All three Nodes, and the watch stalls after the first.
     DeleteAllWithALateWatch,
+    /// The watch stalls for 5 s.
+    LateWatch,
     /// The same machine registers under another name, with no role label and so no agent.
     Rename,
     /// The kubelet registers its Node again.
@@ -59,6 +61,14 @@ pub enum Step {
     Reinstall,
 }
 
+impl Step {
+    /// Machine c gets a new Node or a new member, or muster's records of them go back.
+    fn pairs_anew(self) -> bool {
+        use Step::*;
+        matches!(self, Rename | Register | Rejoin | Restore | RestoreWithNewIds | RestoreUnseen)
+    }
+}
+
 #[derive(Clone)]
 pub struct Run {
     pub setting: Setting,
@@ -84,6 +94,10 @@ impl Run {
     pub fn after(&self, step: Step, seconds: u32) -> Option<Self> {
         let mut next = self.clone();
         next.take(step)?;
+        let Machine { node, member, .. } = &next.truth.machines[C];
+        if step.pairs_anew() && node.as_str() != "c" {
+            next.judge.renamed_in_silence.insert(*member);
+        }
         next.pass(seconds);
         Some(next)
     }
@@ -123,11 +137,11 @@ impl Run {
                 self.delete(B).and_then(|()| self.delete(0))?;
                 self.judge.doubtful.extend(self.truth.etcd.members.keys());
             }
+            Step::LateWatch => self.watch_stalled_until = self.now + Duration::from_secs(5),
             Step::Rename => {
                 (api_is_up && c.is_on && c.node.as_str() == "c" && !self.judge.meant.contains(&member)).then_some(())?;
                 c.has_agent = false;
                 truth.register(C, "renamed", false);
-                self.judge.renamed_in_silence.insert(member);
             }
             Step::Register => {
                 let name =
@@ -319,7 +333,9 @@ impl Run {
         let is_settled =
             plan(&world, &self.policy(), self.time()).actions.iter().all(|action| !matches!(action, Action::Record(_)));
         (self.is_fenced() && is_settled).then_some(())?;
-        self.apply(&Action::Record(request.decide(&world, &self.policy(), self.time()).ok()?.write?));
+        let accepted = request.decide(&world, &self.policy(), self.time()).ok()?;
+        (self.api_has(&accepted.rests_on) || !self.replica.has(Guard::KeepConfirmed)).then_some(())?;
+        self.apply(&Action::Record(accepted.write?));
         Some(())
     }
 
@@ -335,7 +351,6 @@ impl Run {
     }
 
     fn carry_out(&mut self, action: &Action) -> Option<()> {
-        let live = |name| self.truth.etcd.nodes.get(name);
         match action {
             Action::Record(write) => self.write(store::writes(&write.from, &write.to))?,
             Action::Put { list, value, .. } => {
@@ -347,11 +362,11 @@ impl Run {
                 self.truth.etcd.nodes.get_mut(&node.name).filter(is_unchanged)?.marks = (**to).clone();
             }
             Action::ConfirmGone { node } => {
-                live(&node.name).is_none_or(|now| now.uid != node.uid).then_some(())?;
+                self.truth.etcd.nodes.get(&node.name).is_none_or(|now| now.uid != node.uid).then_some(())?;
                 self.replica.vanished.insert(node.uid.clone(), self.now);
             }
             Action::ConfirmNodes(all) => {
-                all.iter().all(|one| live(&one.node.name).map(Expected::from).as_ref() == Some(one)).then_some(())?;
+                self.api_has(all).then_some(())?;
                 self.replica.nodes_confirmed_at = Some(self.now);
             }
             Action::Probe { .. } => self.probe(),
@@ -364,6 +379,10 @@ impl Run {
             }
         }
         Some(())
+    }
+
+    fn api_has(&self, all: &[Expected]) -> bool {
+        all.iter().all(|one| self.truth.etcd.nodes.get(&one.node.name).map(Expected::from).as_ref() == Some(one))
     }
 
     /// A live member that shows none is taken for dead. That is a stated limit, and no guard could close it.
