@@ -19,6 +19,7 @@ use tower::{BoxError, ServiceBuilder};
 mod confirm;
 mod follow;
 
+pub use confirm::confirm;
 pub use follow::{Update, Watched};
 
 #[derive(Clone)]

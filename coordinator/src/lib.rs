@@ -2,15 +2,14 @@
 //! Internal: not a stable API.
 #![doc(hidden)]
 
-use std::{net::TcpListener, sync::Arc, thread};
+use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use futures::FutureExt;
 use muster_common::{VERSION, address::Endpoint, http::listen, names::Principal, shutdown, tls};
 use muster_kube::lease::Replica;
 use muster_plan::Policy;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 
 mod ca;
 mod control;
@@ -74,7 +73,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         trust,
         etcd_credentials: etcd_credentials.clone(),
     });
-    let server = serve(shared, grpc, http)?;
+    let mut server = server::Thread::start(shared, grpc, http)?;
 
     let lease_key = muster_kube::lease::key(&namespace);
     let lease = lease::Handle::new(kubernetes.clone(), observer.clone(), namespace, me);
@@ -93,30 +92,11 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     tokio::select! {
         () = stop.cancelled() => {}
         _ = async { tokio::join!(elector.run(), control.run(queue, pulse)) } => {}
-        failure = server => bail!("the server has stopped: {}", failure.unwrap_or_default()),
+        failure = server.failure() => bail!("the server has stopped: {failure}"),
     }
     // Work has stopped, because its future has been dropped.
     elector.resign().await;
     Ok(())
-}
-
-/// Serves on a thread of its own, so that thousands of handshakes cannot delay the Lease or a removal.
-fn serve(
-    shared: Arc<server::Shared>,
-    grpc: TcpListener,
-    http: Option<TcpListener>,
-) -> anyhow::Result<oneshot::Receiver<String>> {
-    // Each agent takes a descriptor, and the soft limit is often 1,024.
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (report, failure) = oneshot::channel();
-    thread::Builder::new().name("server".to_owned()).spawn(move || {
-        if let Err(error) = runtime.block_on(server::run(shared, grpc, http)) {
-            let _ = report.send(format!("{error:#}"));
-        }
-    })?;
-    Ok(failure)
 }
 
 fn host_name() -> anyhow::Result<Principal> {

@@ -1,14 +1,5 @@
 //! Everything that the coordinator serves.
 
-use std::{net::TcpListener, sync::Arc};
-
-use muster_common::limits::MESSAGE_BYTES;
-use muster_proto::{
-    DESCRIPTOR,
-    v1::{agent_server::AgentServer, cluster_server::ClusterServer, enrolment_server::EnrolmentServer},
-};
-use tonic::service::Routes;
-
 mod accept;
 mod admission;
 mod agents;
@@ -19,37 +10,9 @@ mod guard;
 mod http;
 mod meter;
 mod open_calls;
+mod routes;
 mod shared;
+mod thread;
 
 pub use shared::{Shared, Trust};
-
-/// Returns only if it cannot start.
-pub async fn run(shared: Arc<Shared>, grpc: TcpListener, http: Option<TcpListener>) -> anyhow::Result<()> {
-    if let Some(listener) = http {
-        let shared = shared.clone();
-        tokio::spawn(muster_common::http::serve(listener.try_into()?, move |path| http::answer(&shared, path)));
-    }
-    let credentials = match &shared.trust {
-        Trust::Files(source) => source.clone(),
-        Trust::BuiltIn(ca) => ca.ready().await,
-    };
-
-    let (reporter, health) = tonic_health::server::health_reporter();
-    reporter.set_serving::<ClusterServer<cluster::Service>>().await;
-    reporter.set_serving::<AgentServer<agents::Service>>().await;
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(DESCRIPTOR)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
-    };
-    let cluster = cluster::Service::new(shared.clone(), credentials.clone());
-    let routes = Routes::new(ClusterServer::new(cluster).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(AgentServer::new(agents::Service(shared.clone())).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(EnrolmentServer::new(enrolment::Service(shared)).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(health.max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(reflection().build_v1()?.max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MESSAGE_BYTES));
-    accept::serve(grpc.try_into()?, credentials, guard::around(routes.prepare())).await;
-    Ok(())
-}
+pub use thread::Thread;

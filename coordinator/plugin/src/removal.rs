@@ -39,8 +39,8 @@ pub async fn remove(global: &Global, subject: &Subject, is_confirmed: bool) -> R
         Removability::NoMember => return finish(global, "", true),
         Removability::Safe | Removability::NeedsApproval => {}
         refusal => {
-            let holds: Vec<&str> =
-                check.members.iter().flat_map(|member| &member.holds).map(|hold| hold.reason.as_str()).collect();
+            let holds = check.members.iter().flat_map(|member| &member.holds);
+            let holds: Vec<&str> = holds.filter(|hold| !hold.needs_approval).map(|hold| hold.reason.as_str()).collect();
             let message = format!(
                 "nothing was asked for, and nothing overrides {}; see `kubectl muster status`",
                 holds.join(" or ")

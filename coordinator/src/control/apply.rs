@@ -21,7 +21,10 @@ use muster_plan::{
 };
 use serde_json::Value;
 
-use crate::{kubernetes::Kubernetes, observe::Observer};
+use crate::{
+    kubernetes::{self, Kubernetes},
+    observe::Observer,
+};
 
 pub struct Applier {
     pub observer: Observer,
@@ -109,7 +112,7 @@ impl Applier {
 
     async fn confirm_nodes(&self, expected: &[Expected]) -> Outcome {
         let began = clock::time();
-        let outcome = self.kubernetes.confirm(&self.program, expected).await;
+        let outcome = kubernetes::confirm(self.kubernetes.client(), &self.program, expected).await;
         if outcome == Outcome::Done {
             self.observer.note(|facts| facts.nodes_confirmed_at = Some(began));
         }

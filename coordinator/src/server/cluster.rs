@@ -24,7 +24,10 @@ use super::{
     guard::Caller,
     shared::{Leader, Shared, invalid},
 };
-use crate::control::{Command, Reply};
+use crate::{
+    control::{Command, Reply},
+    kubernetes,
+};
 
 /// How long a standby waits for the leader's status before it gives its own.
 const LEADER_DEADLINE: Duration = Duration::from_millis(1500);
@@ -207,7 +210,7 @@ impl Service {
             let (cancelled, node_released) =
                 (last.cancelled || kept.cancelled, last.node_released || kept.node_released);
             kept = Accepted { cancelled, node_released, ..last };
-            let why = match self.shared.kubernetes.confirm(&program, &kept.rests_on).await {
+            let why = match kubernetes::confirm(self.shared.kubernetes.client(), &program, &kept.rests_on).await {
                 Outcome::Done => return Ok(kept),
                 Outcome::Refused(_) => "muster's watch of the Nodes is behind".to_owned(),
                 Outcome::Unknown(fault) => fault.to_string(),

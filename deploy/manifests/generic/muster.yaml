@@ -359,7 +359,9 @@ spec:
         'etcd.k3s.cattle.io/node-name' in oldObject.metadata.?annotations.orValue({})
     - name: does-not-keep-it
       expression: >-
-        oldObject.metadata.?annotations[?'etcd-muster.dev/keep-member'].orValue('').trim().lowerAscii() != 'true'
+        [oldObject.metadata.?annotations[?'etcd-muster.dev/keep-member'].orValue('no'),
+        oldObject.metadata.?labels[?'etcd-muster.dev/keep-member'].orValue('no')].all(
+        value, value.trim().lowerAscii() in ['false', 'no', 'off', '0'])
   validations:
     - expression: "false"
       messageExpression: >-

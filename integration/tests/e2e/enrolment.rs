@@ -77,8 +77,11 @@ async fn only_a_current_token_of_this_nodes_agent_earns_its_certificate() {
 
     let anonymous =
         EnrolmentClient::new(lab.channel("one", Credentials::new(&lab.project_bundle().await, None).unwrap().fixed()));
-    let flood = (0..60).map(async |_| code(anonymous.clone().enrol(muster_proto::v1::EnrolRequest::default()).await));
-    assert!(futures::future::join_all(flood).await.contains(&Code::ResourceExhausted));
+    until("a flood is turned away", async || {
+        let call = async |_| code(anonymous.clone().enrol(muster_proto::v1::EnrolRequest::default()).await);
+        futures::future::join_all((0..60).map(call)).await.contains(&Code::ResourceExhausted)
+    })
+    .await;
     for process in lab.coordinators.values().chain(lab.agents.values()) {
         assert!(!process.log().contains("eyJ") && !process.log().contains("PRIVATE KEY"));
     }

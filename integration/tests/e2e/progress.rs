@@ -105,6 +105,11 @@ async fn the_keys_alone_are_not_enough(lab: &Lab) {
     for prefix in ["muster/", "k3s/"] {
         lab.etcd("a").role_grant_permission("muster", Permission::read_write(prefix).with_prefix()).await.unwrap();
     }
+    // Until then the hold is the one from the record that could not be written, and it does lapse.
+    until("the deletion is recorded", async || {
+        lab.value("muster/v1/records/cluster").await.is_some_and(|record| record.contains("NodeDeleted"))
+    })
+    .await;
     let is_told =
         |status: &Status| hold(status, &lab.hex("c"), "NoAccess").is_some_and(|hold| hold.remedy.contains("root"));
     lab.status_when("c is held by NoAccess", is_told).await;

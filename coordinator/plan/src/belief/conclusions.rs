@@ -10,20 +10,18 @@ use muster_common::{
 };
 
 use super::{
-    Belief, MOST_ENDPOINTS, QUORUM_LOST_FOR,
     followed::Followed,
     lease::Proof,
     reading::{Keys, Reading, endpoints},
-    readings::{Heard, Standing},
+    readings::Standing,
+    state::{Belief, QUORUM_LOST_FOR},
 };
 use crate::{
     cluster::{Cluster, Details, Member},
-    store::{List, Store},
+    store::List,
     world::World,
 };
 
-/// Healthy members' probes of one round begin within this long of each other.
-const ROUND: Duration = Duration::from_millis(100);
 /// Longer than the time between two rounds.
 const LISTING_LASTS: Duration = Duration::from_millis(1500);
 
@@ -87,10 +85,6 @@ impl Belief {
         &self.program
     }
 
-    pub fn store(&self) -> Option<&Store> {
-        self.followed.keyspace.store()
-    }
-
     pub fn keys(&self) -> &Keys {
         self.followed.keyspace.keys()
     }
@@ -98,11 +92,6 @@ impl Belief {
     /// How often etcd has gone back in time, or become another cluster. Whatever was read before the last time is void.
     pub fn restores(&self) -> u64 {
         self.restores
-    }
-
-    /// How long it is since a member last proved quorum, or since this replica started.
-    pub fn without_quorum_for(&self, now: Time) -> Duration {
-        now.saturating_sub(self.quorum_at.unwrap_or_default())
     }
 
     pub fn lists(&self, claim: &Claim) -> bool {
@@ -139,34 +128,11 @@ impl Belief {
         self.readings.best_from(&self.followed, member).map(|heard| heard.from)
     }
 
-    /// Where to send a write, if any member still proves quorum.
-    pub fn writer(&self) -> Option<&Endpoint> {
-        self.best_writer().map(|heard| heard.from)
-    }
-
     /// Whether the writer has been held against the Lease as it was at this time. Until the Lease is renewed, a copy
     /// that was made while nobody held it looks as good as the original.
     pub fn writer_is_checked_since(&self, time: Time) -> bool {
         self.best_writer()
             .is_some_and(|heard| heard.at >= time && matches!(heard.proof, Proof::Ours | Proof::Absent { .. }))
-    }
-
-    fn best_writer(&self) -> Option<Heard<'_>> {
-        let best = self.readings.quorum(&self.followed)?;
-        // Going straight to etcd's leader saves a hop, unless it has failed to keep up with the others.
-        let keeps_up = |heard: &Heard| self.followed.listing.is_none_or(|listing| heard.at + ROUND >= listing.began);
-        let leader = self.readings.best_from(&self.followed, best.answer.leader);
-        Some(leader.filter(|heard| heard.answer.healthy && keeps_up(heard)).unwrap_or(best))
-    }
-
-    /// The host names to resolve.
-    pub fn peer_names(&self) -> BTreeSet<String> {
-        let peers = self.followed.members.values().flat_map(|member| endpoints(&member.peer_urls));
-        let names = peers.filter_map(|peer| match peer.host {
-            Host::Name(name) => Some(name),
-            Host::Ip(_) => None,
-        });
-        names.take(MOST_ENDPOINTS).collect()
     }
 
     fn addresses(&self, member: &Member) -> BTreeSet<IpAddr> {

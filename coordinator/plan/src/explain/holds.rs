@@ -86,7 +86,8 @@ impl fmt::Display for Safety {
             Self::QuorumRisk { quorum: Quorum { voters: 0, .. }, .. } => write!(f, "no voter would remain"),
             Self::QuorumRisk { quorum: quorum @ Quorum { voters, healthy }, unsteady, .. } => {
                 let needed = quorum.needed();
-                write!(f, "only {healthy} of the {voters} remaining voters would be healthy, and etcd needs {needed}")?;
+                let state = if *unsteady > 0 { "steady" } else { "healthy" };
+                write!(f, "only {healthy} of the {voters} remaining voters would be {state}, and etcd needs {needed}")?;
                 if *unsteady > 0 { write!(f, "; {unsteady} more failed too lately to be relied on") } else { Ok(()) }
             }
             Self::NoQuorum(Outage::OutOfReach) => write!(f, "muster cannot reach etcd's quorum"),

@@ -184,7 +184,8 @@ impl Run {
                 self.restart();
             }
             Step::Reinstall => {
-                (api_is_up && !self.judge.meant.contains(&member)).then_some(())?;
+                let is_any_going = truth.etcd.nodes.values().any(muster_plan::Node::is_terminating);
+                (api_is_up && !is_any_going && !self.judge.meant.contains(&member)).then_some(())?;
                 truth.etcd.nodes.remove(&c.node)?;
                 c.is_on = false;
                 truth.etcd.stint = Stint { name: truth.new_id().to_string(), follows: Some(Mode::Observe) };
