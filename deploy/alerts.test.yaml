@@ -58,6 +58,7 @@ tests:
   - name: only the leader's findings count
     input_series:
       - {series: 'muster_findings{pod="a", kind="Orphan"}', values: 1x60}
+      - {series: 'muster_findings{pod="a", kind="Diverged"}', values: 1x60}
       - {series: 'muster_leader{pod="a"}', values: 0x19 1x40}
     promql_expr_test:
       - eval_time: 30m
@@ -65,7 +66,9 @@ tests:
         exp_samples: []
       - eval_time: 36m
         expr: count without (alertstate, severity) (ALERTS{alertname="MusterMembershipMismatch", alertstate="firing"})
-        exp_samples: [{labels: '{alertname="MusterMembershipMismatch", kind="Orphan"}', value: 1}]
+        exp_samples:
+          - {labels: '{alertname="MusterMembershipMismatch", kind="Orphan"}', value: 1}
+          - {labels: '{alertname="MusterMembershipMismatch", kind="Diverged"}', value: 1}
   - name: muster stops working in each of four ways
     input_series:
       - {series: 'muster_leader{pod="a"}', values: 1x9 0x9 1x49}

@@ -6,6 +6,7 @@ use muster_common::{names::NodeName, time::Now};
 
 use crate::{
     cluster::{Contact, Member},
+    node::Node,
     policy::{Mode, Policy},
     view::View,
     world::World,
@@ -29,11 +30,11 @@ pub enum Advice {
 /// `is_removable` is whether a check says that it could go now, with no hold.
 pub fn on(world: &World, policy: &Policy, now: Now, member: &Member, is_removable: bool) -> Option<Advice> {
     let view = View::new(world, policy, now)?;
-    let since = match member.contact(now) {
+    match member.contact(now) {
         Contact::OutOfReach { .. } if view.cluster.has_quorum(now) => return Some(Advice::MendThePath),
-        Contact::Silent { since, .. } if member.is_dead(now, policy.dead_member_delay) => since,
-        _ => return None,
-    };
+        _ if !member.is_dead(now, policy.dead_member_delay) => return None,
+        _ => {}
+    }
     // Only the Node as it is now shows whether a stop was planned, and what deleting it would do.
     let (uid, record) = view.stored.holder(member.id).filter(|_| world.nodes_current)?;
     let node = view.node(&record.node, uid).filter(|node| !node.is_terminating())?;
@@ -42,7 +43,7 @@ pub fn on(world: &World, policy: &Policy, now: Now, member: &Member, is_removabl
         None
     } else if world.reports.contains_key(&name) {
         Some(Advice::MachineIsUp(name))
-    } else if node.cordoned && now.time < since + PLANNED_STOP {
+    } else if may_be_rebooting(node, member, now) {
         Some(Advice::MayBeRebooting(name))
     } else if policy.mode != Mode::Enforce || !is_removable {
         None
@@ -51,4 +52,8 @@ pub fn on(world: &World, policy: &Policy, now: Now, member: &Member, is_removabl
     } else {
         Some(Advice::DeleteNode(name))
     }
+}
+
+pub(crate) fn may_be_rebooting(node: &Node, member: &Member, now: Now) -> bool {
+    node.cordoned && !member.is_dead(now, PLANNED_STOP)
 }

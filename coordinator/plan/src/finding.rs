@@ -10,6 +10,7 @@ use muster_common::{
 use strum::{EnumDiscriminants, IntoStaticStr};
 
 use crate::{
+    advice,
     binding::claims::{self, Unproven},
     cluster::{Alarm, Member, Outage, Stranger},
     node::Node,
@@ -30,6 +31,8 @@ pub enum Finding {
         member: Option<Member>,
         alarm: Alarm,
         is_corrupt: bool,
+        /// The voters that no corruption alarm names are a majority, so theirs is the data to keep.
+        has_sound_majority: bool,
     },
     UnreadableRecord {
         key: String,
@@ -43,9 +46,11 @@ pub enum Finding {
         member: Member,
     },
     OtherInstall(Rival),
+    /// Without the API, nothing tells a new cluster of one from a member that has lost its data.
+    MaybeWiped,
     Orphan {
         member: Member,
-        is_alive: bool,
+        seems_gone: bool,
         likely_node: Option<NodeName>,
         kept: Option<Kept>,
     },
@@ -59,7 +64,7 @@ pub enum Finding {
         claim: Claim,
         member: MemberId,
         holder: NodeName,
-        holder_is_up: bool,
+        dispute: Dispute,
     },
     /// `was_told` means that muster took its member out, or saw it go. `likely` is a member that may yet be its own.
     NotMember {
@@ -86,6 +91,18 @@ pub enum Doubt {
     NotItsAddress,
 }
 
+/// Why two Nodes may claim one member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dispute {
+    BothAreUp,
+    /// The claim was recorded for an earlier member of that name and address.
+    OldClaim,
+    /// It may be a rename, and deleting the holder would hand the member over.
+    Movable,
+    /// It may be a rename, but deleting the holder might remove the member.
+    Immovable,
+}
+
 impl Finding {
     pub fn kind(&self) -> FindingKind {
         self.into()
@@ -93,7 +110,7 @@ impl Finding {
 
     /// It is only for information, and does not spoil the verdict.
     pub fn is_note(&self) -> bool {
-        matches!(self, Self::DistributionRemoves | Self::NotMember { was_told: true, .. })
+        matches!(self, Self::DistributionRemoves | Self::MaybeWiped | Self::NotMember { was_told: true, .. })
     }
 
     pub fn node(&self) -> Option<&NodeName> {
@@ -136,10 +153,9 @@ pub(crate) fn all(view: &View, records: &Records) -> Vec<Finding> {
         // A member may answer at more than one endpoint.
         found.extend((!found.contains(&finding)).then_some(finding));
     }
-    let is_corrupt = view.cluster.has_alarm(&Alarm::Corrupt);
-    for (owner, alarm) in view.cluster.alarms.clone() {
-        found.push(Finding::Alarm { member: view.members().get(&owner).cloned(), alarm, is_corrupt });
-    }
+    let is_bare = view.members().len() == 1 && view.can_read_records() && view.stored.cluster.cluster_id.is_none();
+    found.extend((is_bare && !view.world.nodes_listed).then_some(Finding::MaybeWiped));
+    found.extend(alarms(view));
     for member in view.members().values() {
         found.extend(orphan(view, records, member));
         found.extend(drift(view, records, member));
@@ -149,6 +165,17 @@ pub(crate) fn all(view: &View, records: &Records) -> Vec<Finding> {
     let is_rancher_server = |node: &Node| node.managed_by_distribution && node.marks.has_role_label();
     found.extend(view.world.nodes.values().any(is_rancher_server).then_some(Finding::DistributionRemoves));
     found
+}
+
+fn alarms(view: &View) -> Vec<Finding> {
+    let is_corrupt = view.cluster.has_alarm(&Alarm::Corrupt);
+    let is_sound = |voter: &&Member| !view.cluster.alarms.contains(&(voter.id, Alarm::Corrupt));
+    let has_sound_majority = view.cluster.voters().filter(is_sound).count() * 2 > view.cluster.voters().count();
+    let findings = view.cluster.alarms.iter().map(|(owner, alarm)| {
+        let (member, alarm) = (view.members().get(owner).cloned(), alarm.clone());
+        Finding::Alarm { member, alarm, is_corrupt, has_sound_majority }
+    });
+    findings.collect()
 }
 
 fn orphan(view: &View, records: &Records, member: &Member) -> Option<Finding> {
@@ -165,7 +192,9 @@ fn orphan(view: &View, records: &Records, member: &Member) -> Option<Finding> {
     let likely = view.world.nodes.values().find(|node| claims::may_belong(view, member, node));
     Some(Finding::Orphan {
         member: member.clone(),
-        is_alive: member.is_alive(view.now),
+        seems_gone: member.is_dead(view.now, view.policy.dead_member_delay)
+            && view.cluster.has_quorum(view.now)
+            && !likely.is_some_and(|node| advice::may_be_rebooting(node, member, view.now)),
         likely_node: likely.map(|node| node.name.clone()),
         kept: records.cluster.kept.get(&member.id).cloned(),
     })
@@ -200,13 +229,30 @@ fn unbound(view: &View, records: &Records, node: &Node) -> Option<Finding> {
     Some(match claims::proven(view, records, node, &claim) {
         Ok(member) => {
             let holder = records.holder(member.id)?.1.node.clone();
-            let holder_is_up = view.world.reports.contains_key(&holder);
-            Finding::Conflict { node: name, claim, member: member.id, holder, holder_is_up }
+            let dispute = dispute(view, records, (node, &holder), member);
+            Finding::Conflict { node: name, claim, member: member.id, holder, dispute }
         }
         Err(Unproven::NoSuchMember) => Finding::NotMember { node: name, claim: Some(claim), was_told, likely },
         Err(Unproven::SeveralMembers) => Finding::Unbound { node: name, claim, doubt: Doubt::SeveralMembers },
         Err(Unproven::NotItsAddress) => Finding::Unbound { node: name, claim, doubt: Doubt::NotItsAddress },
     })
+}
+
+fn dispute(view: &View, records: &Records, (claimant, holder): (&Node, &NodeName), member: &Member) -> Dispute {
+    // k3s and RKE2 remove a deleted Node's member whatever muster does, and muster hands over only one that lives.
+    let would_move = view.policy.mode == Mode::Enforce
+        && view.world.nodes.get(holder).is_some_and(|node| !node.managed_by_distribution)
+        && member.is_alive(view.now)
+        && records.ledger().get(member.id).is_none();
+    if claims::on(view, records, claimant, member).is_none() {
+        Dispute::OldClaim
+    } else if view.world.reports.contains_key(holder) {
+        Dispute::BothAreUp
+    } else if would_move {
+        Dispute::Movable
+    } else {
+        Dispute::Immovable
+    }
 }
 
 fn leftover_finalizers(view: &View) -> Option<Finding> {

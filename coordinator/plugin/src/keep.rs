@@ -15,8 +15,13 @@ use crate::{
     print,
 };
 
-/// A member, and the Node to name in advice about it.
-type Wanted = (Subject, Option<NodeName>);
+struct Wanted {
+    subject: Subject,
+    /// To name in advice.
+    node: Option<NodeName>,
+    /// No removal of it is known, so there is something to tell only if one turns up.
+    is_precaution: bool,
+}
 
 /// With no subjects it keeps every member whose removal is pending.
 pub async fn run(global: &Global, subjects: Option<Vec<Subject>>, limit: Duration) -> Result<Exit> {
@@ -28,19 +33,25 @@ async fn keep_each(global: &Global, subjects: Option<Vec<Subject>>) -> Result<Ex
     let mut client = connect::client(global, connect::WRITE).await?;
     let is_single = subjects.as_ref().is_some_and(|subjects| subjects.len() == 1);
     let wanted: Vec<Wanted> = match subjects {
-        Some(subjects) => subjects.into_iter().map(|subject| (subject.clone(), subject.node().cloned())).collect(),
-        None => pending(&mut client).await?,
+        Some(subjects) => subjects
+            .into_iter()
+            .map(|subject| Wanted { node: subject.node().cloned(), subject, is_precaution: false })
+            .collect(),
+        None => all(&mut client).await?,
     };
-    if wanted.is_empty() && !global.wants_json() {
-        print::raw("No removal is pending, so nothing has changed.");
-    }
+    let mut has_news = false;
     let (mut answers, mut failure): (Vec<Value>, Option<Failure>) = (Vec::new(), None);
-    for (subject, node) in wanted {
+    for Wanted { subject, node, is_precaution } in wanted {
         let target = Some(match subject {
             Subject::Node(name) => Target::Node(name.to_string()),
             Subject::Member(id) => Target::MemberId(id.to_string()),
         });
-        match client.keep_member(KeepMemberRequest { target }).await {
+        let answer = client.keep_member(KeepMemberRequest { target }).await;
+        if is_precaution && answer.as_ref().is_ok_and(|kept| !kept.get_ref().cancelled) {
+            continue;
+        }
+        has_news = true;
+        match answer {
             Ok(kept) if global.wants_json() => answers.push(print::to_json("KeepMemberResponse", kept.get_ref())?),
             Ok(kept) => _ = print::raw(&print::prose(&describe(kept.get_ref(), node), "")),
             // The others' delays are running, so one refusal must not stop the rest from being kept.
@@ -53,19 +64,27 @@ async fn keep_each(global: &Global, subjects: Option<Vec<Subject>>) -> Result<Ex
     if global.wants_json() {
         let shown = if is_single { answers.pop() } else { Some(Value::Array(answers)) };
         shown.iter().for_each(print::json);
+    } else if !has_news {
+        print::raw("No removal is pending, so nothing has changed.");
     }
     failure.map_or(Ok(Exit::Done), Err)
 }
 
-async fn pending(client: &mut Client) -> Result<Vec<Wanted>> {
+/// A late watch may have a deletion that status does not show yet, and only a call for that member finds it.
+async fn all(client: &mut Client) -> Result<Vec<Wanted>> {
     let answer = client.get_status(GetStatusRequest { local: false, cached: true }).await?;
     let status = answer.into_inner().status.unwrap_or_default();
     if status.members.is_empty() {
         return Err(Failure::new(Exit::Unknown, format!("cannot tell what is pending. {}", status.summary)));
     }
-    let is_still_in_etcd = |id: &String| status.members.iter().any(|member| member.id == *id);
-    let removals = status.removals.iter().filter(|removal| is_still_in_etcd(&removal.member_id));
-    Ok(removals.filter_map(|one| Some((Subject::Member(one.member_id.parse().ok()?), one.node.parse().ok()))).collect())
+    let wanted = status.members.iter().filter_map(|member| {
+        let removal = status.removals.iter().find(|removal| removal.member_id == member.id);
+        let node = removal.map_or(&member.node, |removal| &removal.node).parse().ok();
+        Some(Wanted { subject: Subject::Member(member.id.parse().ok()?), node, is_precaution: removal.is_none() })
+    });
+    let mut wanted: Vec<Wanted> = wanted.collect();
+    wanted.sort_by_key(|one| one.is_precaution);
+    Ok(wanted)
 }
 
 fn describe(kept: &KeepMemberResponse, node: Option<NodeName>) -> String {

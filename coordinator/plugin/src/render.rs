@@ -1,6 +1,9 @@
 //! Status and checks, laid out for people.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use muster_common::{address::Endpoint, clock::unix_now};
 use muster_plan::{Mode, Subject, Trigger, explain::Remedy};
@@ -78,24 +81,27 @@ pub fn check(check: &v1::CheckRemovalResponse) -> String {
     parts.join("\n")
 }
 
-/// Deletions that are held for the same reasons are one mistake, and get one account.
+/// The deletions of a batch are one mistake, and get one account.
 fn removals(all: &[v1::Removal]) -> Vec<String> {
-    let reasons = |removal: &v1::Removal| -> Vec<String> {
-        removal.holds.iter().map(|hold| format!("{}: {}.", hold.reason, hold.message)).collect()
-    };
     // The figure `peak` marks a mass deletion's hold.
     let is_mass = |removal: &&v1::Removal| removal.holds.iter().any(|hold| hold.numbers.contains_key("peak"));
-    let shared = all.iter().find(is_mass).map(reasons);
-    let (batch, others): (Vec<_>, Vec<_>) = all
-        .iter()
-        .partition(|removal| Some(reasons(removal)) == shared && removal.holds.iter().all(|hold| hold.needs_approval));
+    let (batch, others): (Vec<_>, Vec<_>) = all.iter().partition(is_mass);
     if batch.len() < 2 {
         return all.iter().map(removal).collect();
     }
     let names: Vec<&str> = batch.iter().map(|one| label(&one.node, &one.member_name, &one.member_id)).collect();
     let mut text =
         prose(&format!("{} Nodes were deleted, and their members are held: {}.", names.len(), names.join(", ")), "");
-    text.extend(shared.iter().flatten().map(|reason| prose(reason, "  ")));
+    let mut reasons: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for (one, name) in batch.iter().zip(&names) {
+        for hold in &one.holds {
+            reasons.entry(format!("{}: {}.", hold.reason, hold.message)).or_default().push(name);
+        }
+    }
+    for (reason, held) in reasons {
+        let who = if held == names { String::new() } else { format!("{}: ", held.join(", ")) };
+        text += &prose(&(who + &reason), "  ");
+    }
     // By ID, which stays right if a name passes to another Node.
     let subjects = batch.iter().filter_map(|one| one.member_id.parse().ok().map(Subject::Member));
     text += &prose(&Remedy::for_batch(subjects).to_string(), "  ");

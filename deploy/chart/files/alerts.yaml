@@ -40,7 +40,7 @@ groups:
         # Only the leader has the agents' reports.
         expr: >-
           max by (kind) (
-            muster_findings{kind=~"Orphan|NotMember|Unbound|Conflict|AddressDrift|OtherCluster"}
+            muster_findings{kind=~"Orphan|NotMember|Unbound|Conflict|AddressDrift|OtherCluster|Diverged|OtherInstall"}
             and ignoring (kind) muster_leader == 1
           ) > 0
         for: 15m

@@ -27,6 +27,11 @@ async fn no_deletion_is_offered(lab: &mut Lab) {
     assert!(printed.contains("2 of 3") && !printed.contains(DELETE), "{printed}");
 }
 
+async fn a_wiped_member_is_not_simply_called_healthy(lab: &mut Lab) {
+    lab.wipe_member("b").await;
+    lab.direct("b", &[]).await.says("as a wiped member would");
+}
+
 async fn no_removal_is_invented_after_a_restore(lab: &mut Lab) {
     lab.coordinators.clear();
     lab.api_server = None;
@@ -43,6 +48,7 @@ async fn direct_status_takes_the_nodes_for_unknown_and_not_for_absent() {
     let mut lab = Lab::start(Setup { own_slices: true, ..Setup::default() }).await;
     the_only_api_server_is_not_called_removable(&mut lab).await;
     no_deletion_is_offered(&mut lab).await;
+    a_wiped_member_is_not_simply_called_healthy(&mut lab).await;
     no_removal_is_invented_after_a_restore(&mut lab).await;
 }
 
@@ -116,6 +122,11 @@ async fn deleting_every_node_is_explained_once_and_undone_by_one_command() {
         lab.register(node).await;
     }
     delete_all(&lab).await;
+    lab.member("c").pause();
+    lab.held("a", "QuorumRisk").await;
+    let printed = lab.printed().await;
+    assert!(printed.contains("3 Nodes were deleted") && printed.contains("QuorumRisk"), "{printed}");
+    lab.member("c").resume();
     lab.cli(&["keep", "a", "b"]).await.ok();
     lab.gone("a").await;
     lab.gone("b").await;

@@ -58,19 +58,29 @@ async fn a_loop_of_deletions_stops_at_two_though_the_wall_clock_jumps() {
     assert_eq!(lab.roll().await, "a b");
 }
 
-#[tokio::test]
-async fn keep_cancels_a_deletion_that_the_watch_has_yet_to_show() {
+async fn keep_cancels_an_unseen_deletion(whom: &str) {
     let lab = Lab::start(Setup { relayed: true, ..Setup::flags(&["--hold-live-members"]) }).await;
     lab.settled().await;
     lab.renewals(1).await;
     lab.paths.stall(API);
     lab.delete_node("c").await;
+    let keep = ["keep", whom];
     let heal = async {
         sleep(Duration::from_secs(1)).await;
         lab.paths.heal(API);
     };
-    let (kept, ()) = tokio::join!(lab.cli(&["keep", "c"]), heal);
+    let (kept, ()) = tokio::join!(lab.cli(&keep), heal);
     kept.exits(0).says("stays in etcd");
     lab.gone("c").await;
     assert_eq!(lab.roll().await, "a b c");
+}
+
+#[tokio::test]
+async fn keep_cancels_a_deletion_that_the_watch_has_yet_to_show() {
+    keep_cancels_an_unseen_deletion("c").await;
+}
+
+#[tokio::test]
+async fn keep_all_cancels_a_deletion_that_the_watch_has_yet_to_show() {
+    keep_cancels_an_unseen_deletion("--all").await;
 }

@@ -92,13 +92,16 @@ impl<'a> Evidence<'a> {
         let is_empty_and_alone = answer.lacks_our_keys() && members.is_some_and(|members| members.len() == 1);
         let shares_our_leader = self.readings.leader(followed).is_some_and(|(leader, _)| leader == answer.leader);
         let has_our_id = Some(answer.cluster) == followed.id;
+        let awaits_the_api = self.readings.quorum(followed).is_none() && !self.lease.is_live(self.now);
+        // Observe mode writes no keys, so there only the Lease shows that a restored etcd is not empty.
+        let is_restored_without_keys = awaits_the_api && answer.lease > Some(0);
         match followed.members.keys().find(is_at) {
-            Some(&member) if is_empty_and_alone => Stranger::Wiped { member },
+            Some(&member) if is_empty_and_alone && !is_restored_without_keys => Stranger::Wiped { member },
             _ if has_our_id && shares_our_leader && members == Some(&followed.members) => {
                 Stranger::Diverged { member: answer.member }
             }
             // Telling someone to stop the etcd that they have just restored would finish the damage.
-            _ if self.readings.quorum(followed).is_none() && !self.lease.is_live(self.now) => Stranger::MaybeRestored,
+            _ if awaits_the_api => Stranger::MaybeRestored,
             _ if has_our_id => Stranger::SplitOffCopy,
             _ => Stranger::OtherCluster(answer.cluster),
         }

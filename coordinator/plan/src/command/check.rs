@@ -96,10 +96,8 @@ fn check_one(view: &View, member: &Member, leaving: &BTreeSet<MemberId>, gone: &
         Some(Safety::NoQuorum(_)) => Removability::NoQuorum,
         _ if is_last => Removability::Refused,
         Some(_) => Removability::Held,
-        // It may serve the last one.
-        None if !view.world.nodes_listed && view.world.api_addresses.is_empty() && !member.is_silent(view.now) => {
-            Removability::Unknown
-        }
+        // Only the API can show that its machine does not serve the last kube-apiserver.
+        None if !view.world.nodes_listed && !member.is_silent(view.now) => Removability::Unknown,
         None if approvals.is_empty() => Removability::Safe,
         None => Removability::NeedsApproval,
     };

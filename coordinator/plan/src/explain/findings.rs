@@ -12,7 +12,7 @@ use super::remedy::{Command, Remedy};
 use crate::{
     change::Subject,
     cluster::{Member, Outage, Sign, Stranger},
-    finding::{Doubt, Finding},
+    finding::{Dispute, Doubt, Finding},
     records::Kept,
     store::Unreadable,
     world::Rival,
@@ -22,14 +22,19 @@ impl Finding {
     pub fn remedy(&self) -> Remedy {
         match self {
             Self::NoQuorum(outage) => Remedy::for_outage(*outage),
-            Self::Alarm { member, alarm, is_corrupt } => Remedy::for_alarm(alarm, member.is_some(), *is_corrupt),
+            Self::Alarm { member, alarm, is_corrupt, has_sound_majority } => {
+                Remedy::for_alarm(alarm, member.is_some() && *has_sound_majority, *is_corrupt)
+            }
             Self::UnreadableRecord { key, problem } => Remedy::for_unreadable(key, problem),
             Self::OtherCluster { stranger, .. } => for_stranger(*stranger),
             Self::Diverged { member } => for_stranger(Stranger::Diverged { member: member.id }),
             Self::OtherInstall(_) => Remedy::say(
                 "Stop the coordinators of one of the two. Do not uninstall it in release mode, which would delete the other's records too.",
             ),
-            Self::Orphan { member, is_alive, kept, .. } => for_orphan(member, *is_alive, kept.as_ref()),
+            Self::MaybeWiped => Remedy::say(
+                "If the cluster should have more members, do not rely on this one: give --etcd-endpoints another host.",
+            ),
+            Self::Orphan { member, seems_gone, kept, .. } => for_orphan(member, *seems_gone, kept.as_ref()),
             // etcd takes an update of a learner's address for a promotion.
             Self::AddressDrift { member, .. } if member.learner => {
                 Remedy::say("A learner's address cannot be changed safely. If the move is meant, join it again after:")
@@ -42,13 +47,7 @@ impl Finding {
                 }
                 None => Remedy::say("If the move is meant, give etcd all of the member's peer URLs anew."),
             },
-            Self::Conflict { node, holder, holder_is_up: true, .. } => {
-                Remedy::say(format!("Both machines are up. Correct the agent on {node} or on {holder}."))
-            }
-            Self::Conflict { node, holder, .. } => {
-                Remedy::say(format!("Correct the agent on {node}. If {holder} was renamed, this moves the member:"))
-                    .run(Command::DeleteNode(holder.clone()))
-            }
+            Self::Conflict { node, holder, dispute, .. } => for_conflict(node, holder, *dispute),
             Self::NotMember { likely: Some(likely), .. } => Remedy::say(format!(
                 "Member {likely} may be its own. If so, correct the name or address that is reported."
             )),
@@ -79,7 +78,22 @@ fn for_stranger(stranger: Stranger) -> Remedy {
     })
 }
 
-fn for_orphan(member: &Member, is_alive: bool, kept: Option<&Kept>) -> Remedy {
+fn for_conflict(node: &NodeName, holder: &NodeName, dispute: Dispute) -> Remedy {
+    match dispute {
+        Dispute::BothAreUp => Remedy::say(format!("Both machines are up. Correct the agent on {node} or on {holder}.")),
+        Dispute::OldClaim => Remedy::say(format!("The member that {node} had has gone. If its machine has too:"))
+            .run(Command::DeleteNode(node.clone())),
+        Dispute::Movable => {
+            Remedy::say(format!("Correct the agent on {node}. If {holder} was renamed, this moves the member:"))
+                .run(Command::DeleteNode(holder.clone()))
+        }
+        Dispute::Immovable => Remedy::say(format!(
+            "Correct the agent on {node}. Even if {holder} was renamed, deleting it now could remove the member."
+        )),
+    }
+}
+
+fn for_orphan(member: &Member, seems_gone: bool, kept: Option<&Kept>) -> Remedy {
     let advice = match kept {
         Some(Kept { node, labels }) => {
             let restart =
@@ -97,7 +111,7 @@ fn for_orphan(member: &Member, is_alive: bool, kept: Option<&Kept>) -> Remedy {
     };
     // Whoever is in a hurry pastes the command that they see, and a voter that runs is almost certainly wanted.
     let lead_in = match member.has_started() && !member.learner {
-        true if is_alive => return advice,
+        true if !seems_gone => return advice,
         true => "If it has gone for good:",
         false => "If the join failed:",
     };
@@ -132,6 +146,9 @@ impl fmt::Display for Finding {
             }
             Self::OtherInstall(Rival { namespace, leads: false }) => {
                 write!(f, "a second muster runs in the namespace {namespace}, and stands down for this one")
+            }
+            Self::MaybeWiped => {
+                write!(f, "this etcd has one member and none of muster's records, as a wiped member would")
             }
             Self::Alarm { member: None, alarm, .. } => {
                 write!(f, "etcd has the alarm {alarm}, and it names no present member")

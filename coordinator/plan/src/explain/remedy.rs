@@ -151,14 +151,14 @@ impl Remedy {
     }
 
     /// `etcdctl alarm disarm` clears every alarm, so it is never offered for want of space while one is for corruption.
-    pub(super) fn for_alarm(alarm: &Alarm, has_owner: bool, is_corrupt: bool) -> Self {
+    pub(super) fn for_alarm(alarm: &Alarm, is_owners_fault: bool, is_corrupt: bool) -> Self {
         match alarm {
             Alarm::NoSpace if is_corrupt => Self::say("Deal with the CORRUPT alarm first."),
             Alarm::NoSpace => Self::say("Compact and defragment etcd, then:").run(Command::DisarmAlarms),
-            Alarm::Corrupt if has_owner => {
+            Alarm::Corrupt if is_owners_fault => {
                 Self::say("Replace the data of the member that raised it, then:").run(Command::DisarmAlarms)
             }
-            Alarm::Corrupt => Self::say("Find out whose data differs before you replace any, or disarm it:")
+            Alarm::Corrupt => Self::say("Neither replace data nor disarm it until you know whose data differs:")
                 .run(Command::CompareHashes),
             Alarm::Other(_) => Self::say("muster does not know this alarm: see the manual of your etcd's version."),
         }

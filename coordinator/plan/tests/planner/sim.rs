@@ -83,6 +83,16 @@ impl Sim {
                 let first = *self.members().keys().next()?;
                 self.world.cluster.as_mut()?.alarms = [(first, name.parse().unwrap())].into();
             }
+            ["alarm", name, "on", ref owners @ ..] => {
+                self.world.cluster.as_mut()?.alarms = owners.iter().map(|of| (id(of), name.parse().unwrap())).collect()
+            }
+            ["remedies"] => {
+                let findings = self.plan().findings;
+                let remedies =
+                    findings.iter().map(|found| format!("{:?}: {}", found.kind(), found.remedy().on_one_line()));
+                return Some(remedies.collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(" | "));
+            }
+            ["no-api"] => (self.world.nodes_listed, self.world.nodes_current) = (false, false),
             ["disarm"] => self.world.cluster.as_mut()?.alarms.clear(),
             ["reinstall"] => self.world.stint = Some(Stint { name: format!("{:?}", self.time), follows: None }),
             ["jump-clock", seconds] => self.clock_error += seconds.trim_end_matches('s').parse::<u64>().unwrap(),
@@ -134,6 +144,8 @@ impl Sim {
             }
             "rename-member" => self.members().get_mut(&id(machine))?.name = "renamed".to_owned(),
             "label" => self.node(machine)?.marks.control_plane = Some(String::new()),
+            "cordon" => self.node(machine)?.cordoned = true,
+            "on-k3s" => self.node(machine)?.managed_by_distribution = true,
             "stop-agent" => drop(self.world.reports.remove(&name)),
             "fail" => drop(self.down.entry(id(machine)).or_insert(now)),
             "recover" => drop(self.down.remove(&id(machine))),
