@@ -42,7 +42,7 @@ pub struct Change {
     pub asked_at: u64,
     pub epoch: Epoch,
     pub holds: Vec<Approval>,
-    /// The member has been silent while this waited, so whoever asked may have taken it for dead.
+    /// The member has, or may have, been silent while this waited, so whoever asked may have taken it for dead.
     pub was_silent: bool,
     /// Stored before the call to etcd is sent: the voters that there would be afterwards.
     pub intent: Option<Quorum>,

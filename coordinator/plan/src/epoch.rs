@@ -50,10 +50,12 @@ pub(crate) fn is_new_cluster(view: &View) -> bool {
 pub(crate) fn looks_restored(view: &View) -> bool {
     let (recorded, voters) = (&view.stored.cluster, &voters(view));
     // `--force-new-cluster` keeps the IDs. It shows only as all the others going at once, unasked.
-    // One voter going shows nothing: any tool does that, and whatever was asked of the last voter is refused anyway.
+    // One voter going shows nothing, since any tool does that. Whatever was asked of the last voter is refused anyway,
+    // unless it has an intent.
     let lost: Vec<MemberId> = recorded.voters.difference(voters).copied().collect();
-    let has_one_survivor = recorded.voters.intersection(voters).count() <= 1;
-    let lost_the_rest = has_one_survivor && lost.len() > 1 && lost.iter().any(|&id| !recorded.ledger.has_intent(id));
+    let survivors: Vec<MemberId> = recorded.voters.intersection(voters).copied().collect();
+    let is_telling = lost.len() > 1 || survivors.iter().any(|&id| recorded.ledger.has_intent(id));
+    let lost_the_rest = survivors.len() <= 1 && is_telling && lost.iter().any(|&id| !recorded.ledger.has_intent(id));
     // A snapshot's restore keeps every ID and may keep the revision, and this shows it to a replica that was not there.
     let log_began_again = view
         .raft_index()

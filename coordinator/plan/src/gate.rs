@@ -54,7 +54,7 @@ pub(crate) fn pass(view: &View, draft: &mut Draft, proposals: Vec<Proposal>) -> 
     open.sort_by_key(|(member, _)| *member);
     let candidates = open.into_iter().filter_map(|(member, wish)| assess(view, draft, member, wish, &in_flight));
     let mut pending = schedule::run(view, candidates.collect(), draft);
-    pending.iter_mut().for_each(|pending| stall::explain(view, pending));
+    stall::explain(view, &mut pending);
     pending
 }
 
@@ -71,7 +71,7 @@ fn enter(view: &View, draft: &mut Draft, proposal: Proposal) -> Option<(MemberId
             cluster.ledger.open(member, change);
             cluster.ledger.carry_into(member, cluster.epoch);
             wish.holds.iter().for_each(|hold| cluster.ledger.hold(member, hold.clone()));
-            if wish.rests_on_silence {
+            if wish.rests_on_silence || view.follows_observing() {
                 cluster.ledger.note_silence(member);
             }
             Some((member, Some(wish)))

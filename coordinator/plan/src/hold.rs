@@ -2,7 +2,7 @@
 
 use std::{mem::discriminant, net::IpAddr};
 
-use muster_common::names::NodeName;
+use muster_common::names::{MemberId, NodeName};
 use strum::{IntoStaticStr, VariantNames};
 
 use crate::{cluster::Outage, quorum::Quorum, unreadable::Unreadable};
@@ -46,6 +46,8 @@ pub enum Missing {
     Life,
     FreshProbes,
     Nodes,
+    /// How the change to this member ends, which comes first.
+    EndOf(MemberId),
 }
 
 /// The change looks like a mistake. It is recorded, and only a person ends it.

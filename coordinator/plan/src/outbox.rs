@@ -13,6 +13,8 @@ use crate::{
 };
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+/// Only a person ends it, and each try costs two writes.
+const PAUSE_AFTER_DENIAL: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Outbox {
@@ -24,9 +26,9 @@ pub struct Outbox {
     /// The member that a call to etcd is under way for.
     pub calling: Option<MemberId>,
     pub attempts: BTreeMap<MemberId, Attempt>,
-    /// Why the last write of the records failed, and the last patch, to be shown.
+    /// Why the last write of the records failed, and the last call about a Node, to be shown.
     pub record_fault: Option<Fault>,
-    pub patch_fault: Option<(NodeRef, Fault)>,
+    pub node_fault: Option<(NodeRef, Fault)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -49,15 +51,24 @@ impl Outbox {
         self.calling == Some(id) || !is_known_unsent
     }
 
+    /// When a call that failed may be made again, while that is still to come.
+    pub fn pause(&self, id: MemberId, now: Time) -> Option<Time> {
+        self.attempts
+            .get(&id)
+            .filter(|attempt| attempt.fault.is_some() && now < attempt.after)
+            .map(|attempt| attempt.after)
+    }
+
     /// Call before starting an action.
     pub fn begin(&mut self, action: &Action, now: Time) {
         match action {
             Action::Record(RecordWrite { from, to, .. }) => {
                 let (from, to) = (from.ledger(), to.ledger());
                 self.unsettled = true;
-                self.attempts.retain(|&id, _| from.has_intent(id));
+                self.attempts.retain(|&id, _| from.get(id).is_some());
                 for &id in to.pending().keys().filter(|&&id| to.has_intent(id) && !from.has_intent(id)) {
-                    self.attempts.insert(id, Attempt { unsent: true, after: now, ..Attempt::default() });
+                    let attempt = self.attempts.entry(id).or_default();
+                    (attempt.unsent, attempt.after) = (true, now);
                 }
             }
             Action::Send { member, .. } | Action::MoveLeader { from: member, .. } => self.calling = Some(*member),
@@ -72,9 +83,9 @@ impl Outbox {
     pub fn finish(&mut self, action: &Action, outcome: &Outcome, now: Time) {
         let fault = outcome.fault().filter(|&fault| *fault != Fault::Overtaken).cloned();
         match action {
-            Action::Patch { node, .. } => {
-                let of_another = self.patch_fault.take().filter(|(other, _)| other != node);
-                self.patch_fault = fault.map(|fault| (node.clone(), fault)).or(of_another);
+            Action::Patch { node, .. } | Action::ConfirmGone { node } => {
+                let of_another = self.node_fault.take().filter(|(other, _)| other != node);
+                self.node_fault = fault.map(|fault| (node.clone(), fault)).or(of_another);
             }
             Action::Record(write) if *outcome == Outcome::Done => {
                 (self.unsettled, self.record_fault) = (false, None);
@@ -100,7 +111,11 @@ impl Outbox {
         self.calling = None;
         let attempt = self.attempts.entry(member).or_default();
         attempt.fault = outcome.fault().cloned();
-        attempt.after = if attempt.fault.is_some() { now + PAUSE_AFTER_FAILURE } else { now };
+        attempt.after = match attempt.fault {
+            None => now,
+            Some(Fault::Denied) => now + PAUSE_AFTER_DENIAL,
+            Some(_) => now + PAUSE_AFTER_FAILURE,
+        };
         attempt
     }
 }

@@ -54,6 +54,11 @@ impl<'a> View<'a> {
         self.world.rewound && self.policy.mode == Mode::Enforce
     }
 
+    /// Whether observe mode has just ended, and the holds that it showed with it.
+    pub fn follows_observing(&self) -> bool {
+        self.follows_a_break() && self.world.stint.as_ref().is_some_and(|stint| stint.follows == Some(Mode::Observe))
+    }
+
     /// Whether muster has not been enforcing for a while, so that Nodes may have changed and gone with nothing recorded.
     pub fn follows_a_break(&self) -> bool {
         let is_new_stint = self.world.stint.as_ref().is_some_and(|stint| match &self.stored.cluster.stint {

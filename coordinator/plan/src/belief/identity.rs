@@ -49,8 +49,8 @@ impl<'a> Evidence<'a> {
             _ if was == Standing::NotOurs && (!answer.healthy || matches!(proof, Proof::Ahead(_))) => Standing::NotOurs,
             _ if !answer.healthy => Standing::Ours,
             _ if !self.could_be_ours(answer, proof) => Standing::NotOurs,
-            // While the API is renewing the Lease, a moment will tell whether this is a renewal or another's Lease.
-            Proof::Ahead(_) if was == Standing::Undecided && self.lease.is_live(self.now) => Standing::Undecided,
+            // The next renewal will tell whether this is one on its way here, or another's Lease.
+            Proof::Ahead(_) if was == Standing::Undecided && self.can_afford_doubt() => Standing::Undecided,
             _ if self.is_split_off(answer, proof) || self.is_contradicted(answer, reading.started) => Standing::NotOurs,
             _ => Standing::Ours,
         };
@@ -111,12 +111,18 @@ impl<'a> Evidence<'a> {
         match proof {
             Proof::NotOurs => false,
             Proof::Ours | Proof::Ahead(_) | Proof::Unavailable => true,
+            // Its keys have been deleted. A wiped member, which can have the same ID, would be far behind.
+            Proof::Absent { is_behind: false } if !self.lease.is_in_etcd && self.is_confirmed_as_ours(answer) => true,
             // muster's finalizer on a Node shows that its keys are somewhere, so an etcd without them is not the one.
             Proof::Absent { .. } if answer.lacks_our_keys() => {
                 !self.lease.is_in_etcd && self.is_first_install && !self.is_outdone(proof)
             }
             Proof::Absent { .. } => !self.is_outdone(proof),
         }
+    }
+
+    fn is_confirmed_as_ours(&self, answer: &Answer) -> bool {
+        self.followed.is_confirmed && self.followed.id == Some(answer.cluster) && answer.revision > 0
     }
 
     /// The API's etcd has reached the Lease's revision under any prefix. Leases can be kept in an etcd of their own,
@@ -142,6 +148,11 @@ impl<'a> Evidence<'a> {
             heard.answer.healthy && heard.answer.revision > answer.revision && self.now <= heard.at + CONTRADICTS_FOR
         };
         self.followed.was_undone_in(answer, started) && others.any(is_ahead)
+    }
+
+    /// With the API out of reach every member is ahead of what it last showed, and muster must still have one to go by.
+    fn can_afford_doubt(&self) -> bool {
+        self.lease.is_live(self.now) || self.readings.ours(self.followed).any(|heard| heard.proof == Proof::Ours)
     }
 
     fn followed_is_proven(&self) -> bool {

@@ -20,6 +20,8 @@ use crate::cluster::{Contact, Member, Sign};
 const GAP: Duration = Duration::from_secs(5);
 /// A read can fail in the instant that the leadership moves, and that is no fault of the member's.
 const BLIP: Duration = Duration::from_millis(900);
+/// Longer than an election, and than one failed call to etcd's leader.
+const WITNESS_RETURNS_IN: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Lives {
@@ -41,6 +43,8 @@ struct Life {
     /// When it stopped answering, or last showed a sign of life since.
     silent_since: Option<Time>,
     without_quorum_since: Option<Time>,
+    /// Since when etcd's leader could not be asked about it.
+    unwitnessed_since: Option<Time>,
     steadiness: Steadiness,
 }
 
@@ -107,7 +111,7 @@ impl Lives {
     }
 
     fn answered(&self, life: &mut Life, member: &Member, heard: Heard, evidence: &Evidence) {
-        life.silent_since = None;
+        (life.silent_since, life.unwitnessed_since) = (None, None);
         if heard.answer.healthy && heard.standing == Standing::Ours {
             (life.contact, life.without_quorum_since) = (Contact::Healthy { at: heard.at }, None);
             return life.steadiness.healthy(self.now);
@@ -137,6 +141,8 @@ impl Lives {
             Some((leader, _)) if can_ask(leader) => self.witness.word_on(member.id, leader),
             _ => Word::CannotBeAsked,
         };
+        let is_unwitnessed = matches!(word, Word::CannotBeAsked);
+        life.unwitnessed_since = is_unwitnessed.then(|| life.unwitnessed_since.unwrap_or(self.now));
         let handshake = probes.iter().find(|last| door(last) == Door::SpeaksTls).map(|last| last.reading.started);
         let sign = match (handshake, leader, &word) {
             (Some(at), ..) => Some((at, Sign::SpeaksTls)),
@@ -146,7 +152,12 @@ impl Lives {
             _ => None,
         };
         if let Some((at, sign)) = sign {
-            (life.contact, life.silent_since) = (Contact::OutOfReach { at, sign }, Some(since.max(at)));
+            // An agent outlives its etcd, and a hold for the living never comes off. So the leader gets time to answer.
+            let is_early = |since: Time| self.now < since + WITNESS_RETURNS_IN;
+            let is_weak = sign == Sign::Agent && life.unwitnessed_since.max(self.quorum_since).is_some_and(is_early);
+            life.contact =
+                if is_weak { Contact::Unanswered { at: probed_at } } else { Contact::OutOfReach { at, sign } };
+            life.silent_since = Some(since.max(at));
             return;
         }
 
@@ -159,8 +170,9 @@ impl Lives {
         life.contact = match word {
             _ if led_when_last_known => Contact::Unanswered { at: probed_at },
             Word::NotHeard(at) => Contact::Silent { at, since },
+            // Only its agent could have vouched for it, and a standby hears no agents.
             Word::CannotBeAsked if every_door_is_shut && self.now >= self.agents_due => {
-                Contact::Silent { at: probed_at, since }
+                Contact::Silent { at: probed_at, since: since.max(self.agents_due) }
             }
             _ => Contact::Unanswered { at: probed_at },
         };

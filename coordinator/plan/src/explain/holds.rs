@@ -53,6 +53,7 @@ impl Hold {
                 Safety::Unconfirmed(Missing::FreshProbes) => {
                     or_cancel(Remedy::say("See the members' errors in status."))
                 }
+                Safety::Unconfirmed(Missing::EndOf(_)) => or_cancel(Remedy::say("It goes ahead after that one.")),
                 Safety::Unconfirmed(Missing::Nodes) => Remedy::say("Mend muster's connection to kube-apiserver."),
             },
             Self::Approval(Approval::MassDeletion { .. }) => Remedy::say("To keep every member that is waiting to go:")
@@ -96,6 +97,7 @@ impl fmt::Display for Safety {
             Self::Unconfirmed(Missing::Life) => write!(f, "nothing shows whether the member is alive or dead"),
             Self::Unconfirmed(Missing::FreshProbes) => write!(f, "the members do not answer in time for a last check"),
             Self::Unconfirmed(Missing::Nodes) => write!(f, "the API does not confirm which Nodes are being deleted"),
+            Self::Unconfirmed(Missing::EndOf(other)) => write!(f, "the removal of member {other} has to end first"),
             Self::Corrupt => write!(f, "etcd has a corruption alarm"),
             Self::NoSpace { .. } => write!(f, "etcd is out of space, so the removal cannot be recorded"),
             Self::LastApiServer { address } => write!(f, "its Node serves the only ready API address, {address}"),
@@ -113,7 +115,7 @@ impl fmt::Display for Approval {
             Self::MinVoters { staying, minimum } => {
                 write!(f, "the voters would number {staying}, and --min-voters is {minimum}")
             }
-            Self::MemberAlive { came_back: true } => write!(f, "the member was down, and came back while this waited"),
+            Self::MemberAlive { came_back: true } => write!(f, "the member is alive, and may only have been rebooting"),
             Self::MemberAlive { .. } => write!(f, "the member was still alive, and --hold-live-members is set"),
             Self::OtherNode { node } => write!(f, "Node {node} may be the same machine, and still need the member"),
             Self::Restored => {

@@ -32,16 +32,10 @@ pub(super) struct Candidate {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Priority {
     urgency: Urgency,
-    start: Start,
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Start {
-    /// What has an intent is finished before more is begun. The least recently tried goes first, so none starves.
-    Begun {
-        last_tried: Option<Time>,
-    },
-    NotBegun,
+    /// What has an intent is finished before more is begun.
+    is_unbegun: bool,
+    /// So that none starves.
+    last_tried: Option<Time>,
 }
 
 /// Which voter a call goes through. The least is chosen, and fields are compared in the order written.
@@ -55,6 +49,13 @@ struct Unfitness {
 }
 
 pub(super) fn run(view: &View, mut candidates: Vec<Candidate>, draft: &mut Draft) -> Vec<Pending> {
+    // An intent counts as approval with the next leader, so none is left standing for a call that etcd has refused.
+    for Candidate { pending, .. } in &mut candidates {
+        let is_refused = pending.step == Step::Queued && !pending.may_have_been_sent;
+        if let Some(at) = view.world.outbox.pause(pending.member, view.now.time).filter(|_| is_refused) {
+            pending.step = Step::Retrying { at };
+        }
+    }
     let next = choose(view, &candidates);
     for Candidate { pending, rests_on_silence, .. } in &mut candidates {
         let Some(member) = view.members().get(&pending.member) else { continue };
@@ -89,8 +90,12 @@ fn choose(view: &View, all: &[Candidate]) -> Option<MemberId> {
     }
     // While one change could still commit, or a dead member is about to go, the voters are about to differ. Only what
     // relieves the majority is worth starting then.
-    let is_unsettled = |other: &Pending| other.may_have_been_sent || matches!(other.step, Step::AwaitingSilence { .. });
-    let routine_must_wait = all.iter().any(|other| is_unsettled(&other.pending));
+    let is_unsettled = |Candidate { pending, urgency, .. }: &Candidate| match pending.step {
+        Step::AwaitingSilence { .. } => true,
+        Step::Retrying { .. } if *urgency == Urgency::Relief => true,
+        _ => pending.may_have_been_sent,
+    };
+    let routine_must_wait = all.iter().any(is_unsettled);
     let may_go = |Candidate { pending, urgency, .. }: &&Candidate| {
         pending.step == Step::Queued
             && (*urgency == Urgency::Relief || pending.may_have_been_sent || !routine_must_wait)
@@ -100,8 +105,7 @@ fn choose(view: &View, all: &[Candidate]) -> Option<MemberId> {
 
 fn priority(view: &View, Candidate { pending, urgency, .. }: &Candidate) -> Priority {
     let last_tried = view.world.outbox.attempts.get(&pending.member).map(|attempt| attempt.after);
-    let start = if pending.change.intent.is_some() { Start::Begun { last_tried } } else { Start::NotBegun };
-    Priority { urgency: *urgency, start }
+    Priority { urgency: *urgency, is_unbegun: pending.change.intent.is_none(), last_tried }
 }
 
 /// The next step of the chosen change. The plan holds the action back until the intent is stored.
@@ -117,8 +121,8 @@ fn advance(
         return (Step::Sending, None);
     }
     let attempt = outbox.attempts.get(&target.id).cloned().unwrap_or_default();
-    if attempt.fault.is_some() && view.now.time < attempt.after {
-        return (Step::Retrying { at: attempt.after }, None);
+    if let Some(at) = outbox.pause(target.id, view.now.time) {
+        return (Step::Retrying { at }, None);
     }
 
     // A member that failed before the intent was stored must not be counted on, so the check is made again with only

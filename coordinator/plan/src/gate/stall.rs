@@ -14,13 +14,29 @@ use crate::{
 /// Evidence usually comes in milliseconds, and from a member that is a second away in a few seconds.
 const TOO_LONG: Duration = Duration::from_secs(10);
 
-pub(super) fn explain(view: &View, pending: &mut Pending) {
+pub(super) fn explain(view: &View, all: &mut [Pending]) {
+    all.iter_mut().for_each(|pending| explain_one(view, pending));
+    let is_slow = |other: &&Pending| match other.step {
+        Step::AwaitingSilence { .. } | Step::Retrying { .. } => true,
+        _ => other.may_have_been_sent && (other.fault.is_some() || !other.holds.is_empty()),
+    };
+    let Some(first) = all.iter().find(is_slow).map(|other| other.member) else { return };
+    // A jump of the wall clock only shows this sooner or later.
+    let is_overdue = |pending: &Pending| view.now.unix >= pending.change.asked_at.saturating_add(TOO_LONG.as_secs());
+    for pending in all.iter_mut().filter(|pending| pending.step == Step::Queued && pending.holds.is_empty()) {
+        pending.holds.extend(is_overdue(pending).then_some(Hold::Safety(Safety::Unconfirmed(Missing::EndOf(first)))));
+    }
+}
+
+fn explain_one(view: &View, pending: &mut Pending) {
     let outbox = &view.world.outbox;
     let of_call = outbox.attempts.get(&pending.member).and_then(|attempt| attempt.fault.as_ref());
-    let of_patch = outbox.patch_fault.as_ref().filter(|(node, _)| Some(node) == pending.change.node.as_ref());
+    let of_node = outbox.node_fault.as_ref().filter(|(node, _)| Some(node) == pending.change.node.as_ref());
     pending.fault = match pending.step {
         Step::Held => None,
-        Step::UpdatingNode => of_patch.map(|(_, fault)| fault).or(outbox.record_fault.as_ref()).cloned(),
+        Step::UpdatingNode | Step::ConfirmingNode => {
+            of_node.map(|(_, fault)| fault).or(outbox.record_fault.as_ref()).cloned()
+        }
         _ => outbox.record_fault.as_ref().or(of_call).cloned(),
     };
     if pending.holds.is_empty() {

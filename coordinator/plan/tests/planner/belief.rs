@@ -8,6 +8,7 @@
 //! 4 lease 12              the API showed the Lease at this version
 //! 4 nodes d               Nodes with muster's finalizer say that a member may be on machine d; `new-nodes` have none
 //! 4 a hears b=7 c=9       etcd's leader, a, has received so many bytes from each; `a is-mute` if it cannot be asked
+//! 4 leads                 this replica takes the Lease, so agents begin to report to it
 //! 4 agent c               c's agent connects; `no-agent` if it goes
 //! ```
 //!
@@ -57,6 +58,7 @@ fn belief_follows_each_reading_as_its_scenarios_say() {
             ["wrote", key, revision] => {
                 belief.wrote([(key.to_owned(), Some(String::new()))].into(), revision.parse().unwrap(), finished);
             }
+            ["leads"] => belief.await_agents(finished),
             ["lease", version] => _ = belief.saw_lease(version.parse().ok(), finished),
             [kind @ ("nodes" | "new-nodes"), ref machines @ ..] => {
                 let addresses = machines.iter().map(|machine| ip(machine)).collect();

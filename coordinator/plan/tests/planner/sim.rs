@@ -12,7 +12,7 @@ use muster_common::{
     report::Role,
 };
 use muster_plan::{
-    Action, Cluster, Contact, Fault, Node, Now, Outbox, Outcome, Plan, Policy, Sign, Stint, Store, Subject, Time,
+    Action, Cluster, Contact, Fault, Mode, Node, Now, Outbox, Outcome, Plan, Policy, Sign, Stint, Store, Subject, Time,
     World,
     command::{self, Request},
     plan,
@@ -29,6 +29,8 @@ pub struct Sim {
     pub down: BTreeMap<MemberId, Time>,
     /// `MemberRemove` gets no answer, and does not commit.
     pub is_deaf: bool,
+    /// etcd's own authentication refuses `MemberRemove`.
+    denies: bool,
     /// Members that only muster cannot reach.
     cut: BTreeSet<MemberId>,
     /// How far the wall clock is ahead.
@@ -94,6 +96,10 @@ impl Sim {
             }
             ["no-api"] => (self.world.nodes_listed, self.world.nodes_current) = (false, false),
             ["disarm"] => self.world.cluster.as_mut()?.alarms.clear(),
+            ["deny-calls"] | ["allow-calls"] => self.denies = line.starts_with("deny"),
+            ["after-observing"] => {
+                self.world.stint = Some(Stint { name: format!("{:?}", self.time), follows: Some(Mode::Observe) })
+            }
             ["reinstall"] => self.world.stint = Some(Stint { name: format!("{:?}", self.time), follows: None }),
             ["jump-clock", seconds] => self.clock_error += seconds.trim_end_matches('s').parse::<u64>().unwrap(),
             ["corrupt-record"] => self.world.store.as_mut()?.read_record("muster/v1/records/nodes/x", b"{", 1),
@@ -170,6 +176,7 @@ impl Sim {
     fn set(&mut self, name: &str, value: &str) {
         match name {
             "mode" => self.policy.mode = value.parse().unwrap(),
+            "dead-member-delay" => self.policy.dead_member_delay = Duration::from_secs(value.parse().unwrap()),
             "min-voters" => self.policy.min_voters = value.parse().unwrap(),
             "hold-live-members" => self.policy.hold_live_members = value.parse().unwrap(),
             _ => panic!("no such setting: {name}"),
@@ -248,6 +255,7 @@ impl Sim {
             Action::ConfirmNodes(_) => self.world.nodes_confirmed_at = Some(self.time),
             Action::Probe { .. } => self.probe(),
             Action::MoveLeader { to, .. } => self.world.cluster.as_mut().unwrap().leader = Some(to),
+            Action::Send { .. } if self.denies => outcome = Outcome::Refused(Fault::Denied),
             Action::Send { .. } if self.is_deaf => outcome = Outcome::Unknown(Fault::Outside("no answer".to_owned())),
             Action::Send { member, .. } => drop(self.members().remove(&member)),
         }

@@ -20,7 +20,7 @@ pub(crate) fn holds(view: &View, records: &Records, member: &Member, leaving: &B
     // Leaving none halves them too, and one hold says it.
     let leaves_too_few = !member.learner && staying < minimum && minimum > 1;
     // Cloud controllers delete the Node of a machine that is only rebooting.
-    let came_back = records.ledger().get(member.id).is_some_and(|change| change.was_silent);
+    let came_back = records.ledger().get(member.id).is_some_and(|change| change.was_silent) || view.follows_observing();
     [
         halves_the_voters.then_some(Approval::MassDeletion { staying, peak }),
         leaves_too_few.then_some(Approval::MinVoters { staying, minimum }),
