@@ -31,7 +31,7 @@ async fn observe_mode_writes_nothing_and_shows_what_enforce_would_do() {
     let [ca, cert, key] = lab.cluster_ca.issue("admin", &[]).flags("etcd");
     lab.cli(&["status", "--direct", &format!("--etcd-endpoints={}", lab.client_url("a")), &ca, &cert, &key]).await.ok();
     lab.kill_node("b");
-    until("b is known to be dead", async || lab.cli(&["status"]).await.stdout.contains("silent yes")).await;
+    lab.shown_as("b", "HEALTH_SILENT", "LIFE_DEAD").await;
     assert!(!lab.cli(&["status"]).await.exits(3).says("silent yes").stdout.contains("removes its member"));
 }
 

@@ -17,7 +17,7 @@ async fn a_dead_voter_with_no_node_is_named_with_what_it_costs() {
     lab.join("d").await;
     lab.make_etcd_leader("a").await;
     lab.kill_member("d");
-    lab.settled_when("d is silent", |status| status.quorum.unwrap().healthy == 3 && status.members.len() == 4).await;
+    lab.shown_as("d", "HEALTH_SILENT", "LIFE_DEAD").await;
     let command = format!("kubectl muster remove --id {}", lab.hex("d"));
     lab.cli(&["status"]).await.exits(3).says("DEGRADED: 3 of 4 voters healthy, can lose 0 more").says(&command);
     for (series, value) in

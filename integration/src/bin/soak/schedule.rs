@@ -10,6 +10,8 @@ pub const NODES: [&str; 5] = ["a", "b", "c", "d", "e"];
 /// In episodes. These cost the most CPU, and are spaced evenly so that no long run lacks them.
 const WIPE_EVERY: u64 = 15;
 const RESTORE_EVERY: u64 = 22;
+/// Chance alone seldom hides a live member from muster for long, deletes its Node, and leaves muster able to act.
+const HIDE_EVERY: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -101,7 +103,8 @@ fn episode(rng: &mut Rng, turn: u64, deletions: usize) -> Episode {
     let mut victims = NODES[usize::from(wipes || rng.u8(..6) > 0)..].to_vec();
     rng.shuffle(&mut victims);
     // Two is where a careless removal costs quorum, and three has lost it already.
-    victims.truncate(rng.choice([1, 1, 2, 2, 2, 2, 3]).unwrap());
+    let hides = turn % HIDE_EVERY == 1 && deletions > 0 && !restores;
+    victims.truncate(if hides { 1 } else { rng.choice([1, 1, 2, 2, 2, 2, 3]).unwrap() });
     // A snapshot must have today's members, so nobody is replaced between it and its restore.
     let wiped = victims.pop_if(|_| wipes && !restores);
     let mut events: Vec<Event> = Vec::new();
@@ -113,11 +116,15 @@ fn episode(rng: &mut Rng, turn: u64, deletions: usize) -> Episode {
         let event = lesser_fault(rng);
         events.extend((!events.contains(&event)).then_some(event));
     }
+    let mut hidden: Option<Event> = None;
     if !restores {
         // A member that is down, or only looks it, is the likeliest to be deleted.
         let mut doomed = NODES[1..].to_vec();
         rng.shuffle(&mut doomed);
-        if rng.bool() {
+        if hides {
+            doomed.sort_by_key(|node| victims.contains(node) || wiped == Some(node));
+            hidden = Some(Event::Cut(doomed[0], any_cut(rng)));
+        } else if rng.bool() {
             let is_cut = |node: &str| events.iter().any(|event| matches!(event, Event::Cut(host, _) if *host == node));
             doomed.sort_by_key(|node| !victims.contains(node) && !is_cut(node));
         }
@@ -125,6 +132,7 @@ fn episode(rng: &mut Rng, turn: u64, deletions: usize) -> Episode {
         events.extend((deletions > 0 && rng.bool()).then_some(Event::Approve));
     }
     rng.shuffle(&mut events);
+    events.splice(..0, hidden);
     // A coordinator that starts after a wipe has to choose between the clusters.
     events.splice(..0, wiped.into_iter().flat_map(|node| [Event::Wipe(node), Event::KillCoordinatorOne]));
     events.extend(restores.then_some(Event::Restore));
@@ -135,10 +143,14 @@ fn episode(rng: &mut Rng, turn: u64, deletions: usize) -> Episode {
     Episode(timed)
 }
 
+fn any_cut(rng: &mut Rng) -> Cut {
+    rng.choice([Cut::Refuse, Cut::BlackHole]).unwrap()
+}
+
 /// One that leaves every member serving. Those that stop muster altogether are rarer, or it would seldom act
 /// under the others.
 fn lesser_fault(rng: &mut Rng) -> Event {
-    let (node, cut) = (rng.choice(NODES).unwrap(), rng.choice([Cut::Refuse, Cut::BlackHole]).unwrap());
+    let (node, cut) = (rng.choice(NODES).unwrap(), any_cut(rng));
     let delay = Duration::from_millis(rng.choice([20, 50, 100, 200, 400]).unwrap());
     match rng.u8(..100) {
         0 => Event::RestartApi,

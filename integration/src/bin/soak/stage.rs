@@ -139,7 +139,13 @@ impl Stage {
             Event::Cut(host, cut) => lab.paths.cut(host, cut),
             Event::Delay(host, round_trip) => lab.paths.delay(host, round_trip),
             Event::RestartAgent(node) => lab.start_agent(node, &["--role=control-plane"]).await,
-            Event::KillCoordinatorOne => lab.spawn_coordinator("one", &[]),
+            Event::KillCoordinatorOne => {
+                // The first endpoint is the one that a careless coordinator would follow.
+                let mut nodes = NODES;
+                nodes.sort_by_key(|node| !lab.members[*node].is_wiped);
+                let endpoints = nodes.map(|node| lab.client_url(node)).join(",");
+                lab.spawn_coordinator("one", &[&format!("--etcd-endpoints={endpoints}")]);
+            }
             Event::PauseCoordinator(name) => lab.coordinators[name].pause(),
             // Building a command issues new certificates to the same paths.
             Event::RotateCertificates => drop((
