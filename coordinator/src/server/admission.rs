@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 // Together these must fit the chart's memory limit, which the benchmark `limits` checks.
-const MOST_UNPROVEN: usize = 1_024;
+const MOST_UNPROVEN: usize = 512;
 const MOST_FROM_NODES: usize = 5_500;
 const MOST_FROM_OTHERS: usize = 256;
 const MOST_FOR_A_NODE: usize = 16;

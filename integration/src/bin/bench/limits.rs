@@ -23,7 +23,7 @@ use crate::report::{figure, judged, mebibytes};
 /// As in `docs/reference.md`: how many connections, and how many calls on each.
 const NODES: (usize, u32) = (5_500, 2);
 const OTHERS: (usize, u32) = (256, 64);
-const UNPROVEN: (usize, u32) = (1_024, 2);
+const UNPROVEN: (usize, u32) = (512, 2);
 /// How many of the narrow connections may send more than 4 KiB at once.
 const HEAVY: usize = 128;
 /// Three pieces of this size and the headers stay under that.
