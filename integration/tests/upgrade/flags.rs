@@ -36,7 +36,9 @@ fn of_argument(spelling: &str, description: &str) -> Vec<String> {
     facts.extend(short.map(|short| format!("is also {short}")));
     facts.extend(note("env").map(|variable| format!("is also {variable}")));
     facts.extend(values.map(|value| format!("takes {value}")));
-    facts.iter().map(|fact| format!("{long} {fact}")).collect()
+    // What takes several values still takes one.
+    facts.extend(long.ends_with("...").then(|| "takes several".to_owned()));
+    facts.iter().map(|fact| format!("{} {fact}", long.trim_end_matches("..."))).collect()
 }
 
 #[tokio::test]
