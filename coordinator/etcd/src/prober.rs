@@ -206,7 +206,11 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
             }
             // The page is large, and however often status is asked for, etcd should not spend its time on it.
             sleep_until(clock::instant(started + LEAST_BETWEEN_PAGES)).await;
-            let _ = timeout_at(clock::instant(started + PERIOD), due.wait_for(|&since| since > started)).await;
+            let is_wanted = async {
+                let _ = due.wait_for(|&since| since > started).await;
+                let _ = state.wait_for(|state| state.as_ref().needs_fresh_word()).await;
+            };
+            let _ = timeout_at(clock::instant(started + PERIOD), is_wanted).await;
         }
     }
 

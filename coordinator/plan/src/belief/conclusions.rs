@@ -119,6 +119,11 @@ impl Belief {
         Some((leader, self.endpoint_of(leader)?))
     }
 
+    /// Whether probes that are asked for should come with the leader's word, which costs more than they all do.
+    pub fn needs_fresh_word(&self) -> bool {
+        self.lives.need_fresh_word()
+    }
+
     /// Whether an endpoint's silence matters. A seed may have left etcd long ago.
     pub fn misses(&self, endpoint: &Endpoint) -> bool {
         self.writer().is_none() || self.listed_endpoints().any(|listed| listed == *endpoint)

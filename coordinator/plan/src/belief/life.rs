@@ -22,6 +22,10 @@ const GAP: Duration = Duration::from_secs(5);
 const BLIP: Duration = Duration::from_millis(900);
 /// Longer than an election, and than one failed call to etcd's leader.
 const WITNESS_RETURNS_IN: Duration = Duration::from_secs(3);
+/// The leader is asked every second.
+const WORD_LASTS: Duration = Duration::from_millis(1250);
+/// A probe that fails within this long was refused, and did not time out.
+const AT_ONCE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Lives {
@@ -45,6 +49,8 @@ struct Life {
     without_quorum_since: Option<Time>,
     /// Since when etcd's leader could not be asked about it.
     unwitnessed_since: Option<Time>,
+    /// It is silent, and its machine refuses connections, so a probe would show at once that it is back.
+    is_refused: bool,
     steadiness: Steadiness,
 }
 
@@ -83,12 +89,17 @@ impl Lives {
         self.members.values().any(|life| life.silent_since.is_some())
     }
 
+    /// Whether a fresh look at every member takes the leader's word too.
+    pub fn need_fresh_word(&self) -> bool {
+        self.members.values().any(|life| life.silent_since.is_some() && !life.is_refused)
+    }
+
     /// Call once a reading has been taken in.
     pub fn update(&mut self, evidence: &Evidence) {
         let Evidence { followed, readings, .. } = evidence;
         self.quorum_since = readings.quorum(followed).map(|_| self.quorum_since.unwrap_or(self.now));
         let lives = followed.members.values().map(|member| {
-            let mut life = self.members.get(&member.id).copied().unwrap_or_default();
+            let mut life = Life { is_refused: false, ..self.members.get(&member.id).copied().unwrap_or_default() };
             match readings.best_from(followed, member.id).or(evidence.diverged.get(&member.id).copied()) {
                 Some(heard) => self.answered(&mut life, member, heard, evidence),
                 None => self.unanswered(&mut life, member, evidence),
@@ -167,8 +178,13 @@ impl Lives {
         let has_doors = !probes.is_empty() || member.client_urls.is_empty();
         let every_door_is_shut = has_doors && probes.iter().all(|last| door(last) == Door::Shut);
         let led_when_last_known = leader.is_some_and(|(leader, _)| leader == member.id);
+        let failed_at_once = |last: &&Judged| last.reading.finished < last.reading.started + AT_ONCE;
+        life.is_refused = matches!(word, Word::NotHeard(at) if self.now <= at + WORD_LASTS)
+            && every_door_is_shut
+            && probes.iter().all(failed_at_once);
         life.contact = match word {
             _ if led_when_last_known => Contact::Unanswered { at: probed_at },
+            Word::NotHeard(at) if life.is_refused => Contact::Silent { at: at.max(probed_at), since },
             Word::NotHeard(at) => Contact::Silent { at, since },
             // Only its agent could have vouched for it, and a standby hears no agents.
             Word::CannotBeAsked if every_door_is_shut && self.now >= self.agents_due => {

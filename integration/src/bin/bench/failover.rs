@@ -18,7 +18,7 @@ const RENEWAL: Duration = Duration::from_secs(2);
 pub async fn run(lab: &mut Lab) {
     let mut leading = scheduler(lab).await;
     leading.logs("cquired lease").await;
-    for (signal, rounds) in [(Signal::TERM, 7), (Signal::KILL, 3)] {
+    for (signal, rounds) in [(Signal::TERM, 15), (Signal::KILL, 3)] {
         let (mut ours, mut first_write, mut theirs) = (Samples::default(), Samples::default(), Samples::default());
         for _ in 0..rounds {
             let (leader, mut token) = (lab.leader().await, Key::watch(lab, "muster/v1/leader").await);

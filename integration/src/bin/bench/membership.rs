@@ -51,8 +51,9 @@ pub async fn run(lab: &mut Lab) {
 pub async fn let_die(lab: &mut Lab) {
     lab.make_etcd_leader("a").await;
     lab.kill_node("d");
-    lab.status_when("d is silent", |status| status.quorum.is_some_and(|quorum| quorum.healthy < quorum.voters)).await;
-    // The lab's --dead-member-delay.
+    let (id, dead) = (lab.hex("d"), muster_proto::v1::Life::Dead);
+    lab.status_when("d is dead", |status| status.members.iter().any(|one| one.id == id && one.life() == dead)).await;
+    // So that the deletion comes at any point between two rounds of probes.
     pause(Duration::from_secs(1)).await;
 }
 
