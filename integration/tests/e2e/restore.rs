@@ -101,6 +101,10 @@ async fn a_restore_of_every_member_does_not_revive_a_cancelled_removal(is_bumped
 
     // What is asked for afterwards counts, under either replica.
     lab.stop_coordinator(&lab.leader().await).await;
+    until("the member that started last is steady", async || {
+        lab.cli(&["check", "c"]).await.stdout.contains("NEEDS APPROVAL")
+    })
+    .await;
     lab.cli(&["remove", "c", "--yes"]).await.ok();
     assert_eq!(lab.roll().await, "a b");
 }

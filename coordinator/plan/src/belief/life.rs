@@ -38,7 +38,6 @@ pub(super) struct Lives {
     quorum_since: Option<Time>,
     /// Until then, an agent that is not connected may only be looking for this replica.
     pub agents_due: Time,
-    restored_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -77,7 +76,6 @@ impl Lives {
     /// After a restore every member has been restarted on purpose, and none of them is flapping.
     pub fn forget(&mut self) {
         (self.members, self.witness) = Default::default();
-        self.restored_at = Some(self.now);
     }
 
     pub fn of(&self, member: MemberId) -> (Contact, Time) {
@@ -113,14 +111,6 @@ impl Lives {
         }
     }
 
-    fn lapse(&self, life: &mut Life, steady_delay: Duration) {
-        // A restore shows once a quorum is up, which is a moment before the last member is.
-        let is_just_restored = self.restored_at.is_some_and(|at| self.now < at + steady_delay);
-        if !(is_just_restored && life.steadiness.is_untried()) {
-            life.steadiness.lapse(steady_delay, self.now);
-        }
-    }
-
     fn answered(&self, life: &mut Life, member: &Member, heard: Heard, evidence: &Evidence) {
         (life.silent_since, life.unwitnessed_since) = (None, None);
         if heard.answer.healthy && heard.standing == Standing::Ours {
@@ -130,7 +120,7 @@ impl Lives {
         life.contact = Contact::Answering { at: heard.at };
         life.without_quorum_since = life.without_quorum_since.or(Some(heard.at)).filter(|_| !member.learner);
         if life.without_quorum_since.is_some_and(|since| self.now >= since + BLIP) {
-            self.lapse(life, evidence.steady_delay);
+            life.steadiness.lapse(evidence.steady_delay, self.now);
         }
     }
 
@@ -141,7 +131,7 @@ impl Lives {
         };
         // One that is still joining has not failed.
         if !probes.is_empty() {
-            self.lapse(life, evidence.steady_delay);
+            life.steadiness.lapse(evidence.steady_delay, self.now);
         }
         let probed_at = probes.iter().map(|last| last.reading.started).min().unwrap_or(self.now);
         let since = *life.silent_since.get_or_insert(probed_at);

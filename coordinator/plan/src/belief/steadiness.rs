@@ -30,11 +30,6 @@ impl Steadiness {
         self.wait = if is_relapse { (2 * self.wait).min(LONGEST * delay) } else { delay };
     }
 
-    /// It has been seen neither to serve nor to fail.
-    pub fn is_untried(self) -> bool {
-        self.healthy_since.is_none() && !self.has_lapsed
-    }
-
     /// When it counts again, if it stays healthy.
     pub fn steady_at(self) -> Time {
         if self.wait.is_zero() { Time::ZERO } else { self.healthy_since.unwrap_or_default() + self.wait }
