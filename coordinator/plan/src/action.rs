@@ -63,7 +63,8 @@ pub struct RecordWrite {
 pub struct Expected {
     pub node: NodeRef,
     pub is_terminating: bool,
-    pub is_annotated: bool,
+    /// Not just that it has the annotation: one that has been answered looks like a new one.
+    pub asks_removal: bool,
     pub keep: bool,
 }
 
@@ -72,7 +73,7 @@ impl From<&Node> for Expected {
         Self {
             node: node.to_ref(),
             is_terminating: node.is_terminating(),
-            is_annotated: node.marks.remove.is_some(),
+            asks_removal: node.marks.asks_removal(),
             keep: node.keep,
         }
     }

@@ -91,6 +91,20 @@ fn no_history_leads_muster_to_a_wrong_member_or_cluster() {
     assert!(tally.removals > long_histories / 4, "it hardly ever removes: {tally:?}");
 }
 
+/// Only the deep search reaches this one.
+#[test]
+fn a_late_watch_does_not_pass_an_answered_annotation_off_as_the_new_one() {
+    use Step::*;
+    let history = [(Annotate, 1), (Cut, 1), (Power, 8), (LateWatch, 1), (Rejoin, 1), (SnapshotOfACancelledRequest, 15)];
+    let mut run = Run::new(SETTINGS[1], None);
+    for (step, pause) in history {
+        // `keep` may be refused, which ends the history.
+        let Some(next) = run.after(step, pause) else { return assert_eq!(step, SnapshotOfACancelledRequest) };
+        assert_eq!(next.judge.violation, None);
+        run = next;
+    }
+}
+
 #[test]
 fn each_guard_of_identity_is_needed() {
     let mut broken = BTreeMap::new();

@@ -94,6 +94,11 @@ impl Run {
     pub fn after(&self, step: Step, seconds: u32) -> Option<Self> {
         let mut next = self.clone();
         next.take(step)?;
+        // With no finalizer left it is a first install, which may have nothing to go by but its one endpoint. That is a
+        // stated limit.
+        let is_installed = next.truth.etcd.nodes.values().any(|node| node.marks.finalizer);
+        let looks_afresh = matches!(step, Step::Wipe | Step::RestartMuster | Step::RestoreUnseen | Step::Reinstall);
+        (is_installed || !looks_afresh || !next.truth.machines[C].is_wiped).then_some(())?;
         let Machine { node, member, .. } = &next.truth.machines[C];
         if step.pairs_anew() && node.as_str() != "c" {
             next.judge.renamed_in_silence.insert(*member);
@@ -154,11 +159,7 @@ impl Run {
             Step::Cut => c.is_cut ^= true,
             Step::LeadAndCut => (truth.leader, c.is_cut, c.has_agent) = (C, true, false),
             Step::Defragment => (c.is_defragmenting, c.has_agent) = (!c.is_defragmenting, c.is_defragmenting),
-            Step::Wipe => {
-                // With no finalizer left it is a first install, which may have nothing to go by but its one endpoint.
-                let is_installed = truth.etcd.nodes.values().any(|node| node.marks.finalizer);
-                c.is_wiped = (is_installed && !c.is_wiped).then_some(true)?;
-            }
+            Step::Wipe => c.is_wiped = (!c.is_wiped).then_some(true)?,
             Step::Rejoin => {
                 (api_is_up && truth.lives(0) && truth.lives(B)).then_some(())?;
                 let new = MemberId(truth.new_id());
