@@ -50,7 +50,8 @@ async fn main() {
         limits::run(flags.fill).await;
     }
     for &nodes in flags.nodes.iter().filter(|_| !for_each_size.is_empty()) {
-        let mut lab = Lab::start(Setup { own_slices: true, ..Setup::default() }).await;
+        // The baselines cause one election after another, and muster would wait minutes for the voters to be steady.
+        let mut lab = Lab::start(Setup { own_slices: true, ..Setup::flags(&["--steady-delay=0s"]) }).await;
         show_logs_on_panic(lab.path(""));
         footprint::populate(&lab, nodes).await;
         lab.stop_coordinators().await;
