@@ -24,6 +24,37 @@ tests:
       - eval_time: 16m
         expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdNoFailureTolerance", alertstate="firing"})
         exp_samples: [{labels: '{alertname="MusterEtcdNoFailureTolerance"}', value: 1}]
+  - name: a replacement gets a quarter of an hour
+    input_series:
+      - {series: 'muster_findings{kind="Orphan"}', values: 1x30}
+      - {series: 'muster_findings{kind="TooFewVoters"}', values: 0x4 1x25}
+    promql_expr_test:
+      - eval_time: 19m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdTooFewVoters", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 21m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdTooFewVoters", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="MusterEtcdTooFewVoters"}', value: 1}]
+  - name: a join gets a quarter of an hour
+    input_series:
+      - {series: 'muster_etcd_learners{pod="a"}', values: 1x3 0 1x25}
+    promql_expr_test:
+      - eval_time: 19m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdJoinUnfinished", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 21m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdJoinUnfinished", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="MusterEtcdJoinUnfinished"}', value: 1}]
+  - name: a promotion gets ten minutes
+    input_series:
+      - {series: 'muster_pending_changes{pod="a"}', values: 1x20}
+    promql_expr_test:
+      - eval_time: 9m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterChangeStuck", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 11m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterChangeStuck", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="MusterChangeStuck"}', value: 1}]
   - name: a safety hold needs no approval
     input_series:
       - {series: 'muster_holds{reason="QuorumRisk"}', values: 1x20}

@@ -69,6 +69,11 @@ impl Endpoint {
         }
     }
 
+    /// The same scheme and port at another address.
+    pub fn at(&self, ip: IpAddr) -> Self {
+        Self { host: Host::Ip(ip), ..*self }
+    }
+
     pub fn authority(&self) -> String {
         match &self.host {
             Host::Ip(ip) => SocketAddr::new(*ip, self.port).to_string(),

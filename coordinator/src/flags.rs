@@ -93,6 +93,16 @@ pub struct PolicyFlags {
     #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set, num_args = 0..=1,
           default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     hold_live_members: bool,
+    /// Promote a learner that is ready, and remove one that has stalled
+    #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set, num_args = 0..=1,
+          default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    manage_learners: bool,
+    /// How long a learner must have been ready or stalled; keep it longer than any join takes
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = learner_delay)]
+    learner_delay: Duration,
+    /// Call the cluster degraded while it has fewer voters than this
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    expected_voters: Option<u8>,
 }
 
 impl From<&PolicyFlags> for Policy {
@@ -106,8 +116,18 @@ impl From<&PolicyFlags> for Policy {
             steady_delay: flags.steady_delay,
             min_voters: flags.min_voters.into(),
             hold_live_members: flags.hold_live_members,
+            manage_learners: flags.manage_learners,
+            learner_delay: flags.learner_delay,
+            expected_voters: flags.expected_voters.map(usize::from),
         }
     }
+}
+
+/// Zero looks like a way to switch it off, and would remove every learner as it is added.
+fn learner_delay(typed: &str) -> Result<Duration, Invalid> {
+    Some(duration(typed)?)
+        .filter(|delay| delay.as_secs() >= 1)
+        .ok_or_else(|| Invalid::new("delay", typed, "use 1s or more, or --manage-learners=false"))
 }
 
 fn lifetime(typed: &str) -> Result<Duration, Invalid> {

@@ -4,7 +4,7 @@
 use std::{sync::LazyLock, time::Duration};
 
 use muster_common::{VERSION, calls, clock::unix_now};
-use muster_plan::{Alarm, FindingKind, Hold, Mode, Trigger};
+use muster_plan::{Alarm, Change, FindingKind, Hold, Kind, Mode, Trigger};
 use muster_proto::v1::{self, Verdict};
 use prometheus_client::{
     encoding::text::encode,
@@ -20,6 +20,7 @@ use strum::{IntoEnumIterator, VariantNames};
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 static REMOVALS: LazyLock<Family<Labels<1>, Counter>> = LazyLock::new(Family::default);
+static CHANGES: LazyLock<Family<Labels<1>, Counter>> = LazyLock::new(Family::default);
 
 /// What a scrape shows besides the status.
 pub struct Extras {
@@ -30,8 +31,9 @@ pub struct Extras {
     pub expiries: Vec<(&'static str, u64)>,
 }
 
-pub fn removed(trigger: Trigger) {
-    REMOVALS.get_or_create(&[("trigger", trigger.into())]).inc();
+pub fn closed(change: &Change) {
+    CHANGES.get_or_create(&[("kind", (&change.kind).into())]).inc();
+    REMOVALS.get_or_create(&[("trigger", change.trigger.into())]).inc_by(change.kind.removes().into());
 }
 
 pub fn render(status: &v1::Status, extras: Extras) -> String {
@@ -44,6 +46,10 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
         REMOVALS.get_or_create(&[("trigger", trigger.into())]).inc_by(0);
     }
     registry.register("removals", "Removals that this replica has finished", REMOVALS.clone());
+    for kind in Kind::VARIANTS {
+        CHANGES.get_or_create(&[("kind", kind)]).inc_by(0);
+    }
+    registry.register("changes", "Changes of each kind that this replica has finished", CHANGES.clone());
     calls::register(&mut registry);
 
     let mut gauge = |name: &str, help: &str, value: f64| registry.register(name, help, ConstGauge::new(value));
@@ -70,6 +76,8 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
         "Members bound to no Node",
         count(status.findings.iter().filter(|finding| finding.kind == <&str>::from(FindingKind::Orphan))),
     );
+    gauge("expected_voters", "--expected-voters, or 0", status.expected_voters.into());
+    gauge("pending_changes", "Promotions and address updates that are not done", count(status.changes.iter()));
     gauge("pending_removals", "Removals asked for and not done", count(status.removals.iter()));
     gauge(
         "pending_removal_age_seconds",
@@ -85,12 +93,13 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
     let tally = |keys: &[&'static str], found: Vec<&String>| {
         keys.iter().map(|&key| (key, count(found.iter().filter(|found| **found == key)))).collect()
     };
-    let holds = status.removals.iter().flat_map(|removal| &removal.holds).map(|hold| &hold.reason);
+    let of_changes = status.changes.iter().flat_map(|change| &change.holds);
+    let holds = status.removals.iter().flat_map(|removal| &removal.holds).chain(of_changes).map(|hold| &hold.reason);
     let findings = status.findings.iter().filter(|finding| !finding.note).map(|finding| &finding.kind);
     let alarms = status.members.iter().flat_map(|member| &member.alarms).chain(&status.alarms);
     family(
         "holds",
-        "Pending removals under each hold",
+        "Pending changes under each hold",
         "reason",
         tally(&Hold::reasons().collect::<Vec<_>>(), holds.collect()),
     );

@@ -10,6 +10,7 @@ mod guard;
 mod http;
 mod meter;
 mod open_calls;
+mod requests;
 mod routes;
 mod shared;
 mod thread;

@@ -32,6 +32,10 @@ policy:
   holdLiveMembers: false
   masterLabel: true
   removeAnnotation: true
+  manageLearners: false
+  learnerDelay: 5m
+  # Unset by default.
+  # expectedVoters: 3
 
 # What happens when someone deletes a member's Node: warn, deny or none.
 # deny refuses only for a Ready Node that has asked for neither removal nor keeping.

@@ -66,7 +66,7 @@ supervise() {
     sleep 0.5
   done
 }
-supervise /var/lib/kubelet/config.yaml kubelet --config=/var/lib/kubelet/config.yaml --node-ip="10.200.0.1$number" \
+supervise /var/lib/kubelet/config.yaml kubelet --config=/var/lib/kubelet/config.yaml \
   --kubeconfig=/etc/kubernetes/kubelet.conf --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf &
 supervise /etc/kubernetes/admin.conf kube-proxy --kubeconfig=/etc/kubernetes/admin.conf --proxy-mode=nftables \
   --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0 --oom-score-adj=0 &

@@ -21,6 +21,7 @@ mod builds;
 pub mod clock;
 pub mod defragment;
 pub mod etcd;
+mod joins;
 pub mod muster;
 pub mod partition;
 pub mod path;
@@ -258,6 +259,13 @@ pub fn runbook_command(start: &str) -> String {
         command += lines.next().unwrap();
     }
     command
+}
+
+/// The same, to the end of its block.
+pub fn runbook_block(start: &str) -> String {
+    let runbooks = fs::read_to_string(repository().join("docs/runbooks.md")).unwrap();
+    let lines = runbooks.lines().skip_while(|line| !line.starts_with(start)).take_while(|line| *line != "```");
+    Some(lines.collect::<Vec<_>>().join("\n")).filter(|block| !block.is_empty()).unwrap()
 }
 
 /// Replaces a file in one step, and makes its folder if need be.

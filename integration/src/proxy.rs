@@ -40,6 +40,8 @@ pub enum Write {
     Node,
     MoveLeader,
     MemberRemove,
+    MemberPromote,
+    MemberUpdate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,12 +72,13 @@ pub struct Trap(Arc<Mutex<State>>);
 struct State {
     armed: Option<Strike>,
     sprung: Option<Write>,
-    removals: Vec<Removal>,
+    calls: Vec<Call>,
     late: Option<(Channel, http::Request<Body>)>,
 }
 
-/// A `MemberRemove` that passed through. With neither flag set it had no answer, or a vague one.
-pub struct Removal {
+/// A change of membership that passed through. With neither flag set it had no answer, or a vague one.
+pub struct Call {
+    pub write: Write,
     pub member: u64,
     pub sent_at: Instant,
     pub was_done: bool,
@@ -92,32 +95,37 @@ impl Trap {
         self.0.lock().armed.take().is_some()
     }
 
-    pub fn take_removals(&self) -> Vec<Removal> {
-        std::mem::take(&mut self.0.lock().removals)
+    pub fn take_calls(&self) -> Vec<Call> {
+        std::mem::take(&mut self.0.lock().calls)
     }
 
-    /// The members that etcd has agreed to remove since [`Self::take_removals`].
+    /// The members that etcd has agreed to remove since [`Self::take_calls`].
     pub fn removed(&self) -> Vec<u64> {
-        self.0.lock().removals.iter().filter(|removal| removal.was_done).map(|removal| removal.member).collect()
+        let is_removal = |call: &&Call| call.was_done && call.write == Write::MemberRemove;
+        self.0.lock().calls.iter().filter(is_removal).map(|call| call.member).collect()
     }
 
-    async fn log_removal(
+    async fn log(
         &self,
+        write: Write,
         upstream: Channel,
         request: http::Request<Incoming>,
     ) -> Result<http::Response<Body>, BoxError> {
         let (head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
         // Five bytes of gRPC framing and one of field tag, then the ID as a varint.
-        let member = body[6..].iter().rev().fold(0, |id, byte| id << 7 | u64::from(byte & 0x7f));
+        let last = body[6..].iter().position(|byte| byte & 0x80 == 0).unwrap();
+        let member = body[6..=6 + last].iter().rev().fold(0, |id, byte| id << 7 | u64::from(byte & 0x7f));
         let sent_at = Instant::now();
-        self.0.lock().removals.push(Removal { member, sent_at, was_done: false, was_refused: false });
+        self.0.lock().calls.push(Call { write, member, sent_at, was_done: false, was_refused: false });
         let response = upstream.oneshot(http::Request::from_parts(head, Body::new(Full::new(body)))).await?;
         let error = tonic::Status::from_header_map(response.headers());
-        for removal in self.0.lock().removals.iter_mut().filter(|removal| removal.sent_at == sent_at) {
-            removal.was_done = error.is_none();
-            removal.was_refused = error.as_ref().is_some_and(|error| {
-                ["unhealthy cluster", "not found"].iter().any(|words| error.message().contains(words))
+        for call in self.0.lock().calls.iter_mut().filter(|call| call.sent_at == sent_at) {
+            call.was_done = error.is_none();
+            call.was_refused = error.as_ref().is_some_and(|error| {
+                ["unhealthy cluster", "not found", "can only promote"]
+                    .iter()
+                    .any(|words| error.message().contains(words))
             });
         }
         Ok(response)
@@ -164,10 +172,14 @@ impl Trap {
             Some("Txn") => Some(Write::Key),
             Some("MoveLeader") => Some(Write::MoveLeader),
             Some("MemberRemove") => Some(Write::MemberRemove),
+            Some("MemberPromote") => Some(Write::MemberPromote),
+            Some("MemberUpdate") => Some(Write::MemberUpdate),
             _ => (request.method() == http::Method::PATCH).then_some(Write::Node),
         };
         let forward = async |upstream: Channel, request: http::Request<Incoming>| match write {
-            Some(Write::MemberRemove) => self.log_removal(upstream, request).await,
+            Some(write @ (Write::MemberRemove | Write::MemberPromote | Write::MemberUpdate)) => {
+                self.log(write, upstream, request).await
+            }
             _ => Ok(upstream.oneshot(request.map(Body::new)).await?),
         };
         let Some(strike) = write.and_then(|write| self.sees(write)) else { return forward(upstream, request).await };

@@ -19,6 +19,8 @@ use tokio::time::timeout;
 use tonic::{Code, transport::Channel};
 
 const WRITE_DEADLINE: Duration = Duration::from_secs(2);
+/// An answer that takes longer is too old to act on.
+const LAST_LOOK: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -30,7 +32,7 @@ pub enum Error {
     TooLarge(String),
     #[error("{0}")]
     NoSuchMember(String),
-    /// etcd gave this answer before it proposed anything.
+    /// etcd has turned it down for good.
     #[error("{0}")]
     Refused(String),
     #[error("{0}")]
@@ -41,8 +43,14 @@ pub enum Error {
 /// place where muster reads them.
 impl From<etcd_client::Error> for Error {
     fn from(error: etcd_client::Error) -> Self {
-        const REFUSALS: [&str; 4] =
-            ["unhealthy cluster", "not enough started members", "not supported for learner", "not leader"];
+        const REFUSALS: [&str; 6] = [
+            "unhealthy cluster",
+            "not enough started members",
+            "not supported for learner",
+            "not leader",
+            "can only promote a learner member",
+            "Peer URLs already exists",
+        ];
         const DENIALS: [&str; 3] = ["permission denied", "user name is empty", "user name not found"];
         let etcd_client::Error::GRpcStatus(status) = error else { return Self::Failed(text::causes(&error)) };
         match tls::describe(&status) {
@@ -168,6 +176,29 @@ impl Client {
             Err(Error::NoSuchMember(_)) => Ok(()),
             result => result.map(drop),
         }
+    }
+
+    /// etcd has no "only if it is still a learner", and would remove one that has just been promoted. So this looks
+    /// first, which leaves one round trip for that to happen in.
+    pub async fn remove_learner(&self, member: MemberId) -> Result<(), Error> {
+        let look = async {
+            self.read(LEADER_KEY, GetOptions::new().with_keys_only(), LAST_LOOK).await?;
+            self.members(LAST_LOOK).await
+        };
+        let members = look.await.map_err(|error| Error::Refused(format!("cannot list the members first: {error}")))?;
+        match members.get(&member) {
+            Some(listed) if !listed.learner => Err(Error::Refused("it has just been promoted".to_owned())),
+            _ => self.remove(member).await,
+        }
+    }
+
+    pub async fn promote(&self, member: MemberId) -> Result<(), Error> {
+        call("member_promote", WRITE_DEADLINE, self.grpc.cluster_client().member_promote(member.0)).await.map(drop)
+    }
+
+    pub async fn set_peer_url(&self, member: MemberId, url: &Endpoint) -> Result<(), Error> {
+        let mut cluster = self.grpc.cluster_client();
+        call("member_update", WRITE_DEADLINE, cluster.member_update(member.0, [url.to_string()])).await.map(drop)
     }
 }
 

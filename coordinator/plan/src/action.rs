@@ -5,7 +5,7 @@ use std::sync::Arc;
 use muster_common::{names::MemberId, time::Time};
 
 use crate::{
-    change::{Kind, Past},
+    change::{Change, Kind, Past},
     node::{Marks, Node, NodeRef},
     records::Records,
     store::{List, RecordRevisions, Revision},
@@ -105,6 +105,11 @@ pub enum Notice {
     RequestLapsed {
         node: Option<NodeRef>,
         member: MemberId,
+    },
+    /// What was asked for no longer applies.
+    Dropped {
+        member: MemberId,
+        change: Change,
     },
     Restored,
     Closed(Past),

@@ -6,6 +6,7 @@ use muster_common::{names::NodeName, time::Now};
 
 use crate::{
     cluster::{Contact, Member},
+    drift::Drift,
     node::Node,
     policy::{Mode, Policy},
     view::View,
@@ -31,7 +32,9 @@ pub enum Advice {
 pub fn on(world: &World, policy: &Policy, now: Now, member: &Member, is_removable: bool) -> Option<Advice> {
     let view = View::new(world, policy, now)?;
     match member.contact(now) {
-        Contact::OutOfReach { .. } if view.cluster.has_quorum(now) => return Some(Advice::MendThePath),
+        Contact::OutOfReach { .. } if view.cluster.has_quorum(now) && member.has_started() => {
+            return Some(Advice::MendThePath);
+        }
         _ if !member.is_dead(now, policy.dead_member_delay) => return None,
         _ => {}
     }
@@ -39,13 +42,14 @@ pub fn on(world: &World, policy: &Policy, now: Now, member: &Member, is_removabl
     let (uid, record) = view.stored.holder(member.id).filter(|_| world.nodes_current)?;
     let node = view.node(&record.node, uid).filter(|node| !node.is_terminating())?;
     let name = node.name.clone();
-    if view.stored.ledger().get(member.id).is_some() {
+    // A finding has the advice for one that has moved, and it is not to delete anything.
+    if view.stored.ledger().get(member.id).is_some() || Drift::of(&view, view.stored, node).is_some() {
         None
     } else if world.reports.contains_key(&name) {
         Some(Advice::MachineIsUp(name))
     } else if may_be_rebooting(node, member, now) {
         Some(Advice::MayBeRebooting(name))
-    } else if policy.mode != Mode::Enforce || !is_removable {
+    } else if policy.mode != Mode::Enforce || !is_removable || member.learner {
         None
     } else if node.keep {
         Some(Advice::Remove(name))

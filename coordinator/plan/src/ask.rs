@@ -30,7 +30,7 @@ pub(crate) enum NodeState {
 
 impl Ask {
     pub fn of(view: &View, records: &Records, id: MemberId) -> Self {
-        let called = records.ledger().get(id).is_some_and(|change| change.requester.is_some());
+        let called = records.ledger().removal(id).is_some_and(|change| change.requester.is_some());
         let Some((uid, record)) = records.holder(id) else { return Self { called, ..Self::default() } };
         let found = view.node(&record.node, uid);
         let node = match (found, view.world.vanished.get(uid)) {

@@ -8,8 +8,10 @@ mod followed;
 mod identity;
 mod intake;
 mod keyspace;
+mod learners;
 mod lease;
 mod life;
+mod moved;
 mod reading;
 mod readings;
 mod state;
@@ -18,4 +20,4 @@ mod witness;
 
 pub use intake::News;
 pub use reading::{Answer, Content, Door, Entry, Failure, Keys, Reading, Testimony};
-pub use state::{Belief, Hints};
+pub use state::{Belief, Hints, Whereabouts};

@@ -9,6 +9,7 @@ use muster_common::{
 
 use crate::{
     node::Node,
+    quorum::Effect,
     records::{MOST_NODES, NodeRecord, Records},
     role,
     view::{Draft, View},
@@ -32,13 +33,14 @@ pub(crate) fn update(view: &View, draft: &mut Draft) {
     }
     for node in &nodes {
         begin::by_adoption(view, draft, node);
+        begin::by_address(view, draft, node);
         record_report(view, &mut draft.records, node);
     }
     record_wishes(view, &mut draft.records);
     record_aliases(view, &mut draft.records);
-    // Once etcd may have been sent a change, it is too late to spare the member.
+    // Once etcd may have been sent a removal, it is too late to spare the member.
     let in_flight = view.in_flight(&draft.records);
-    for member in view.members().values().filter(|member| !in_flight.contains_key(&member.id)) {
+    for member in view.members().values().filter(|member| in_flight.get(&member.id) != Some(&Effect::Leaves)) {
         end::spare(view, draft, member);
     }
     let bound: Vec<MemberId> = draft.records.nodes.values().filter_map(NodeRecord::member_id).collect();

@@ -2,8 +2,11 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use muster_common::names::{MemberId, NodeName};
-use strum::{EnumIter, EnumString, IntoStaticStr};
+use muster_common::{
+    address::Endpoint,
+    names::{MemberId, NodeName},
+};
+use strum::{EnumIter, EnumString, IntoStaticStr, VariantNames};
 
 use crate::{
     hold::Approval,
@@ -11,18 +14,35 @@ use crate::{
     quorum::{Effect, Quorum},
 };
 
-/// Every kind of change that muster makes. Each `match` on this is exhaustive, so a new variant leads the compiler to
-/// every place that needs an answer for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EnumIter)]
+/// Every kind of change that muster makes. The variants' names are part of the API and the metrics, so none may be
+/// renamed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub enum Kind {
+    /// One that a person asked for.
     Removal,
+    /// Of a learner that has stalled. Nobody asked, so it holds only while the member is a learner.
+    LearnerRemoval,
+    Promotion,
+    AddressUpdate {
+        peer_url: Endpoint,
+    },
 }
 
 impl Kind {
-    pub fn effect(self) -> Effect {
+    pub fn effect(&self) -> Effect {
         match self {
-            Self::Removal => Effect::Leaves,
+            Self::Removal | Self::LearnerRemoval => Effect::Leaves,
+            Self::Promotion => Effect::Joins,
+            Self::AddressUpdate { .. } => Effect::Moves,
         }
+    }
+
+    pub fn removes(&self) -> bool {
+        self.effect() == Effect::Leaves
+    }
+
+    pub fn peer_url(&self) -> Option<&Endpoint> {
+        if let Self::AddressUpdate { peer_url } = self { Some(peer_url) } else { None }
     }
 }
 
@@ -55,6 +75,8 @@ pub enum Trigger {
     NodeVanished,
     Annotation,
     Request,
+    /// `--learner-delay` has passed.
+    Timer,
     /// Only in the history: it happened without muster having been asked.
     Outside,
 }

@@ -7,11 +7,13 @@ use std::{
 };
 
 use muster_common::{
-    address::Endpoint,
+    address::{Endpoint, Host},
     names::{ClusterId, MemberId},
     time::{Now, Time},
 };
 use strum::{Display, EnumString, VariantNames};
+
+use crate::learning::Learning;
 
 /// A probe older than this says nothing: the replica itself may have been paused.
 const RECENT: Duration = Duration::from_secs(4);
@@ -87,6 +89,10 @@ pub struct Member {
     /// How long a call to it takes.
     pub lag: Duration,
     pub details: Details,
+    /// Where it answered its last probes with its own IDs, and when each began.
+    pub found_at: BTreeMap<Endpoint, Time>,
+    /// Empty for a voter.
+    pub learning: Learning,
 }
 
 /// What the last probes show of a member. `at` is a time from which on that was found to be so.
@@ -130,8 +136,34 @@ impl Member {
     }
 
     pub fn contact(&self, now: Now) -> Contact {
-        let is_recent = self.contact.at().is_some_and(|at| now.time <= at + RECENT + self.slack());
-        if is_recent { self.contact } else { Contact::Unknown }
+        if self.contact.at().is_some_and(|at| self.is_recent(at, now)) { self.contact } else { Contact::Unknown }
+    }
+
+    /// The endpoint at a host where it has just answered, and when that probe began.
+    pub fn answer_at(&self, host: &Host, now: Now) -> Option<(&Endpoint, Time)> {
+        let answers = self.found_at.iter().map(|(endpoint, &at)| (endpoint, at));
+        answers.filter(|&(endpoint, at)| endpoint.host == *host && self.is_recent(at, now)).max_by_key(|&(_, at)| at)
+    }
+
+    fn is_recent(&self, at: Time, now: Now) -> bool {
+        now.time <= at + RECENT + self.slack()
+    }
+
+    pub fn has_peer_url(&self, url: &Endpoint) -> bool {
+        self.peer_urls.iter().any(|own| own.parse().is_ok_and(|own: Endpoint| own == *url))
+    }
+
+    pub fn is_answering(&self, now: Now) -> bool {
+        matches!(self.contact(now), Contact::Answering { .. })
+    }
+
+    /// Whether it is a learner that could cast a vote, if it were given one.
+    pub fn is_caught_up(&self, now: Now) -> bool {
+        self.is_answering(now) && self.learning.is_near() && self.learning.keeps_up(now.time, self.slack())
+    }
+
+    pub fn is_unstarted_learner(&self) -> bool {
+        self.learner && !self.has_started()
     }
 
     /// How much older than a near member's its latest probe can be: one of two round trips, and the next under way.

@@ -9,21 +9,25 @@ use crate::{
     epoch,
     node::Node,
     policy::{Mode, Policy},
+    quorum::Effect,
     view::{Draft, View},
     world::World,
 };
 
 mod check;
+mod order;
 mod refusal;
 mod resolve;
 
 pub use check::{Check, Checked, Removability, check};
+pub use order::{Offer, Order, Wanted};
 pub use refusal::{Refusal, RefusalKind};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request {
     Remove { subject: Subject, requester: String },
     Keep { subject: Subject },
+    Order(Order),
 }
 
 /// A request that was taken.
@@ -33,7 +37,8 @@ pub struct Accepted {
     pub member: Option<MemberId>,
     /// What makes the request durable. Absent if there is nothing to do.
     pub write: Option<RecordWrite>,
-    pub cancelled: bool,
+    pub offer: Option<Offer>,
+    pub cancelled: Option<Kind>,
     pub node_released: bool,
     /// The answer is true only if the API has these Nodes as the watch has shown them.
     pub rests_on: Vec<Expected>,
@@ -42,7 +47,7 @@ pub struct Accepted {
 impl Request {
     pub fn subject(&self) -> &Subject {
         match self {
-            Self::Remove { subject, .. } | Self::Keep { subject } => subject,
+            Self::Remove { subject, .. } | Self::Keep { subject } | Self::Order(Order { subject, .. }) => subject,
         }
     }
 
@@ -51,6 +56,10 @@ impl Request {
         match self {
             Self::Remove { subject, requester } => remove(&view, subject, requester),
             Self::Keep { subject } => keep(&view, subject),
+            Self::Order(order) => {
+                let (offer, write) = order.decide(&view)?;
+                Ok(Accepted { member: Some(offer.member), write, offer: Some(offer), ..Accepted::default() })
+            }
         }
     }
 }
@@ -60,26 +69,24 @@ fn remove(view: &View, subject: &Subject, requester: &str) -> Result<Accepted, R
     if view.cluster.is_last_voter(member.id) {
         return Err(Refusal::LastVoter(member.id));
     }
-    let mut draft = Draft::new(view.stored);
-    let ledger = &mut draft.records.cluster.ledger;
-    ledger.open(member.id, view.new_change(view.stored, Kind::Removal, (member.id, &member.name), Trigger::Request));
-    ledger.approve(member.id, requester);
-    Ok(Accepted {
-        member: Some(member.id),
-        write: Some(draft.into_write(view.store, view.raft_index())),
-        ..Accepted::default()
-    })
+    let change = view.new_change(view.stored, Kind::Removal, (member.id, &member.name), Trigger::Request);
+    let write = order::record(view, member.id, change, requester)?;
+    Ok(Accepted { member: Some(member.id), write: Some(write), ..Accepted::default() })
 }
 
 fn keep(view: &View, subject: &Subject) -> Result<Accepted, Refusal> {
     let member = resolve::member(view, subject)?.ok_or(Refusal::Gone)?;
     let id = member.id;
     // Saying "kept" about a member that may yet go would be worse than refusing.
-    if view.in_flight(view.stored).contains_key(&id) {
+    let in_flight = view.in_flight(view.stored).remove(&id);
+    if in_flight == Some(Effect::Leaves) {
         return Err(Refusal::MayHaveBeenSent(id));
     }
     let mut draft = Draft::new(view.stored);
-    draft.records.cluster.ledger.cancel(id);
+    let pending = view.stored.ledger().get(id).filter(|_| in_flight.is_none());
+    if pending.is_some() {
+        draft.records.cluster.ledger.cancel(id);
+    }
     let mut node_released = false;
     if let Some((uid, record)) = view.stored.holder(id) {
         // A deletion cannot be taken back, and would ask again for as long as the binding lasted.
@@ -90,7 +97,13 @@ fn keep(view: &View, subject: &Subject) -> Result<Accepted, Refusal> {
             draft.void_annotation(view, uid);
         }
     }
-    let cancelled = draft.records != *view.stored;
+    let cancelled = match pending {
+        _ if node_released || draft.records.nodes != view.stored.nodes => Some(Kind::Removal),
+        None if in_flight.is_some() => return Err(Refusal::Busy(id)),
+        pending => pending.map(|change| change.kind.clone()),
+    };
+    // Or the timer would undo this with the next plan.
+    draft.records.cluster.spared.extend((member.learner && cancelled.is_some()).then_some(id));
     // A deletion or an annotation that a late watch has yet to show would remove the member after all.
     let could_ask = |node: &&Node| match draft.records.binding(&node.uid) {
         Some(binding) => binding.member_id == id,
@@ -104,6 +117,7 @@ fn keep(view: &View, subject: &Subject) -> Result<Accepted, Refusal> {
         cancelled,
         node_released,
         rests_on,
+        offer: None,
     })
 }
 

@@ -1,4 +1,4 @@
-//! Keeps the voters on record, in order to notice a restore and a cluster that is shrinking.
+//! Keeps the voters on record, in order to notice a restore, a cluster that is shrinking, and a vote that is lost.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -28,6 +28,9 @@ pub(crate) fn track(view: &View, draft: &mut Draft) {
     if voters.len() < cluster.voters.len() {
         cluster.peaks.insert(cluster.voters.len(), view.now.unix);
     }
+    let is_learner = |id: &MemberId| view.members().get(id).is_some_and(|member| member.learner);
+    cluster.demoted = cluster.demoted.union(&cluster.voters).copied().filter(is_learner).collect();
+    cluster.spared.retain(is_learner);
     cluster.cluster_id = Some(view.cluster.id);
     cluster.voters = voters;
     if let Some(stint) = view.world.stint.as_ref().filter(|_| view.policy.mode == Mode::Enforce) {
@@ -52,10 +55,11 @@ pub(crate) fn looks_restored(view: &View) -> bool {
     // `--force-new-cluster` keeps the IDs. It shows only as all the others going at once, unasked.
     // One voter going shows nothing, since any tool does that. Whatever was asked of the last voter is refused anyway,
     // unless it has an intent.
-    let lost: Vec<MemberId> = recorded.voters.difference(voters).copied().collect();
+    let lost: Vec<MemberId> = recorded.voters.iter().copied().filter(|id| !view.members().contains_key(id)).collect();
     let survivors: Vec<MemberId> = recorded.voters.intersection(voters).copied().collect();
-    let is_telling = lost.len() > 1 || survivors.iter().any(|&id| recorded.ledger.has_intent(id));
-    let lost_the_rest = survivors.len() <= 1 && is_telling && lost.iter().any(|&id| !recorded.ledger.has_intent(id));
+    let was_to_go = |id: &MemberId| recorded.ledger.is_leaving(*id) && recorded.ledger.has_intent(*id);
+    let is_telling = lost.len() > 1 || survivors.iter().any(was_to_go);
+    let lost_the_rest = survivors.len() <= 1 && is_telling && !lost.iter().all(was_to_go);
     // A snapshot's restore keeps every ID and may keep the revision, and this shows it to a replica that was not there.
     let log_began_again = view
         .raft_index()

@@ -3,6 +3,7 @@
 mod actions;
 mod findings;
 mod holds;
+mod learners;
 mod refusals;
 mod remedy;
 

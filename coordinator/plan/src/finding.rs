@@ -1,6 +1,6 @@
 //! What a person should look at, and muster will not mend by itself.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::net::IpAddr;
 
 use muster_common::{
     address::Endpoint,
@@ -12,7 +12,10 @@ use strum::{EnumDiscriminants, IntoStaticStr};
 use crate::{
     advice,
     binding::claims::{self, Unproven},
+    change::Trigger,
     cluster::{Alarm, Member, Outage, Stranger},
+    drift::Drift,
+    learner::Learner,
     node::Node,
     policy::Mode,
     records::{Kept, Records},
@@ -53,11 +56,29 @@ pub enum Finding {
         seems_gone: bool,
         likely_node: Option<NodeName>,
         kept: Option<Kept>,
+        learner: Option<Learner>,
+        mode: Mode,
+    },
+    /// One that is bound. Any other is an orphan.
+    Learner {
+        node: NodeName,
+        member: Member,
+        learner: Learner,
+        mode: Mode,
     },
     AddressDrift {
         node: NodeName,
         address: IpAddr,
         member: Member,
+        peer_url: Option<Endpoint>,
+        answers_there: bool,
+        has_voted: bool,
+        mode: Mode,
+    },
+    TooFewVoters {
+        voters: usize,
+        expected: usize,
+        has_learner: bool,
     },
     Conflict {
         node: NodeName,
@@ -110,13 +131,20 @@ impl Finding {
 
     /// It is only for information, and does not spoil the verdict.
     pub fn is_note(&self) -> bool {
-        matches!(self, Self::DistributionRemoves | Self::MaybeWiped | Self::NotMember { was_told: true, .. })
+        match self {
+            // Some keep one as a spare.
+            Self::Learner { learner, .. } => !learner.has_stalled && !learner.has_voted,
+            other => {
+                matches!(other, Self::DistributionRemoves | Self::MaybeWiped | Self::NotMember { was_told: true, .. })
+            }
+        }
     }
 
     pub fn node(&self) -> Option<&NodeName> {
         match self {
             Self::Orphan { likely_node, .. } => likely_node.as_ref(),
             Self::AddressDrift { node, .. }
+            | Self::Learner { node, .. }
             | Self::Conflict { node, .. }
             | Self::NotMember { node, .. }
             | Self::Unbound { node, .. } => Some(node),
@@ -129,6 +157,7 @@ impl Finding {
             Self::Alarm { member: Some(member), .. }
             | Self::Diverged { member }
             | Self::Orphan { member, .. }
+            | Self::Learner { member, .. }
             | Self::AddressDrift { member, .. } => Some(member.id),
             Self::Conflict { member, .. } | Self::OtherCluster { stranger: Stranger::Wiped { member }, .. } => {
                 Some(*member)
@@ -156,11 +185,17 @@ pub(crate) fn all(view: &View, records: &Records) -> Vec<Finding> {
     let is_bare = view.members().len() == 1 && view.can_read_records() && view.stored.cluster.cluster_id.is_none();
     found.extend((is_bare && !view.world.nodes_listed).then_some(Finding::MaybeWiped));
     found.extend(alarms(view));
+    found.extend(too_few_voters(view));
+    // A wrong address makes a Node and its member look like strangers, and the advice for those would part them.
+    let drifts: Vec<Drift> = view.world.nodes.values().filter_map(|node| Drift::of(view, records, node)).collect();
     for member in view.members().values() {
-        found.extend(orphan(view, records, member));
-        found.extend(drift(view, records, member));
+        found.extend(match drifts.iter().find(|drift| drift.member.id == member.id) {
+            Some(drift) => drifted(view, records, drift),
+            None => orphan(view, records, member).or_else(|| learner(view, records, member)),
+        });
     }
-    found.extend(view.world.nodes.values().filter_map(|node| unbound(view, records, node)));
+    let in_place = view.world.nodes.values().filter(|node| drifts.iter().all(|drift| drift.node.uid != node.uid));
+    found.extend(in_place.filter_map(|node| unbound(view, records, node)));
     found.extend(leftover_finalizers(view));
     let is_rancher_server = |node: &Node| node.managed_by_distribution && node.marks.has_role_label();
     found.extend(view.world.nodes.values().any(is_rancher_server).then_some(Finding::DistributionRemoves));
@@ -182,10 +217,7 @@ fn orphan(view: &View, records: &Records, member: &Member) -> Option<Finding> {
     // With neither Nodes nor records, as `status --direct` has in observe mode, every member would look like one.
     let can_tell = view.world.nodes_current || view.stored.cluster.cluster_id == Some(view.cluster.id);
     // The bindings may be in what cannot be read.
-    if !can_tell
-        || !view.can_read_records()
-        || records.holder(member.id).is_some()
-        || records.ledger().get(member.id).is_some()
+    if !can_tell || !view.can_read_records() || records.holder(member.id).is_some() || is_in_hand(view, records, member)
     {
         return None;
     }
@@ -197,20 +229,40 @@ fn orphan(view: &View, records: &Records, member: &Member) -> Option<Finding> {
             && !likely.is_some_and(|node| advice::may_be_rebooting(node, member, view.now)),
         likely_node: likely.map(|node| node.name.clone()),
         kept: records.cluster.kept.get(&member.id).cloned(),
+        learner: Learner::of(view, records, member),
+        mode: view.policy.mode,
     })
 }
 
-fn drift(view: &View, records: &Records, member: &Member) -> Option<Finding> {
-    let (uid, record) = records.holder(member.id)?;
-    let node = view.node(&record.node, uid)?;
-    let actual: BTreeSet<IpAddr> = match record.report.as_ref().and_then(|report| report.member.as_ref()) {
-        Some(claim) => [claim.address].into(),
-        None => node.addresses.clone(),
-    };
-    // A peer URL whose host name has not been resolved shows nothing either way.
-    let has_drifted = !member.addresses.is_empty() && actual.is_disjoint(&member.addresses);
-    let address = *actual.first().filter(|_| has_drifted)?;
-    Some(Finding::AddressDrift { node: node.name.clone(), address, member: member.clone() })
+/// In observe mode the timer's change is never made, and the person still needs the command.
+fn is_in_hand(view: &View, records: &Records, member: &Member) -> bool {
+    let pending = records.ledger().get(member.id);
+    pending.is_some_and(|change| change.trigger != Trigger::Timer || view.policy.mode == Mode::Enforce)
+}
+
+fn learner(view: &View, records: &Records, member: &Member) -> Option<Finding> {
+    let (_, record) = records.holder(member.id).filter(|_| !is_in_hand(view, records, member))?;
+    let learner = Learner::of(view, records, member)?;
+    Some(Finding::Learner { node: record.node.clone(), member: member.clone(), learner, mode: view.policy.mode })
+}
+
+fn drifted(view: &View, records: &Records, drift: &Drift) -> Option<Finding> {
+    records.ledger().get(drift.member.id).is_none().then(|| Finding::AddressDrift {
+        node: drift.node.name.clone(),
+        address: drift.address,
+        member: drift.member.clone(),
+        peer_url: drift.peer_url(view),
+        answers_there: drift.answer(view).is_some(),
+        has_voted: records.cluster.demoted.contains(&drift.member.id),
+        mode: view.policy.mode,
+    })
+}
+
+fn too_few_voters(view: &View) -> Option<Finding> {
+    let (voters, expected) = (view.cluster.voters().count(), view.policy.expected_voters?);
+    // Without a quorum nothing can join, and the list may be old.
+    let is_short = voters < expected && view.cluster.has_quorum(view.now);
+    is_short.then(|| Finding::TooFewVoters { voters, expected, has_learner: voters < view.members().len() })
 }
 
 fn unbound(view: &View, records: &Records, node: &Node) -> Option<Finding> {
@@ -243,7 +295,7 @@ fn dispute(view: &View, records: &Records, (claimant, holder): (&Node, &NodeName
     let would_move = view.policy.mode == Mode::Enforce
         && view.world.nodes.get(holder).is_some_and(|node| !node.managed_by_distribution)
         && member.is_alive(view.now)
-        && records.ledger().get(member.id).is_none();
+        && !records.ledger().is_leaving(member.id);
     if claims::on(view, records, claimant, member).is_none() {
         Dispute::OldClaim
     } else if view.world.reports.contains_key(holder) {

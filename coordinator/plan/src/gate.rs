@@ -1,14 +1,15 @@
 //! The one way to a change in etcd: enters proposals in the ledger, checks them all alike, and lets one go at a time.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use muster_common::names::MemberId;
 
 use crate::{
     action::Notice,
-    change::{Past, Subject},
+    change::{Kind, Past, Subject},
     epoch,
     hold::Hold,
+    node::NodeRef,
     progress::{Pending, Step},
     proposals::{Proposal, Stage, Urgency, Wish},
     quorum::Effects,
@@ -23,9 +24,13 @@ use schedule::Candidate;
 
 /// Takes the force out of what was asked for before a restore or a break. It comes before any concern reads the ledger.
 pub(crate) fn carry_over(view: &View, draft: &mut Draft) {
-    let (cluster, in_flight) = (&mut draft.records.cluster, view.in_flight(view.stored));
+    let in_flight = view.in_flight(view.stored);
     for (&member, change) in view.stored.ledger().pending() {
-        if epoch::is_new_cluster(view) {
+        let cluster = &mut draft.records.cluster;
+        if change.kind != Kind::Removal && change.epoch < cluster.epoch {
+            // Only a Node's deletion cannot simply be asked for again.
+            draft.drop_change(member);
+        } else if epoch::is_new_cluster(view) {
             // Even a member with the same ID is another cluster's.
             cluster.ledger.cancel(member);
         } else if view.members().contains_key(&member) {
@@ -46,9 +51,14 @@ pub(crate) fn pass(view: &View, draft: &mut Draft, proposals: Vec<Proposal>) -> 
         open.extend(enter(view, draft, proposal));
     }
     // An intent outlives the request and the binding behind it: etcd may carry it out whatever has changed since.
-    let staying: BTreeSet<MemberId> = open.iter().map(|(member, _)| *member).chain(in_flight.keys().copied()).collect();
-    for &member in view.stored.ledger().pending().keys().filter(|member| !staying.contains(member)) {
-        draft.records.cluster.ledger.cancel(member);
+    let proposed: BTreeSet<MemberId> = open.iter().map(|(member, _)| *member).collect();
+    for (&member, change) in view.stored.ledger().pending().iter().filter(|(member, _)| !proposed.contains(member)) {
+        if in_flight.contains_key(&member) {
+            let until = view.lands_by(member, change).unwrap_or(view.now.time + Duration::from_secs(1));
+            open.push((member, Some(Wish { awaiting: Some(Step::Outlasting { until }), ..Wish::routine() })));
+        } else {
+            draft.drop_change(member);
+        }
     }
 
     open.sort_by_key(|(member, _)| *member);
@@ -63,7 +73,8 @@ fn enter(view: &View, draft: &mut Draft, proposal: Proposal) -> Option<(MemberId
     let Proposal { member, change, stage } = proposal;
     let cluster = &mut draft.records.cluster;
     // A member has one change at a time, and another kind's must end first.
-    if cluster.ledger.get(member).is_some_and(|pending| pending.kind != change.kind) {
+    let is_busy = cluster.ledger.get(member).is_some_and(|pending| pending.kind != change.kind);
+    if is_busy && !matches!(stage, Stage::Over { .. }) {
         return None;
     }
     match stage {
@@ -99,15 +110,16 @@ fn assess(view: &View, draft: &Draft, member: MemberId, wish: Option<Wish>, in_f
     let (holds, step) = match &wish {
         None => (Vec::new(), Step::UpdatingNode),
         Some(wish) => {
-            let safety = safety::holds(view, &draft.records, (member, change.kind.effect()), &Effects::new());
+            let safety = safety::holds(view, &draft.records, (member, &change.kind), &Effects::new());
             let approvals = change.holds.iter().filter(|_| !wish.is_approved).cloned().map(Hold::Approval);
             let holds: Vec<Hold> = safety.into_iter().map(Hold::Safety).chain(approvals).collect();
             let step = if holds.is_empty() { wish.awaiting.clone().unwrap_or(Step::Queued) } else { Step::Held };
             (holds, step)
         }
     };
-    // The name of a Node that has gone may pass to another, with another member.
-    let node = change.node.as_ref().and_then(|node| view.node(&node.name, &node.uid));
+    // The name of a Node that has gone may pass to another, with another member. And only a binding gives it one.
+    let is_bound = |node: &&NodeRef| draft.records.holder(member).is_some_and(|(uid, _)| *uid == node.uid);
+    let node = change.node.as_ref().filter(is_bound).and_then(|node| view.node(&node.name, &node.uid));
     let subject = node.map_or(Subject::Member(member), |node| Subject::Node(node.name.clone()));
     let may_have_been_sent = in_flight.contains_key(&member);
     let pending = Pending { member, subject, change: change.clone(), holds, step, fault: None, may_have_been_sent };

@@ -2,10 +2,17 @@
 
 use std::{mem::discriminant, net::IpAddr};
 
-use muster_common::names::{MemberId, NodeName};
+use muster_common::{
+    address::Host,
+    names::{MemberId, NodeName},
+};
 use strum::{IntoStaticStr, VariantNames};
 
-use crate::{cluster::Outage, quorum::Quorum, unreadable::Unreadable};
+use crate::{
+    cluster::Outage,
+    quorum::{Effect, Quorum},
+    unreadable::Unreadable,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hold {
@@ -18,6 +25,7 @@ pub enum Hold {
 pub enum Safety {
     /// Neither the `unsteady` nor those `out_of_reach` are counted as healthy.
     QuorumRisk {
+        effect: Effect,
         quorum: Quorum,
         unsteady: usize,
         out_of_reach: usize,
@@ -33,6 +41,13 @@ pub enum Safety {
     UnreadableRecord {
         key: String,
         problem: Unreadable,
+    },
+    /// `behind` is absent if the learner does not answer.
+    NotCaughtUp {
+        behind: Option<u64>,
+    },
+    NotAtAddress {
+        address: Host,
     },
     /// etcd's own authentication has refused the call. It is tried again and again.
     NoAccess,

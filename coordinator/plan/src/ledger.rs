@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use muster_common::names::MemberId;
 
 use crate::{
-    change::{Change, Epoch, Past},
+    change::{Change, Epoch, Kind, Past},
     hold::Approval,
     quorum::Quorum,
 };
@@ -38,6 +38,15 @@ impl Ledger {
 
     pub fn get(&self, member: MemberId) -> Option<&Change> {
         self.pending.get(&member)
+    }
+
+    /// The removal that a person has asked for, and no other kind of change.
+    pub fn removal(&self, member: MemberId) -> Option<&Change> {
+        self.get(member).filter(|change| change.kind == Kind::Removal)
+    }
+
+    pub fn is_leaving(&self, member: MemberId) -> bool {
+        self.get(member).is_some_and(|change| change.kind.removes())
     }
 
     pub fn has_intent(&self, member: MemberId) -> bool {

@@ -4,6 +4,7 @@ use muster_common::report::Role;
 
 use crate::{
     action::Action,
+    cluster::Member,
     node::{Marks, Node},
     records::{Binding, NodeRecord, Records},
     role,
@@ -40,7 +41,7 @@ fn patch(node: &Node, to: Marks) -> Option<Action> {
 fn wanted(view: &View, node: &Node, record: Option<&NodeRecord>) -> Marks {
     let mut marks = match record.and_then(|record| record.binding.as_ref()) {
         Some(binding) if view.has_left(binding) => after_removal(&node.marks, binding.name.as_str()),
-        Some(binding) if view.bound_member(binding).is_some() => bound(view, node, binding),
+        Some(binding) if let Some(member) = view.bound_member(binding) => bound(view, node, binding, member),
         // Its binding may be in the record that cannot be read.
         _ if !view.can_read_records() => return node.marks.clone(),
         _ => unbound(view, node, record),
@@ -54,7 +55,7 @@ fn wanted(view: &View, node: &Node, record: Option<&NodeRecord>) -> Marks {
     marks
 }
 
-fn bound(view: &View, node: &Node, binding: &Binding) -> Marks {
+fn bound(view: &View, node: &Node, binding: &Binding, member: &Member) -> Marks {
     let mut marks = node.marks.clone();
     // k3s may have just removed this very member. Only a member list newer than the Node can tell.
     let list_is_older = view.cluster.listed_at < Some(node.marked_at);
@@ -64,6 +65,10 @@ fn bound(view: &View, node: &Node, binding: &Binding) -> Marks {
     }
     if marks.removed.take().is_some() {
         marks.remove = None;
+    }
+    if !member.has_started() {
+        // Its name is only a guess, and whatever reads the label would take the node for a working one.
+        return Marks { finalizer: true, ..marks };
     }
     Marks {
         etcd: Some("true".to_owned()),

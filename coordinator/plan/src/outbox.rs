@@ -37,6 +37,8 @@ pub struct Attempt {
     pub unsent: bool,
     /// Only probes begun from this time on count for the next step.
     pub after: Time,
+    /// When the last call ended that etcd did not plainly refuse.
+    pub sent_at: Time,
     pub failed_moves: u8,
     pub fault: Option<Fault>,
 }
@@ -97,7 +99,10 @@ impl Outbox {
             Action::Record(_) => self.record_fault = fault,
             // Only a plain refusal shows that this call cannot commit later.
             Action::Send { member, .. } => {
-                self.end_call(*member, outcome, now).unsent &= matches!(outcome, Outcome::Refused(_));
+                let attempt = self.end_call(*member, outcome, now);
+                if !matches!(outcome, Outcome::Refused(_)) {
+                    (attempt.unsent, attempt.sent_at) = (false, now);
+                }
             }
             Action::MoveLeader { from, .. } => {
                 let attempt = self.end_call(*from, outcome, now);

@@ -15,6 +15,9 @@ pub struct Policy {
     pub steady_delay: Duration,
     pub min_voters: usize,
     pub hold_live_members: bool,
+    pub manage_learners: bool,
+    pub learner_delay: Duration,
+    pub expected_voters: Option<usize>,
 }
 
 impl Default for Policy {
@@ -28,6 +31,9 @@ impl Default for Policy {
             steady_delay: Duration::from_secs(10),
             min_voters: 1,
             hold_live_members: false,
+            manage_learners: false,
+            learner_delay: Duration::from_mins(5),
+            expected_voters: None,
         }
     }
 }

@@ -39,6 +39,10 @@ pub enum Step {
     AwaitingBatch {
         until: Time,
     },
+    /// It is no longer wanted, and a call that was made for it could still land.
+    Outlasting {
+        until: Time,
+    },
     /// Nothing is missing but its turn.
     Queued,
     Retrying {
@@ -52,9 +56,10 @@ pub enum Step {
 impl Step {
     pub(crate) fn ends_at(&self) -> Option<Time> {
         match *self {
-            Self::AwaitingSilence { until } | Self::AwaitingBatch { until } | Self::Retrying { at: until } => {
-                Some(until)
-            }
+            Self::AwaitingSilence { until }
+            | Self::AwaitingBatch { until }
+            | Self::Outlasting { until }
+            | Self::Retrying { at: until } => Some(until),
             _ => None,
         }
     }

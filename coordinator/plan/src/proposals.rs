@@ -1,9 +1,9 @@
 //! What each concern wants done to etcd. A concern only reads: it says what it wants, and the gate decides.
 
-use strum::IntoEnumIterator;
+use crate::{records::Records, view::View};
 
-use crate::{change::Kind, records::Records, view::View};
-
+mod address;
+mod learners;
 mod proposal;
 pub(crate) mod removal;
 
@@ -11,8 +11,10 @@ pub(crate) use proposal::{Proposal, Stage, Urgency, Wish};
 
 /// `records` are the draft's, with the bindings as they are about to be.
 pub(crate) fn all(view: &View, records: &Records) -> Vec<Proposal> {
-    let proposals = Kind::iter().flat_map(|kind| match kind {
-        Kind::Removal => removal::propose(view, records),
-    });
-    proposals.collect()
+    let removals = removal::propose(view, records);
+    let mut others: Vec<Proposal> = learners::propose(view, records).chain(address::propose(view, records)).collect();
+    // A person's wish to be rid of a member outranks anything else that is wanted for it.
+    let is_to_go = |other: &Proposal| removals.iter().any(|removal| removal.member == other.member);
+    others.retain(|other| !is_to_go(other) || matches!(other.stage, Stage::Over { .. }));
+    removals.into_iter().chain(others).collect()
 }

@@ -21,6 +21,8 @@ pub enum Effect {
     Joins,
     /// It still counts toward the majority that is needed, but cannot help to make it.
     Pauses,
+    /// Its peers are sent elsewhere, which etcd does not check, so they may lose it. A lone voter needs no peer.
+    Moves,
 }
 
 pub type Effects = BTreeMap<MemberId, Effect>;
@@ -61,6 +63,7 @@ impl Quorum {
                 Some(Effect::Leaves) => (false, false),
                 Some(Effect::Joins) => (true, is_healthy),
                 Some(Effect::Pauses) => (!member.learner, false),
+                Some(Effect::Moves) => (!member.learner, is_healthy && cluster.is_last_voter(member.id)),
             };
             quorum.voters += usize::from(votes);
             quorum.healthy += usize::from(votes && helps);
@@ -77,7 +80,7 @@ impl Effect {
 
     fn harms(self, member_is_healthy: bool) -> bool {
         match self {
-            Self::Leaves | Self::Pauses => member_is_healthy,
+            Self::Leaves | Self::Pauses | Self::Moves => member_is_healthy,
             Self::Joins => !member_is_healthy,
         }
     }

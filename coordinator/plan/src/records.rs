@@ -35,6 +35,10 @@ pub struct ClusterRecord {
     pub stint: Option<String>,
     /// Members that stayed when their Nodes went, until they have Nodes again.
     pub kept: BTreeMap<MemberId, Kept>,
+    /// Learners that have been seen to vote. Upgrading etcd to 3.6 can turn a voter back into one.
+    pub demoted: BTreeSet<MemberId>,
+    /// Learners that a person has kept, and that the timer leaves alone.
+    pub spared: BTreeSet<MemberId>,
 }
 
 /// What a person needs in order to get a Node back as it was.

@@ -17,6 +17,7 @@ use crate::records::{ClusterRecord, NodeRecord, Records};
 pub use crate::unreadable::Unreadable;
 
 mod ages;
+mod other;
 mod v1;
 
 pub use ages::Ages;
@@ -126,7 +127,7 @@ pub fn writes(from: &Records, to: &Records) -> Writes {
 
 fn decode_cluster(value: &[u8]) -> Result<ClusterRecord, Unreadable> {
     match version(value)? {
-        v1::VERSION => parse::<v1::Cluster>(value).map(Into::into),
+        v1::VERSION | v1::WITH_OTHER_INTENTS => parse::<v1::Cluster>(value).map(Into::into),
         other => Err(Unreadable::UnknownVersion(other)),
     }
 }

@@ -1,10 +1,10 @@
 //! What each stage of a plan reads, and the draft that it writes.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use muster_common::{
     names::{MemberId, NodeName, NodeUid},
-    time::Now,
+    time::{Now, Time},
 };
 
 use crate::{
@@ -18,6 +18,9 @@ use crate::{
     store::Store,
     world::World,
 };
+
+/// How long a call that got no answer is allowed for. Its caller hangs up after 2 seconds.
+const LATE: Duration = Duration::from_secs(30);
 
 /// The planner's input, once etcd has answered at least once.
 pub(crate) struct View<'a> {
@@ -67,7 +70,8 @@ impl<'a> View<'a> {
             None => stint.follows.is_some(),
         });
         // `kubectl muster release` takes every finalizer off, and leaves the names that were written with them.
-        let bound = self.stored.nodes.iter().filter(|(_, record)| record.binding.is_some());
+        let is_named = |binding: &Binding| self.bound_member(binding).is_none_or(Member::has_started);
+        let bound = self.stored.nodes.iter().filter(|(_, record)| record.binding.as_ref().is_some_and(is_named));
         let mut marks = bound.filter_map(|(uid, record)| Some(&self.node(&record.node, uid)?.marks)).peekable();
         let was_released = marks.peek().is_some() && marks.all(|marks| marks.name.is_some() && !marks.finalizer);
         self.policy.mode == Mode::Enforce && self.world.nodes_current && (is_new_stint || was_released)
@@ -93,7 +97,8 @@ impl<'a> View<'a> {
     /// The member that a binding names, if its cluster, ID and name all still match.
     pub fn bound_member(&self, binding: &Binding) -> Option<&'a Member> {
         let member = self.members().get(&binding.member_id)?;
-        (binding.cluster_id == self.cluster.id && member.name == binding.name.as_str()).then_some(member)
+        let is_namesake = member.name == binding.name.as_str() || member.is_unstarted_learner();
+        (binding.cluster_id == self.cluster.id && is_namesake).then_some(member)
     }
 
     /// Whether a binding's member has left. Missing from another cluster's list would prove nothing.
@@ -116,10 +121,20 @@ impl<'a> View<'a> {
     /// The changes that etcd may have been sent, and so may still carry out.
     pub fn in_flight(&self, records: &Records) -> Effects {
         let may_commit = |id: &MemberId, change: &Change| {
-            change.intent.is_some() && self.members().contains_key(id) && self.world.outbox.may_have_sent(*id)
+            let is_too_late = self.lands_by(*id, change).is_some_and(|at| at <= self.now.time);
+            let may_have_been_sent = change.intent.is_some() && self.world.outbox.may_have_sent(*id);
+            may_have_been_sent && self.members().contains_key(id) && !is_too_late
         };
         let open = records.ledger().pending().iter().filter(|(id, change)| may_commit(id, change));
         open.map(|(&id, change)| (id, change.kind.effect())).collect()
+    }
+
+    /// When the last call for a change is taken to be lost. A person's removal is never: it is sent until it is made.
+    /// The other kinds can turn harmful meanwhile, and waiting for ever would block the member's removal.
+    pub fn lands_by(&self, member: MemberId, change: &Change) -> Option<Time> {
+        let outbox = &self.world.outbox;
+        let last_call = outbox.attempts.get(&member).map_or(outbox.since, |attempt| attempt.sent_at.max(outbox.since));
+        (change.kind != Kind::Removal && outbox.calling != Some(member)).then_some(last_call + LATE)
     }
 
     /// A change as it is when first asked for.
@@ -150,6 +165,15 @@ impl Draft {
         self.records.cluster.raft_index = raft_index.unwrap_or(self.records.cluster.raft_index);
         let (from, to) = (store.records.clone(), Arc::new(self.records));
         RecordWrite { revisions: store.revisions, from, to, notices: self.notices }
+    }
+
+    /// Ends a change that is not in flight, and says so if a person is waiting for it.
+    pub fn drop_change(&mut self, member: MemberId) {
+        let ledger = &mut self.records.cluster.ledger;
+        // A removal ends only with a notice of its own, or by the word of the person who is waiting.
+        let awaited = ledger.get(member).filter(|change| change.kind != Kind::Removal && change.requester.is_some());
+        self.notices.extend(awaited.map(|change| Notice::Dropped { member, change: change.clone() }));
+        ledger.cancel(member);
     }
 
     /// Ends a Node's binding, if it has one. Any request that came through it lapses.

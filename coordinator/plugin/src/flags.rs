@@ -41,7 +41,7 @@ pub struct Global {
     /// Output format
     #[arg(short, long, global = true, value_name = "FORMAT")]
     pub output: Option<Output>,
-    /// When to give up; by default 5m for remove and wait, never for --watch, and otherwise 30s
+    /// When to give up; by default 5m for a change and for wait, never for --watch, and otherwise 30s
     #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
     pub timeout: Option<Duration>,
     /// Coordinators to call, instead of port-forwarding to their Pods
@@ -91,7 +91,24 @@ pub enum Command {
         #[arg(short, long)]
         yes: bool,
     },
-    /// Cancel pending removals, and keep the members in etcd
+    /// Give a learner that has caught up its vote
+    Promote {
+        #[command(flatten)]
+        target: Target,
+        /// Do not ask for confirmation
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Give a voter's peer URL the address that its node now has
+    UpdateAddress {
+        /// The member's Node
+        #[arg(value_name = "NODE")]
+        node: NodeName,
+        /// Do not ask for confirmation
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Cancel pending changes, and keep the members in etcd as they are
     Keep {
         /// The members' Nodes
         #[arg(value_name = "NODE", required_unless_present_any = ["id", "all"])]
@@ -99,7 +116,7 @@ pub enum Command {
         /// A member's ID, as status and etcdctl print it; may be repeated
         #[arg(long, value_name = "HEX", conflicts_with = "nodes")]
         id: Vec<MemberId>,
-        /// Every member whose removal is pending
+        /// Every member with a change pending
         #[arg(long, conflicts_with_all = ["nodes", "id"])]
         all: bool,
     },

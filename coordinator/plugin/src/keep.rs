@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muster_common::names::NodeName;
-use muster_plan::{Subject, explain::Remedy};
+use muster_plan::{Kind, Subject, explain::Remedy};
 use muster_proto::v1::{GetStatusRequest, KeepMemberRequest, KeepMemberResponse, keep_member_request::Target};
 use serde_json::Value;
 use tokio::time::timeout;
@@ -91,6 +91,8 @@ fn describe(kept: &KeepMemberResponse, node: Option<NodeName>) -> String {
     let id = &kept.member_id;
     if kept.node_released {
         format!("Member {id} stays in etcd, and the deleted Node goes.\n{}", Remedy::for_released_node(node))
+    } else if !["", <&str>::from(Kind::Removal)].contains(&kept.kind.as_str()) {
+        format!("The {} is cancelled. Member {id} stays as it is, until someone asks for a change.", kept.kind)
     } else if kept.cancelled {
         format!("The removal is cancelled. Member {id} stays in etcd.")
     } else {

@@ -3,7 +3,9 @@
 
 use std::process::ExitCode;
 
+mod change;
 mod complete;
+mod confirm;
 mod connect;
 mod credentials;
 mod direct;
@@ -19,6 +21,7 @@ mod route;
 mod wait;
 mod watch;
 
+use change::Change;
 use failure::{Exit, Result, TIMEOUT, within};
 use flags::{Command, Flags};
 
@@ -40,6 +43,8 @@ async fn run(Flags { global, command }: Flags) -> Result<Exit> {
         Command::Status { direct, .. } => within(limit, inspect::status(&global, &direct)).await,
         Command::Check { nodes, id } => within(limit, removal::check(&global, flags::subjects(nodes, id))).await,
         Command::Remove { target, yes } => removal::remove(&global, &target.subject(), yes).await,
+        Command::Promote { target, yes } => change::run(&global, &Change::Promotion(target.subject()), yes).await,
+        Command::UpdateAddress { node, yes } => change::run(&global, &Change::AddressUpdate(node), yes).await,
         Command::Keep { nodes, id, all } => keep::run(&global, (!all).then(|| flags::subjects(nodes, id)), limit).await,
         Command::Wait { healthy_voters, removed } => wait::run(&global, healthy_voters, removed).await,
         Command::Credentials { out, viewer, ttl } => {

@@ -1,17 +1,16 @@
 //! `check` and `remove`.
 
-use std::io::{IsTerminal, Write, stderr, stdin};
-
-use muster_plan::{Subject, explain::Remedy};
+use muster_plan::Subject;
 use muster_proto::v1::{self, CheckRemovalRequest, Removability, RemoveMemberRequest, remove_member_request};
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::time::timeout;
 
 use crate::{
+    confirm::confirm,
     connect,
     failure::{Exit, Failure, Result, TIMEOUT, within},
     flags::Global,
     print, render,
-    watch::{PATIENCE, Updates, is_current},
+    watch::{PATIENCE, Steps, Updates, is_current, out_of_time},
 };
 
 pub async fn check(global: &Global, subjects: Vec<Subject>) -> Result<Exit> {
@@ -49,10 +48,9 @@ pub async fn remove(global: &Global, subject: &Subject, is_confirmed: bool) -> R
         }
     }
     if !is_confirmed {
-        confirm(&id).await?;
+        confirm(&format!("Remove member {id} from etcd? This cannot be undone.")).await?;
     }
 
-    let stands = Remedy::for_standing_request(subject.clone());
     let mut updates = Updates::new(global, Some(client.clone()));
     let mut is_recorded = false;
     let work = async {
@@ -65,12 +63,7 @@ pub async fn remove(global: &Global, subject: &Subject, is_confirmed: bool) -> R
     match timeout(global.timeout.unwrap_or(PATIENCE), work).await {
         Ok(Ok(())) => finish(global, &id, false),
         Ok(Err(failure)) => Err(failure),
-        Err(_) if is_recorded => {
-            Err(Failure::new(Exit::TimedOut, format!("timed out, and the request still stands. {stands}")))
-        }
-        Err(_) => {
-            Err(Failure::new(Exit::TimedOut, "timed out, and the request may still stand; see `kubectl muster status`"))
-        }
+        Err(_) => Err(out_of_time(subject, is_recorded)),
     }
 }
 
@@ -85,35 +78,12 @@ fn request(subjects: impl IntoIterator<Item = Subject>) -> CheckRemovalRequest {
     request
 }
 
-async fn confirm(id: &str) -> Result<()> {
-    if !stdin().is_terminal() {
-        return Err(Failure::new(Exit::Usage, "there is no terminal to confirm at; give --yes"));
-    }
-    let _ = write!(
-        stderr(),
-        "\nRemove member {} from etcd? This cannot be undone. [y/N] ",
-        muster_common::text::printable(id)
-    );
-    // On another thread, or the coordinator's pings would go unanswered while a person thinks.
-    let answer = spawn_blocking(|| stdin().lines().next()?.ok()).await.ok().flatten().unwrap_or_default();
-    let is_yes = ["y", "yes"].contains(&answer.trim().to_ascii_lowercase().as_str());
-    if is_yes { Ok(()) } else { Err(Failure::new(Exit::Refused, "not confirmed; nothing was asked for")) }
-}
-
 async fn follow(updates: &mut Updates<'_>, id: &str) -> Result<()> {
-    let mut shown = String::new();
+    let mut steps = Steps::default();
     loop {
         let status = updates.next().await?;
         match status.removals.iter().find(|removal| removal.member_id == id) {
-            Some(removal) => {
-                let holds: String =
-                    removal.holds.iter().map(|hold| format!("; {}: {}", hold.reason, hold.message)).collect();
-                let step = format!("{}{holds}", removal.step);
-                if step != shown {
-                    print::note(&format!("... {step}"));
-                    shown = step;
-                }
-            }
+            Some(removal) => steps.show(&removal.step, &removal.holds),
             None if !is_current(&status) => {}
             None if status.members.iter().any(|member| member.id == id) => {
                 return Err(Failure::new(Exit::Refused, "the request was cancelled or dropped, and the member stays"));

@@ -1,6 +1,7 @@
 //! Status and checks, laid out for people.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
@@ -12,7 +13,7 @@ use prost_types::Timestamp;
 
 use crate::print::{self, prose};
 
-const RECENT_REMOVALS: usize = 3;
+const RECENT_CHANGES: usize = 3;
 
 pub fn status(status: &v1::Status, wide: bool) -> String {
     let mut parts: Vec<String> = vec![print::verdict(&status.summary, status.verdict().into())];
@@ -27,6 +28,7 @@ pub fn status(status: &v1::Status, wide: bool) -> String {
             .collect(),
     );
     parts.extend(removals(&status.removals));
+    parts.extend(status.changes.iter().map(change));
     parts.extend(status.findings.iter().map(|finding| {
         let kind = if finding.note { "Note" } else { &finding.kind };
         prose(&format!("{kind}: {}.", finding.message), "") + &prose(&finding.remedy, "  ")
@@ -111,10 +113,25 @@ fn removals(all: &[v1::Removal]) -> Vec<String> {
 fn removal(removal: &v1::Removal) -> String {
     let who = label(&removal.node, &removal.member_name, &removal.member_id);
     let why = cause(&removal.trigger, &removal.requester);
-    let mut text = prose(&format!("Removal of {who} ({why} {}): {}.", ago(removal.asked_at), removal.step), "");
-    for (at, hold) in removal.holds.iter().enumerate() {
+    prose(&format!("Removal of {who} ({why} {}): {}.", ago(removal.asked_at), removal.step), "")
+        + &holds(&removal.holds)
+}
+
+fn change(change: &v1::Change) -> String {
+    let what = subject(&change.kind, label(&change.node, &change.member_name, &change.member_id), &change.peer_url);
+    let why = cause(&change.trigger, &change.requester);
+    prose(&format!("{what} ({why} {}): {}.", ago(change.asked_at), change.step), "") + &holds(&change.holds)
+}
+
+fn subject(kind: &str, who: &str, peer_url: &str) -> String {
+    if peer_url.is_empty() { format!("{kind} of {who}") } else { format!("Move of {who} to {peer_url}") }
+}
+
+pub fn holds(holds: &[v1::Hold]) -> String {
+    let mut text = String::new();
+    for (at, hold) in holds.iter().enumerate() {
         text += &prose(&format!("{}: {}.", hold.reason, hold.message), "  ");
-        if removal.holds.get(at + 1).is_none_or(|next| next.remedy != hold.remedy) {
+        if holds.get(at + 1).is_none_or(|next| next.remedy != hold.remedy) {
             text += &prose(&hold.remedy, "  ");
         }
     }
@@ -167,12 +184,17 @@ fn only<T, const N: usize>(shown: [bool; N], cells: [T; N]) -> Vec<T> {
 }
 
 fn history(status: &v1::Status, wide: bool) -> String {
-    let recent = status.history.iter().take(if wide { usize::MAX } else { RECENT_REMOVALS });
-    let lines = recent.map(|past| {
-        let who = label(&past.node, &past.member_name, &past.member_id);
-        prose(&format!("Removed {}: {who} ({}).", ago(past.finished_at), cause(&past.trigger, &past.requester)), "")
+    let removals = status.history.iter().map(|past| {
+        let (who, why) = (label(&past.node, &past.member_name, &past.member_id), cause(&past.trigger, &past.requester));
+        (past.finished_at, format!("Removed {}: {who} ({why}).", ago(past.finished_at)))
     });
-    lines.collect()
+    let changes = status.past_changes.iter().map(|past| {
+        let what = subject(&past.kind, label(&past.node, &past.member_name, &past.member_id), &past.peer_url);
+        (past.finished_at, format!("{what}, {} ({}).", ago(past.finished_at), cause(&past.trigger, &past.requester)))
+    });
+    let mut lines: Vec<(Option<Timestamp>, String)> = removals.chain(changes).collect();
+    lines.sort_by_key(|(at, _)| Reverse(at.map(|at| at.seconds)));
+    lines.iter().take(if wide { usize::MAX } else { RECENT_CHANGES }).map(|(_, line)| prose(line, "")).collect()
 }
 
 fn footer(status: &v1::Status, wide: bool) -> String {
@@ -213,6 +235,7 @@ fn cause(trigger: &str, requester: &str) -> String {
         Ok(Trigger::NodeDeleted) => "Node deleted",
         Ok(Trigger::NodeVanished) => "Node vanished",
         Ok(Trigger::Annotation) => "asked by annotation",
+        Ok(Trigger::Timer) => "--learner-delay passed",
         Ok(Trigger::Outside) => "not by muster",
         // A later coordinator may have more.
         Err(_) => trigger,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use muster_common::names::NodeName;
+use muster_plan::{Subject, explain::Remedy};
 use muster_proto::v1::{self, CheckRemovalRequest, Removability, Verdict, WatchStatusRequest};
 use tokio::time::sleep;
 use tonic::Streaming;
@@ -92,6 +93,29 @@ impl<'a> Updates<'a> {
         }
         Ok(false)
     }
+}
+
+/// Shows each step of a change once.
+#[derive(Default)]
+pub struct Steps(String);
+
+impl Steps {
+    pub fn show(&mut self, step: &str, holds: &[v1::Hold]) {
+        let holds: String = holds.iter().map(|hold| format!("; {}: {}", hold.reason, hold.message)).collect();
+        let line = format!("... {step}{holds}");
+        if line != self.0 {
+            print::note(&line);
+            self.0 = line;
+        }
+    }
+}
+
+pub fn out_of_time(subject: &Subject, is_recorded: bool) -> Failure {
+    let message = match is_recorded {
+        true => format!("timed out, and the request still stands. {}", Remedy::for_standing_request(subject.clone())),
+        false => "timed out, and the request may still stand; see `kubectl muster status`".to_owned(),
+    };
+    Failure::new(Exit::TimedOut, message)
 }
 
 /// Whether a status shows membership as it is now, and as the leader has it.

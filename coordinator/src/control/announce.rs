@@ -35,9 +35,7 @@ impl Announcer {
                 self.held.insert((member, reason));
                 if !before.contains(&(member, reason)) {
                     let node = name(pending.change.node.as_ref());
-                    match pending.change.kind {
-                        Kind::Removal => tracing::warn!(%member, node, reason, "removal held: {hold}"),
-                    }
+                    tracing::warn!(%member, node, reason, "{} held: {hold}", pending.change.kind);
                     self.send(Event::of_hold(pending, hold));
                 }
             }
@@ -85,13 +83,19 @@ fn log(notice: &Notice) {
             tracing::warn!(%member, node = name(node.as_ref()), "dropped a request from before muster stopped enforcing");
         }
         Notice::Restored => tracing::warn!("etcd looks restored; older requests for removal are void"),
-        Notice::Closed(past) => match past.change.kind {
-            Kind::Removal => removed(past),
-        },
+        Notice::Dropped { member, change } => {
+            tracing::warn!(%member, node = name(change.node.as_ref()), "{} dropped: it no longer applies", change.kind);
+        }
+        Notice::Closed(past) => closed(past),
     }
 }
 
-fn removed(Past { member, change, .. }: &Past) {
+fn closed(Past { member, change, .. }: &Past) {
+    let done = match change.kind {
+        Kind::Removal | Kind::LearnerRemoval => "removed",
+        Kind::Promotion => "promoted",
+        Kind::AddressUpdate { .. } => "moved",
+    };
     let (trigger, remaining): (&str, _) = (change.trigger.into(), change.intent);
     tracing::info!(
         %member,
@@ -102,10 +106,11 @@ fn removed(Past { member, change, .. }: &Past) {
         voters = remaining.map(|quorum| quorum.voters),
         healthy = remaining.map(|quorum| quorum.healthy),
         needed = remaining.map(|quorum| quorum.needed()),
+        peer_url = change.kind.peer_url().map(ToString::to_string),
         "{}",
-        if remaining.is_some() { "member removed" } else { "member was removed by something else" },
+        if remaining.is_some() { format!("member {done}") } else { format!("member was {done} by something else") },
     );
-    metrics::removed(change.trigger);
+    metrics::closed(change);
 }
 
 fn name(node: Option<&NodeRef>) -> &str {

@@ -61,8 +61,14 @@ impl Applier {
             Action::ConfirmGone { node } => self.confirm_gone(node).await,
             Action::ConfirmNodes(nodes) => self.confirm_nodes(&nodes).await,
             Action::MoveLeader { from, to } => self.call_unfenced(from, async |etcd| etcd.move_leader(to).await).await,
-            Action::Send { kind: Kind::Removal, member, through } => {
-                self.call_unfenced(through, async |etcd| etcd.remove(member).await).await
+            Action::Send { kind, member, through } => {
+                let send = async move |etcd: Client| match kind {
+                    Kind::Removal => etcd.remove(member).await,
+                    Kind::LearnerRemoval => etcd.remove_learner(member).await,
+                    Kind::Promotion => etcd.promote(member).await,
+                    Kind::AddressUpdate { peer_url } => etcd.set_peer_url(member, &peer_url).await,
+                };
+                self.call_unfenced(through, send).await
             }
             Action::Probe { since } => {
                 self.observer.prober.probe(since);

@@ -11,7 +11,10 @@ use muster_common::{
     names::{NodeName, Program},
 };
 use muster_kube::node::{Keys, Slim};
-use muster_plan::{Marks, Node, belief::Hints};
+use muster_plan::{
+    Marks, Node,
+    belief::{Hints, Whereabouts},
+};
 
 use super::currency::Currency;
 use crate::kubernetes::Update;
@@ -65,12 +68,13 @@ impl Nodes {
     pub(super) fn hints(&self) -> Hints {
         let marked = || self.marked().filter_map(|name| self.get(name));
         let nodes = marked().filter(|node| node.marks.has_role_label());
-        let addresses = nodes.flat_map(|node| {
+        let addresses = nodes.map(|node| {
             let marked = node.marks.address.as_deref().and_then(|address| parse_ip(address).ok());
-            marked.into_iter().chain(node.addresses.iter().copied().take(2))
+            let own = node.addresses.iter().copied().take(2).collect();
+            (node.name.clone(), Whereabouts { marked, own })
         });
         let is_first_install = self.currency.why_stale().is_none() && !marked().any(|node| node.marks.finalizer);
-        Hints { addresses: addresses.collect(), is_first_install }
+        Hints { nodes: addresses.collect(), is_first_install }
     }
 
     pub fn get(&self, name: &NodeName) -> Option<&Node> {

@@ -8,14 +8,16 @@ use futures::{
 };
 use muster_common::{clock, tls};
 use muster_plan::{
-    Fault, Outcome, Subject,
-    command::{self, Accepted, Refusal},
+    Subject,
+    command::{self, Accepted, Order, Wanted},
 };
-use muster_proto::v1::{self, cluster_server::Cluster, keep_member_request, remove_member_request};
+use muster_proto::v1::{
+    self, cluster_server::Cluster, keep_member_request, promote_member_request, remove_member_request,
+};
 use muster_status::{refusal::to_status as refused, steady, wire};
 use tokio::{
-    sync::{Semaphore, oneshot},
-    time::{Instant, sleep, timeout},
+    sync::Semaphore,
+    time::{sleep, timeout},
 };
 use tonic::{Request, Response, Status};
 
@@ -24,18 +26,12 @@ use super::{
     guard::Caller,
     shared::{Leader, Shared, invalid},
 };
-use crate::{
-    control::{Command, Reply},
-    kubernetes,
-};
 
 /// How long a standby waits for the leader's status before it gives its own.
 const LEADER_DEADLINE: Duration = Duration::from_millis(1500);
 const MOST_WATCHES: usize = 256;
 const WATCH_PACE: Duration = Duration::from_millis(50);
 const MOST_SUBJECTS: usize = 64;
-/// How long a request waits out a new leader's first look at etcd.
-const SETTLING: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Service {
@@ -111,13 +107,14 @@ impl Cluster for Service {
             remove_member_request::Target::MemberId(id) => id.parse().map(Subject::Member),
         };
         let subject = subject.map_err(invalid)?;
-        if let Leader::At(url) = self.leader().await? {
+        if let Leader::At(url) = self.shared.writer().await? {
             return self
                 .forwarder
                 .call(&url, &caller, request, async |mut to, request| to.remove_member(request).await)
                 .await;
         }
         let accepted = self
+            .shared
             .command(command::Request::Remove { subject: subject.clone(), requester: caller.identity.to_string() })
             .await?;
         tracing::info!(%subject, requester = %caller.identity, "asked to remove");
@@ -137,15 +134,54 @@ impl Cluster for Service {
             keep_member_request::Target::MemberId(id) => id.parse().map(Subject::Member),
         };
         let subject = subject.map_err(invalid)?;
-        if let Leader::At(url) = self.leader().await? {
+        if let Leader::At(url) = self.shared.writer().await? {
             return self
                 .forwarder
                 .call(&url, &caller, request, async |mut to, request| to.keep_member(request).await)
                 .await;
         }
-        let Accepted { member, cancelled, node_released, .. } = self.keep(subject.clone()).await?;
+        let Accepted { member, cancelled, node_released, .. } = self.shared.keep(subject.clone()).await?;
         tracing::info!(%subject, requester = %caller.identity, "asked to keep");
-        Ok(Response::new(v1::KeepMemberResponse { member_id: wire::text(member), cancelled, node_released }))
+        let (member_id, kind) = (wire::text(member), wire::text(cancelled.as_ref().map(<&str>::from)));
+        Ok(Response::new(v1::KeepMemberResponse { member_id, cancelled: cancelled.is_some(), node_released, kind }))
+    }
+
+    async fn promote_member(
+        &self,
+        request: Request<v1::PromoteMemberRequest>,
+    ) -> Result<Response<v1::PromoteMemberResponse>, Status> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let subject = match request.target.as_ref().ok_or_else(no_target)? {
+            promote_member_request::Target::Node(name) => name.parse().map(Subject::Node),
+            promote_member_request::Target::MemberId(id) => id.parse().map(Subject::Member),
+        };
+        let (subject, requester) = (subject.map_err(invalid)?, caller.identity.to_string());
+        if let Leader::At(url) = self.shared.writer().await? {
+            return self
+                .forwarder
+                .call(&url, &caller, request, async |mut to, request| to.promote_member(request).await)
+                .await;
+        }
+        let order = Order { wanted: Wanted::Promotion, subject, requester, is_dry_run: request.dry_run };
+        Ok(Response::new(v1::PromoteMemberResponse { decision: self.shared.order(order).await? }))
+    }
+
+    async fn update_address(
+        &self,
+        request: Request<v1::UpdateAddressRequest>,
+    ) -> Result<Response<v1::UpdateAddressResponse>, Status> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let (subject, requester) = (Subject::Node(request.node.parse().map_err(invalid)?), caller.identity.to_string());
+        let expected = Some(&request.peer_url).filter(|url| !url.is_empty()).map(|url| url.parse());
+        let wanted = Wanted::AddressUpdate { expected: expected.transpose().map_err(invalid)? };
+        if let Leader::At(url) = self.shared.writer().await? {
+            return self
+                .forwarder
+                .call(&url, &caller, request, async |mut to, request| to.update_address(request).await)
+                .await;
+        }
+        let order = Order { wanted, subject, requester, is_dry_run: request.dry_run };
+        Ok(Response::new(v1::UpdateAddressResponse { decision: self.shared.order(order).await? }))
     }
 }
 
@@ -186,75 +222,6 @@ impl Service {
                 return status;
             }
             let _ = timeout(Duration::from_secs(1), facts.changed()).await;
-        }
-    }
-
-    /// Lost quorum also means no leader, and is the more useful thing to be told.
-    async fn leader(&self) -> Result<Leader, Status> {
-        self.shared.leader().await.map_err(|no_leader| {
-            let cluster = self.shared.observer.facts.borrow().etcd.cluster();
-            if cluster.is_some_and(|cluster| !cluster.has_quorum(clock::now())) {
-                refused(Refusal::NoQuorum)
-            } else {
-                no_leader
-            }
-        })
-    }
-
-    /// Cancels what is known first, since a delay may be running, and then makes sure that there was no more.
-    async fn keep(&self, mut subject: Subject) -> Result<Accepted, Status> {
-        let program = self.shared.observer.facts.borrow().etcd.program().clone();
-        let (give_up, mut kept) = (Instant::now() + SETTLING, Accepted::default());
-        loop {
-            let last = self.command(command::Request::Keep { subject: subject.clone() }).await?;
-            let (cancelled, node_released) =
-                (last.cancelled || kept.cancelled, last.node_released || kept.node_released);
-            kept = Accepted { cancelled, node_released, ..last };
-            let why = match kubernetes::confirm(self.shared.kubernetes.client(), &program, &kept.rests_on).await {
-                Outcome::Done => return Ok(kept),
-                Outcome::Refused(_) => "muster's watch of the Nodes is behind".to_owned(),
-                Outcome::Unknown(fault) => fault.to_string(),
-            };
-            if Instant::now() > give_up {
-                return Err(Status::unavailable(format!(
-                    "a deletion or an annotation that muster has yet to see may still stand ({why}); repeat this"
-                )));
-            }
-            // Its Node may have gone by the next round.
-            subject = kept.member.map_or(subject, Subject::Member);
-            sleep(WATCH_PACE).await;
-        }
-    }
-
-    async fn command(&self, request: command::Request) -> Result<Accepted, Status> {
-        let give_up = Instant::now() + SETTLING;
-        // Keeping is a race against a delay, so it does not wait for a probe.
-        let mut must_probe = !matches!(request, command::Request::Keep { .. });
-        loop {
-            if std::mem::replace(&mut must_probe, true) {
-                self.shared.observer.prober.refresh().await;
-            }
-            let (reply, answer) = oneshot::channel();
-            let command = Command { request: request.clone(), reply };
-            self.shared
-                .commands
-                .try_send(command)
-                .map_err(|_| Status::resource_exhausted("too many requests are waiting; try again"))?;
-            let unsure = |why: &str| {
-                Status::unavailable(format!("the request may or may not be recorded ({why}); it is safe to repeat"))
-            };
-            let failure = match answer.await.map_err(|_| unsure("the leader changed"))? {
-                Ok(Reply { accepted, outcome: Outcome::Done }) => return Ok(accepted),
-                Ok(Reply { outcome: Outcome::Refused(Fault::Overtaken), .. }) => Refusal::NotCurrent,
-                Ok(Reply { outcome: Outcome::Refused(why) | Outcome::Unknown(why), .. }) => {
-                    return Err(unsure(&why.to_string()));
-                }
-                Err(refusal) => refusal,
-            };
-            if failure != Refusal::NotCurrent || Instant::now() > give_up {
-                return Err(refused(failure));
-            }
-            sleep(WATCH_PACE).await;
         }
     }
 }

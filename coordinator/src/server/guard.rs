@@ -55,6 +55,8 @@ const METHODS: [(&str, &str, Access); 9] = [
     ("/grpc.reflection.v1alpha.ServerReflection/", "ServerReflectionInfo", Access::Read),
 ];
 
+const WRITES: [&str; 4] = ["RemoveMember", "KeepMember", "PromoteMember", "UpdateAddress"];
+
 pub fn around(routes: Routes) -> Guarded {
     let limits = Arc::new(Limits::new());
     tokio::spawn(limits.clone().forget_idle_callers());
@@ -78,7 +80,7 @@ impl Caller {
 fn method(request: &Request) -> (&'static str, Access) {
     let path = request.uri().path();
     let listed = METHODS.iter().find(|(service, name, _)| path.strip_prefix(service) == Some(name));
-    let write = ["RemoveMember", "KeepMember"].into_iter().find(|name| path.ends_with(name)).unwrap_or("other");
+    let write = WRITES.into_iter().find(|name| path.ends_with(name)).unwrap_or("other");
     listed.map_or((write, Access::Write), |&(_, name, access)| (name, access))
 }
 

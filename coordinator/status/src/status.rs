@@ -7,7 +7,8 @@ use muster_common::{
     text::{excerpt, printable},
 };
 use muster_plan::{
-    Action, Cluster, Contact, Finding, Member, Now, Outage, Plan, Policy, Quorum, Subject, World, advice,
+    Action, Cluster, Contact, Finding, Member, Now, Outage, Past, Pending, Plan, Policy, Quorum, Subject, World,
+    advice,
     belief::Belief,
     command::{self, Removability},
     explain::Remedy,
@@ -37,13 +38,20 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
     };
     let Plan { actions, pending, findings, .. } = plan(world, policy, now);
     let quorum = Quorum::of(cluster, |voter| voter.is_healthy(now));
+    // Clients take all that is in `removals` and `history` for removals, so the other kinds have fields of their own.
+    let (removals, changes): (Vec<&Pending>, Vec<&Pending>) = pending.iter().partition(|one| one.change.kind.removes());
+    let (history, past_changes): (Vec<&Past>, Vec<&Past>) =
+        store.records.ledger().history().iter().partition(|past| past.change.kind.removes());
     let mut status = v1::Status {
         cluster_id: cluster.id.to_string(),
         quorum: Some(wire::quorum(quorum)),
         members: cluster.members.values().map(|listed| member(world, policy, now, cluster, listed)).collect(),
-        removals: pending.iter().map(wire::pending).collect(),
+        removals: removals.into_iter().map(wire::removal).collect(),
+        changes: changes.into_iter().map(wire::change).collect(),
+        expected_voters: policy.expected_voters.map_or(0, wire::count),
         findings: findings.iter().map(wire::finding).collect(),
-        history: store.records.ledger().history().iter().map(wire::past).collect(),
+        history: history.into_iter().map(wire::past_removal).collect(),
+        past_changes: past_changes.into_iter().map(wire::past_change).collect(),
         api_addresses: store
             .list(List::ApiAddresses)
             .into_iter()
@@ -84,6 +92,8 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
 pub fn steady(status: &v1::Status) -> v1::Status {
     let mut status = status.clone();
     status.members.iter_mut().for_each(|member| (member.raft_index, member.db_size_bytes) = (0, 0));
+    let holds = status.changes.iter_mut().flat_map(|change| &mut change.holds);
+    holds.for_each(|hold| _ = hold.numbers.remove("behind"));
     status.stale.iter_mut().for_each(|stale| stale.reason.clear());
     status
 }
@@ -105,6 +115,9 @@ pub fn judge(status: &mut v1::Status, verdict: Verdict) {
         // Under an alarm etcd answers every read, and takes no write.
         _ if !raised.is_empty() => {
             format!("DEGRADED: writes fail, because etcd has raised {}; {voters}", raised.join(" and "))
+        }
+        _ if quorum.voters < status.expected_voters => {
+            format!("DEGRADED: {voters}, can lose {spare} more; {} are expected", status.expected_voters)
         }
         _ => format!("DEGRADED: {voters}, can lose {spare} more"),
     };
@@ -137,13 +150,12 @@ fn member(world: &World, policy: &Policy, now: Now, cluster: &Cluster, member: &
         _ => member.details.error.clone(),
     };
     let is_removable = checked.as_ref().is_some_and(|checked| checked.removability == Removability::Safe);
-    let urls = |urls: &[String]| urls.iter().map(|url| excerpt(url, 300)).collect();
     v1::Member {
         id: member.id.to_string(),
         name: excerpt(&member.name, 300),
         node: checked.as_ref().and_then(|checked| checked.node.as_ref()).map(ToString::to_string).unwrap_or_default(),
-        peer_urls: urls(&member.peer_urls),
-        client_urls: urls(&member.client_urls),
+        peer_urls: wire::urls(&member.peer_urls),
+        client_urls: wire::urls(&member.client_urls),
         learner: member.learner,
         leader: cluster.leader == Some(member.id) && health == Health::Healthy,
         health: health.into(),

@@ -3,7 +3,7 @@
 use muster_common::text::{excerpt, printable};
 use muster_plan::{
     Finding, Hold, Kind, NodeRef, Past, Pending, Quorum, Subject,
-    command::{Check, Removability},
+    command::{Check, Offer, Removability},
 };
 use muster_proto::v1;
 use prost_types::Timestamp;
@@ -48,10 +48,8 @@ pub fn check(check: &Check) -> v1::CheckRemovalResponse {
     }
 }
 
-pub fn pending(pending: &Pending) -> v1::Removal {
+pub fn removal(pending: &Pending) -> v1::Removal {
     let removal = &pending.change;
-    // Clients take all that is in this list for a removal, so another kind needs a field of its own.
-    let Kind::Removal = removal.kind;
     v1::Removal {
         member_id: pending.member.to_string(),
         member_name: excerpt(&removal.member_name, 300),
@@ -65,9 +63,8 @@ pub fn pending(pending: &Pending) -> v1::Removal {
     }
 }
 
-pub fn past(past: &Past) -> v1::PastRemoval {
+pub fn past_removal(past: &Past) -> v1::PastRemoval {
     let removal = &past.change;
-    let Kind::Removal = removal.kind;
     v1::PastRemoval {
         member_id: past.member.to_string(),
         member_name: excerpt(&removal.member_name, 300),
@@ -77,6 +74,53 @@ pub fn past(past: &Past) -> v1::PastRemoval {
         finished_at: timestamp(past.finished_at),
         remaining: removal.intent.map(quorum),
     }
+}
+
+pub fn change(pending: &Pending) -> v1::Change {
+    let v1::Removal { member_id, member_name, node, trigger, requester, asked_at, step, holds, may_have_been_sent } =
+        removal(pending);
+    let (kind, peer_url) = kind_and_url(&pending.change.kind);
+    v1::Change {
+        kind,
+        member_id,
+        member_name,
+        node,
+        trigger,
+        requester,
+        asked_at,
+        step,
+        holds,
+        may_have_been_sent,
+        peer_url,
+    }
+}
+
+pub fn past_change(past: &Past) -> v1::PastChange {
+    let v1::PastRemoval { member_id, member_name, node, trigger, requester, finished_at, remaining: afterwards } =
+        past_removal(past);
+    let (kind, peer_url) = kind_and_url(&past.change.kind);
+    v1::PastChange { kind, member_id, member_name, node, trigger, requester, finished_at, afterwards, peer_url }
+}
+
+pub fn decision(offer: &Offer, recorded: bool) -> v1::Decision {
+    v1::Decision {
+        member_id: offer.member.to_string(),
+        member_name: excerpt(&offer.member_name, 300),
+        node: text(offer.node.as_ref()),
+        old_peer_urls: urls(&offer.peer_urls),
+        peer_url: text(offer.kind.as_ref().and_then(Kind::peer_url)),
+        already_done: offer.kind.is_none(),
+        recorded,
+        holds: holds(&offer.holds, &Subject::Member(offer.member), false),
+    }
+}
+
+pub fn urls(urls: &[String]) -> Vec<String> {
+    urls.iter().map(|url| excerpt(url, 300)).collect()
+}
+
+fn kind_and_url(kind: &Kind) -> (String, String) {
+    (<&str>::from(kind).to_owned(), text(kind.peer_url()))
 }
 
 pub fn finding(finding: &Finding) -> v1::Finding {
@@ -109,7 +153,7 @@ fn node(node: Option<&NodeRef>) -> String {
     text(node.map(|node| &node.name))
 }
 
-fn count(number: usize) -> u32 {
+pub(crate) fn count(number: usize) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
 }
 

@@ -16,6 +16,27 @@ groups:
         annotations:
           summary: etcd stops if one more voter fails.
           runbook: docs/runbooks.md#no-failure-tolerance
+      - alert: MusterEtcdTooFewVoters
+        expr: max(muster_findings{kind="TooFewVoters"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: etcd has fewer voters than expected.
+          runbook: docs/runbooks.md#too-few-voters
+      - alert: MusterEtcdJoinUnfinished
+        expr: max(muster_etcd_learners) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: etcd has had a learner for 15 minutes, and it blocks other joins.
+          runbook: docs/runbooks.md#a-failed-join
+      - alert: MusterChangeStuck
+        expr: max(muster_pending_changes) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A promotion or an address update has been pending for 10 minutes.
+          runbook: docs/runbooks.md#change-stuck
       - alert: MusterRemovalNeedsApproval
         expr: max by (reason) (muster_holds{reason=~"MassDeletion|MinVoters|MemberAlive|OtherNode|Restored"}) > 0
         for: 1m

@@ -312,7 +312,9 @@ spec:
             - --etcd-key=/var/run/secrets/muster/etcd/tls.key
             - --dead-member-delay=5s
             - --hold-live-members=false
+            - --learner-delay=5m
             - --live-member-delay=2s
+            - --manage-learners=false
             - --master-label=true
             - --min-voters=1
             - --remove-annotation=true

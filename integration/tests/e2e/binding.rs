@@ -216,16 +216,12 @@ async fn an_annotation_from_before_the_binding_counts_only_if_the_node_names_tha
 async fn a_member_that_moved_is_reported_and_still_goes_with_its_node() {
     let mut lab = Lab::start(Setup::default()).await;
     let (old, new) = (lab.members["c"].peer_url.clone(), lab.ip("elsewhere"));
-    lab.kill_member("c");
-    let member = lab.members.remove("c").unwrap();
-    lab.define_member("c", "elsewhere").await;
-    let moved = lab.members.get_mut("c").unwrap();
-    (moved.name, moved.id, moved.data) = (member.name, member.id, member.data);
+    lab.move_member("c", "elsewhere").await;
     lab.spawn_member("c", &[]);
 
     let drift = lab.finding("AddressDrift", "c").await;
     assert!(drift.message.contains(&old) && drift.message.contains(&new.to_string()), "{drift:?}");
-    assert!(drift.remedy.contains(&format!("etcdctl member update {}", lab.hex("c"))));
+    assert!(drift.remedy.ends_with("$ kubectl muster update-address c"));
     lab.delete_node("c").await;
     lab.gone("c").await;
     assert_eq!(lab.roll().await, "a b");

@@ -2,18 +2,21 @@
 //! Unless a test says otherwise there are voters a, b and c, each with a Node and an agent, and two coordinators.
 //! a leads etcd.
 
+mod addresses;
 mod advice;
 mod batches;
 mod binding;
 mod chart;
 mod cleanup;
 mod crashes;
+mod crashes_in_joins;
 mod enrolment;
 mod harness;
 mod holds;
 mod identity;
 mod late;
 mod leadership;
+mod learners;
 mod limits;
 mod lists;
 mod liveness;

@@ -13,8 +13,9 @@ async fn the_page_of_flags_is_what_help_prints() {
     let mut page = "# Flags\n\nThis page is the programs' own `--help`, and a test keeps it so. Each flag is also an environment\n\
         variable: `--min-voters` is `MUSTER_MIN_VOTERS`. Durations read `500ms`, `2s` or `10m`.\n"
         .to_owned();
-    let subcommands = ["status", "check", "remove", "keep", "wait", "credentials", "release", "version"]
-        .map(|name| format!("kubectl-muster {name}"));
+    let subcommands =
+        ["status", "check", "remove", "promote", "update-address", "keep", "wait", "credentials", "release", "version"]
+            .map(|name| format!("kubectl-muster {name}"));
     for line in ["muster-coordinator", "muster-agent", "kubectl-muster"]
         .into_iter()
         .chain(subcommands.iter().map(String::as_str))
@@ -36,7 +37,8 @@ async fn the_page_of_flags_is_what_help_prints() {
 
 #[test]
 fn the_manual_names_every_call_hold_finding_mark_and_key() {
-    let (reference, removal, runbooks) = (read("docs/reference.md"), read("docs/removal.md"), read("docs/runbooks.md"));
+    let (reference, runbooks) = (read("docs/reference.md"), read("docs/runbooks.md"));
+    let holds = read("docs/removal.md") + &read("docs/joins.md");
     let protos = ["agent", "cluster", "enrolment"].map(|name| read(&format!("proto/muster/v1/{name}.proto"))).concat();
     let calls = protos.lines().filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next());
     let names = [
@@ -59,7 +61,7 @@ fn the_manual_names_every_call_hold_finding_mark_and_key() {
         assert!(reference.contains(&format!("`{reason}`")), "docs/reference.md lacks {reason}");
     }
     for reason in muster_plan::Hold::reasons() {
-        assert!(removal.contains(&format!("`{reason}`")), "docs/removal.md lacks {reason}");
+        assert!(holds.contains(&format!("`{reason}`")), "docs/removal.md and joins.md lack {reason}");
     }
     for kind in <muster_plan::FindingKind as strum::VariantNames>::VARIANTS {
         assert!(runbooks.contains(&format!("`{kind}`")), "docs/runbooks.md lacks {kind}");

@@ -115,6 +115,35 @@ async fn a_removal_in_flight_outlasts_a_rollback() {
 }
 
 #[tokio::test]
+async fn the_release_stops_for_a_promotion_in_flight_and_not_for_one_that_is_over() {
+    let mut lab = Lab::start(Setup { proxied: true, ..Setup::default() }.without_etcds_own_check()).await;
+    lab.stop_coordinator("two").await;
+    lab.join_as_learner("d").await;
+    lab.settled_when("it has caught up", |status| {
+        status.findings.iter().any(|found| found.message.contains("caught up"))
+    })
+    .await;
+    let victim = Some(lab.coordinators["one"].pid());
+    lab.trap.arm(Strike { only: Write::MemberPromote, skip: 0, moment: Moment::Before, victim });
+    lab.cli(&["promote", "d", "--yes", "--timeout=5s"]).await;
+    lab.trap.springs().await;
+
+    lab.setup.build = Released;
+    lab.start_coordinator("one").await;
+    lab.status_when("the release stops", |status| shown::finding(status, "UnreadableRecord").is_some()).await;
+    lab.setup.build = Current;
+    lab.cli(&["promote", "d", "--yes"]).await.exits(1).says("too old");
+    lab.stop_coordinator("one").await;
+    lab.start_coordinator("one").await;
+    lab.start_coordinator("two").await;
+    lab.event("d", "MemberPromoted", "").await;
+
+    roll_out(&mut lab, Released, &[]).await;
+    lab.cli(&["remove", "d", "--yes"]).await.ok();
+    assert_eq!(history(&lab).await, ["d Request"]);
+}
+
+#[tokio::test]
 async fn what_this_build_records_of_a_restore_outlasts_a_rollback_and_the_next_upgrade() {
     let mut lab = Lab::start(Setup::default().without_etcds_own_check()).await;
     lab.kill_node("b");

@@ -1,9 +1,9 @@
 //! What the readings come to: the cluster for the planner, and where to probe and write next.
 
-use std::{collections::BTreeSet, net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use muster_common::{
-    address::{Endpoint, Host},
+    address::Endpoint,
     names::{MemberId, Program},
     report::Claim,
     time::Time,
@@ -12,7 +12,7 @@ use muster_common::{
 use super::{
     followed::Followed,
     lease::Proof,
-    reading::{Keys, Reading, endpoints},
+    reading::{Keys, Reading},
     readings::Standing,
     state::{Belief, QUORUM_LOST_FOR},
 };
@@ -71,12 +71,15 @@ impl Belief {
             own.map_or(Details { error: error.unwrap_or_default(), ..Details::default() }, |own| own.details.clone());
         // What is known of a silent member comes by way of the leader.
         let lag = own.or(self.readings.quorum(&self.followed).map(|heard| heard.answer)).map(|answer| answer.lag);
+        let answers = self.readings.ours(&self.followed).filter(|heard| heard.answer.member == listed.id);
         Member {
             addresses: self.addresses(listed),
             contact,
             steady_at,
             lag: lag.unwrap_or_default(),
             details,
+            found_at: answers.map(|heard| (heard.from.clone(), heard.at)).collect(),
+            learning: self.learners.of(listed.id),
             ..listed.clone()
         }
     }
@@ -138,13 +141,5 @@ impl Belief {
     pub fn writer_is_checked_since(&self, time: Time) -> bool {
         self.best_writer()
             .is_some_and(|heard| heard.at >= time && matches!(heard.proof, Proof::Ours | Proof::Absent { .. }))
-    }
-
-    fn addresses(&self, member: &Member) -> BTreeSet<IpAddr> {
-        let addresses = endpoints(&member.peer_urls).flat_map(|endpoint| match endpoint.host {
-            Host::Ip(ip) => BTreeSet::from([ip]),
-            Host::Name(name) => self.resolved.get(&name).cloned().unwrap_or_default(),
-        });
-        addresses.collect()
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use muster_common::{
-    address::{Endpoint, Host},
+    address::Endpoint,
     names::{ClusterId, MemberId, NodeName},
     report::Claim,
     time::Time,
@@ -15,6 +15,7 @@ use muster_common::{
 
 use super::{
     followed::{Followed, Taken},
+    learners::Learners,
     lease::Proof,
     life,
     reading::{Answer, Reading, Testimony},
@@ -60,6 +61,7 @@ impl Belief {
         if matches!(news, Some(News::WentBack | News::NewCluster { .. })) {
             self.restores += 1;
             self.lives.forget();
+            self.learners = Learners::default();
         }
         self.readings.keep_only(self.wanted_endpoints());
         self.update_lives();
@@ -166,17 +168,25 @@ impl Belief {
             attended,
             steady_delay: self.steady_delay,
         });
+        self.learners.update(&self.followed, &self.readings, &self.lives);
     }
 
     fn wanted_endpoints(&self) -> BTreeSet<Endpoint> {
-        let mut wanted: BTreeSet<Endpoint> =
-            self.seeds.iter().cloned().chain(self.listed_endpoints()).take(MOST_ENDPOINTS).collect();
+        let mut wanted: BTreeSet<Endpoint> = self
+            .seeds
+            .iter()
+            .cloned()
+            .chain(self.listed_endpoints())
+            .chain(self.new_homes())
+            .take(MOST_ENDPOINTS)
+            .collect();
         let every_seed_was_tried = self.seeds.iter().all(|seed| self.readings.get(seed).is_some());
         let is_in_hand = self.writer().is_some() && self.followed.is_confirmed;
         if !is_in_hand && every_seed_was_tried {
             // Every member that was known may have been replaced or wiped.
             // The seeds say which scheme and port to try.
-            for guess in self.hints.addresses.iter().flat_map(|&ip| self.seeds.iter().map(move |seed| at(ip, seed))) {
+            let addresses = self.hints.nodes.values().flat_map(|node| node.marked.iter().chain(&node.own));
+            for guess in addresses.flat_map(|&ip| self.seeds.iter().map(move |seed| seed.at(ip))) {
                 if wanted.len() < MOST_ENDPOINTS {
                     wanted.insert(guess);
                 }
@@ -184,8 +194,4 @@ impl Belief {
         }
         wanted
     }
-}
-
-fn at(ip: IpAddr, like: &Endpoint) -> Endpoint {
-    Endpoint { host: Host::Ip(ip), ..*like }
 }

@@ -82,6 +82,11 @@ impl Lives {
         self.members.get(&member).map(|life| (life.contact, life.steadiness.steady_at())).unwrap_or_default()
     }
 
+    /// Since when this replica has been awake and has seen a quorum.
+    pub fn watching_since(&self) -> Option<Time> {
+        self.quorum_since.map(|since| since.max(self.awake_since))
+    }
+
     /// Whether there is a member that only etcd's leader could vouch for.
     pub fn need_witness(&self) -> bool {
         self.members.values().any(|life| life.silent_since.is_some())

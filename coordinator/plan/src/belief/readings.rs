@@ -1,6 +1,9 @@
 //! The last reading of each endpoint, with what was made of it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use muster_common::{address::Endpoint, names::MemberId, time::Time};
 
@@ -10,6 +13,9 @@ use super::{
     reading::{Answer, Reading, endpoints},
 };
 use crate::cluster::Member;
+
+/// Healthy members' probes of one round begin within this long of each other.
+pub(super) const ROUND: Duration = Duration::from_millis(100);
 
 /// An endpoint that is being probed and has yet to give a reading has `None`.
 #[derive(Clone, Debug, Default)]

@@ -16,18 +16,20 @@ use muster_common::{
 use super::{
     followed::Followed,
     identity,
+    learners::Learners,
     lease::LeaseLog,
     life::Lives,
     reading::endpoints,
-    readings::{Heard, Readings, Standing},
+    readings::{Heard, ROUND, Readings, Standing},
 };
-use crate::{cluster::Stranger, store::Store};
+use crate::{
+    cluster::{Member, Stranger},
+    store::Store,
+};
 
 /// An election must not be mistaken for the death of the cluster.
 pub(super) const QUORUM_LOST_FOR: Duration = Duration::from_secs(5);
 pub(super) const MOST_ENDPOINTS: usize = 64;
-/// Healthy members' probes of one round begin within this long of each other.
-const ROUND: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug)]
 pub struct Belief {
@@ -44,6 +46,7 @@ pub struct Belief {
     pub(super) readings: Readings,
     pub(super) followed: Followed,
     pub(super) lives: Lives,
+    pub(super) learners: Learners,
     pub(super) quorum_at: Option<Time>,
     pub(super) restores: u64,
 }
@@ -51,10 +54,17 @@ pub struct Belief {
 /// What the Nodes say.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hints {
-    /// Where members may be.
-    pub addresses: Vec<IpAddr>,
+    /// Where members may be: the addresses of each Node with a role label.
+    pub nodes: BTreeMap<NodeName, Whereabouts>,
     /// The Nodes have been listed, and none has muster's finalizer.
     pub is_first_install: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Whereabouts {
+    /// Its member's address, as muster last wrote it on the Node.
+    pub marked: Option<IpAddr>,
+    pub own: Vec<IpAddr>,
 }
 
 impl Belief {
@@ -70,6 +80,7 @@ impl Belief {
             resolved: BTreeMap::new(),
             followed: Followed::default(),
             lives: Lives::default(),
+            learners: Learners::default(),
             quorum_at: None,
             restores: 0,
         }
@@ -125,6 +136,15 @@ impl Belief {
         let strangers =
             self.readings.answers().filter(move |heard| heard.standing == Standing::NotOurs && !is_outdated(heard));
         strangers.map(|heard| (heard, self.identity().stranger(heard)))
+    }
+
+    /// The hosts of a member's peer URLs, resolved.
+    pub(super) fn addresses(&self, member: &Member) -> BTreeSet<IpAddr> {
+        let addresses = endpoints(&member.peer_urls).flat_map(|endpoint| match endpoint.host {
+            Host::Ip(ip) => BTreeSet::from([ip]),
+            Host::Name(name) => self.resolved.get(&name).cloned().unwrap_or_default(),
+        });
+        addresses.collect()
     }
 
     pub(super) fn listed_endpoints(&self) -> impl Iterator<Item = Endpoint> {

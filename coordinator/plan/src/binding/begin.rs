@@ -2,11 +2,12 @@
 
 use muster_common::report::{Claim, Role};
 
-use super::claims;
+use super::claims::{self, Unproven};
 use crate::{
     action::{Notice, Unbinding},
     change::Epoch,
     cluster::Member,
+    naming::{has_random_suffix, is_named_after},
     node::Node,
     policy::Mode,
     records::{Binding, NodeRecord, Records},
@@ -34,7 +35,7 @@ pub(super) fn by_adoption(view: &View, draft: &mut Draft, node: &Node) {
     }
     let mut matches = view.members().values().filter_map(|member| {
         let address = member.addresses.intersection(&node.addresses).next()?;
-        claims::is_named_after(&member.name, &node.name).then_some((member, *address))
+        is_named_after(&member.name, &node.name).then_some((member, *address))
     });
     if let (Some((member, address)), None) = (matches.next(), matches.next())
         && is_free(&draft.records, member)
@@ -44,9 +45,34 @@ pub(super) fn by_adoption(view: &View, draft: &mut Draft, node: &Node) {
     }
 }
 
+/// A learner has no name until it starts, so only its address can tie it to the Node whose join has failed.
+pub(super) fn by_address(view: &View, draft: &mut Draft, node: &Node) {
+    let mut learners = view.members().values().filter(|member| member.is_unstarted_learner());
+    let tied = learners.find_map(|member| Some((member, tie(view, &draft.records, node, member)?)));
+    if let Some((member, claim)) = tied
+        && is_free(&draft.records, member)
+        && draft.records.binding(&node.uid).is_none()
+    {
+        bind(view, draft, node, member, &claim, claims::live(view, node).is_none());
+    }
+}
+
+fn tie(view: &View, records: &Records, node: &Node, learner: &Member) -> Option<Claim> {
+    if let Some(claim) = claims::live(view, node) {
+        let names_no_other = claims::proven(view, records, node, claim) == Err(Unproven::NoSuchMember);
+        let is_vouched_for = node.marks.has_role_label() || view.alone_lists(node, claim.address, None);
+        return (learner.addresses.contains(&claim.address) && names_no_other && is_vouched_for).then(|| claim.clone());
+    }
+    // The Node of a machine that has gone still lists an address that may have passed to the one that is joining.
+    let may_be_left_over = node.marks.removed.is_some() && !view.world.reports.contains_key(&node.name);
+    let address = *learner.addresses.iter().find(|&&address| view.alone_lists(node, address, None))?;
+    let claim = Claim { name: node.name.as_str().parse().ok()?, address };
+    (node.marks.has_role_label() && !may_be_left_over).then_some(claim)
+}
+
 /// The first binding stands, and a member on its way out gains none.
 fn is_free(records: &Records, member: &Member) -> bool {
-    records.holder(member.id).is_none() && records.ledger().get(member.id).is_none()
+    records.holder(member.id).is_none() && !records.ledger().is_leaving(member.id)
 }
 
 pub(super) fn bind(view: &View, draft: &mut Draft, node: &Node, member: &Member, claim: &Claim, adopted: bool) {
@@ -69,7 +95,7 @@ pub(super) fn bind(view: &View, draft: &mut Draft, node: &Node, member: &Member,
 /// Whether a `remove` annotation that is older than the binding can be shown to be about its member.
 fn means_this_member(view: &View, epoch: Epoch, node: &Node, claim: &Claim) -> bool {
     let name = claim.name.as_str();
-    let names_it_alone = node.marks.name.as_deref() == Some(name) && claims::has_random_suffix(name, &node.name);
+    let names_it_alone = node.marks.name.as_deref() == Some(name) && has_random_suffix(name, &node.name);
     // A restore brings back annotations that were taken off, and an uninstall leaves them to be forgotten.
     let was_uninstalled = view.world.stint.as_ref().is_some_and(|stint| stint.follows == Some(Mode::Release));
     names_it_alone && epoch == Epoch::default() && !was_uninstalled

@@ -1,8 +1,8 @@
 //! What an agent's word, a name or an address shows about whose member is whose.
 
-use muster_common::{names::NodeName, report::Claim};
+use muster_common::report::Claim;
 
-use crate::{cluster::Member, node::Node, records::Records, view::View};
+use crate::{cluster::Member, naming::is_named_after, node::Node, records::Records, view::View};
 
 /// Why a claim does not bind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,17 +58,6 @@ pub(crate) fn is_unattached(records: &Records, node: &Node) -> bool {
 /// A Node whose own member was removed has been accounted for, whatever it still lists.
 pub(crate) fn lists_address_of(node: &Node, member: &Member) -> bool {
     node.marks.removed.is_none() && !node.addresses.is_disjoint(&member.addresses)
-}
-
-/// The Node's own name, with or without k3s's suffix.
-pub(crate) fn is_named_after(member: &str, node: &NodeName) -> bool {
-    member == node.as_str() || has_random_suffix(member, node)
-}
-
-/// k3s adds a hyphen and 8 hex digits, anew each time that a machine joins. Any other name recurs.
-pub(crate) fn has_random_suffix(member: &str, node: &NodeName) -> bool {
-    let suffix = member.strip_prefix(node.as_str()).and_then(|rest| rest.strip_prefix('-'));
-    suffix.is_some_and(|digits| digits.len() == 8 && digits.bytes().all(|c| c.is_ascii_hexdigit()))
 }
 
 /// A guess, for people to weigh. Nothing is ever removed on it.

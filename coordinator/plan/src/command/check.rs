@@ -9,7 +9,7 @@ use muster_common::{
 
 use super::{refusal::Refusal, resolve};
 use crate::{
-    change::Subject,
+    change::{Kind, Subject},
     cluster::Member,
     gate::safety,
     hold::{Hold, Safety},
@@ -61,7 +61,7 @@ pub fn check(world: &World, policy: &Policy, now: Now, subjects: &[Subject]) -> 
     // The dead go first, as they would in the gate.
     targets.sort_by_key(|(_, member)| member.is_some_and(|member| !member.is_silent(now)));
     let asked_about = targets.iter().filter_map(|(_, member)| Some((*member)?.id));
-    let pending = view.stored.ledger().pending().iter().filter(|(_, change)| change.kind.effect() == Effect::Leaves);
+    let pending = view.stored.ledger().pending().iter().filter(|(_, change)| change.kind.removes());
     let leaving: BTreeSet<MemberId> = asked_about.chain(pending.map(|(&id, _)| id)).collect();
 
     let mut gone = Effects::new();
@@ -86,8 +86,8 @@ pub fn check(world: &World, policy: &Policy, now: Now, subjects: &[Subject]) -> 
 }
 
 fn check_one(view: &View, member: &Member, leaving: &BTreeSet<MemberId>, gone: &Effects) -> (Removability, Vec<Hold>) {
-    let safety = safety::holds(view, view.stored, (member.id, Effect::Leaves), gone);
-    let approvals = match view.stored.ledger().get(member.id) {
+    let safety = safety::holds(view, view.stored, (member.id, &Kind::Removal), gone);
+    let approvals = match view.stored.ledger().removal(member.id) {
         Some(change) if !change.holds.is_empty() => change.holds.clone(),
         _ => approval::holds(view, view.stored, member, leaving),
     };

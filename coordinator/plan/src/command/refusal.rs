@@ -1,9 +1,12 @@
 //! Why an operator's call is turned down.
 
-use muster_common::names::{MemberId, NodeName};
+use muster_common::{
+    address::Endpoint,
+    names::{MemberId, NodeName},
+};
 use strum::{EnumDiscriminants, EnumString, IntoStaticStr};
 
-use crate::policy::Mode;
+use crate::{change::Subject, policy::Mode};
 
 /// [`RefusalKind`]'s names are the `reason` in a gRPC error's details, so no variant may be renamed.
 #[derive(Clone, Debug, PartialEq, Eq, EnumDiscriminants)]
@@ -27,6 +30,18 @@ pub enum Refusal {
     Gone,
     LastVoter(MemberId),
     MayHaveBeenSent(MemberId),
+    /// Another kind of change to the member is in flight.
+    Busy(MemberId),
+    Leaving(MemberId),
+    NoMember(Subject),
+    Learner(MemberId),
+    SeveralPeerUrls(MemberId),
+    PeerUrlTaken {
+        peer_url: Endpoint,
+        by: MemberId,
+    },
+    /// It would now be this one, and not the one that the caller was shown.
+    OtherPeerUrl(Endpoint),
     Mode(Mode),
     UnreadableRecord {
         key: String,

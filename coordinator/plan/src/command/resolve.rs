@@ -3,7 +3,7 @@
 use muster_common::names::{MemberId, NodeName};
 
 use super::refusal::Refusal;
-use crate::{binding::claims, change::Subject, cluster::Member, view::View};
+use crate::{binding::claims, change::Subject, cluster::Member, naming::is_named_after, view::View};
 
 /// The member that a subject names, or nothing if there is certainly none.
 pub(super) fn member<'a>(view: &View<'a>, subject: &Subject) -> Result<Option<&'a Member>, Refusal> {
@@ -53,7 +53,7 @@ fn of_node<'a>(view: &View<'a>, name: &NodeName) -> Result<Option<&'a Member>, R
     // "It has no member" would tell a script that the machine is safe to destroy.
     let mut orphans = view.members().values().filter(|member| view.stored.holder(member.id).is_none());
     let may_be_its = |orphan: &&Member| {
-        node.map_or(claims::is_named_after(&orphan.name, name), |node| claims::may_belong(view, orphan, node))
+        node.map_or(is_named_after(&orphan.name, name), |node| claims::may_belong(view, orphan, node))
     };
     if let Some(likely) = orphans.find(may_be_its) {
         return Err(Refusal::Unbound { node: name.clone(), likely: likely.id });

@@ -33,9 +33,12 @@ impl Event {
     pub fn of_hold(pending: &Pending, hold: &Hold) -> Option<Self> {
         let (member, remedy) =
             (pending.member, hold.remedy(&pending.subject, !pending.may_have_been_sent).on_one_line());
-        let (reason, message) = match pending.change.kind {
-            Kind::Removal => ("RemovalHeld", format!("{}: member {member} stays: {hold}. {remedy}", hold.reason())),
+        let (reason, stays) = match pending.change.kind {
+            Kind::Removal | Kind::LearnerRemoval => ("RemovalHeld", "stays"),
+            Kind::Promotion => ("PromotionHeld", "stays a learner"),
+            Kind::AddressUpdate { .. } => ("AddressUpdateHeld", "keeps its peer URL"),
         };
+        let message = format!("{}: member {member} {stays}: {hold}. {remedy}", hold.reason());
         Some(Self { node: pending.change.node.clone()?, severity: Severity::Warning, reason, message })
     }
 
@@ -44,7 +47,7 @@ impl Event {
         use Severity::{Normal, Warning};
         let (node, severity, reason, message) = match notice {
             Notice::Bound { node, member, name, adopted } => {
-                let how = if *adopted { "by its name and address" } else { "as its agent reports" };
+                let how = if *adopted { "by its role label and address" } else { "as its agent reports" };
                 (node, Normal, "MemberBound", format!("Bound to etcd member {member} ({name}), {how}"))
             }
             Notice::Unbound { node, member, why } => {
@@ -67,10 +70,20 @@ impl Event {
                 );
                 (node.as_ref()?, Warning, "RemovalRefused", message)
             }
+            Notice::Dropped { member, change } => {
+                let message = format!(
+                    "The {} of member {member} is dropped, as the member, its Node or etcd has changed since it was \
+                     asked for. If it still stands, ask again",
+                    change.kind
+                );
+                (change.node.as_ref()?, Warning, "ChangeDropped", message)
+            }
             Notice::Restored => return None,
             Notice::Closed(Past { member, change, .. }) => {
-                let (reason, done) = match change.kind {
-                    Kind::Removal => ("MemberRemoved", "removed"),
+                let (reason, done) = match &change.kind {
+                    Kind::Removal | Kind::LearnerRemoval => ("MemberRemoved", "removed".to_owned()),
+                    Kind::Promotion => ("MemberPromoted", "promoted".to_owned()),
+                    Kind::AddressUpdate { peer_url } => ("AddressUpdated", format!("given the peer URL {peer_url}")),
                 };
                 let (name, trigger): (&str, &str) = (&change.member_name, change.trigger.into());
                 let by = change.requester.as_ref().map(|requester| format!(" by {requester}")).unwrap_or_default();
@@ -79,6 +92,16 @@ impl Event {
             }
         };
         Some(Self { node: node.clone(), severity, reason, message })
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Removal | Self::LearnerRemoval => "removal",
+            Self::Promotion => "promotion",
+            Self::AddressUpdate { .. } => "address update",
+        })
     }
 }
 
@@ -119,7 +142,12 @@ impl fmt::Display for Action {
             Self::ConfirmNodes(_) => write!(f, "confirm which Nodes are being deleted"),
             Self::Probe { .. } => write!(f, "probe etcd"),
             Self::MoveLeader { from, to } => write!(f, "move etcd's leadership from {from} to {to}"),
-            Self::Send { kind: Kind::Removal, member, .. } => write!(f, "remove member {member}"),
+            Self::Send { kind, member, .. } => match kind {
+                Kind::Removal => write!(f, "remove member {member}"),
+                Kind::LearnerRemoval => write!(f, "remove the stalled learner {member}"),
+                Kind::Promotion => write!(f, "promote member {member}"),
+                Kind::AddressUpdate { peer_url } => write!(f, "give member {member} the peer URL {peer_url}"),
+            },
         }
     }
 }

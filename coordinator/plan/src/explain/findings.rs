@@ -1,18 +1,15 @@
 //! Findings in words.
 
-use std::{fmt, net::IpAddr};
+use std::fmt;
 
-use muster_common::{
-    address::{Endpoint, Host},
-    names::NodeName,
-    report::Claim,
-};
+use muster_common::{names::NodeName, report::Claim};
 
 use super::remedy::{Command, Remedy};
 use crate::{
     change::Subject,
     cluster::{Member, Outage, Sign, Stranger},
     finding::{Dispute, Doubt, Finding},
+    policy::Mode,
     records::Kept,
     store::Unreadable,
     world::Rival,
@@ -34,19 +31,39 @@ impl Finding {
             Self::MaybeWiped => Remedy::say(
                 "If the cluster should have more members, do not rely on this one: give --etcd-endpoints another host.",
             ),
-            Self::Orphan { member, seems_gone, kept, .. } => for_orphan(member, *seems_gone, kept.as_ref()),
-            // etcd takes an update of a learner's address for a promotion.
-            Self::AddressDrift { member, .. } if member.learner => {
-                Remedy::say("A learner's address cannot be changed safely. If the move is meant, join it again after:")
-                    .run(Command::Remove(Subject::Member(member.id)))
+            Self::Orphan { member, kept, learner: Some(learner), mode, .. } => {
+                learner.advise(kept.as_ref().map(for_kept).unwrap_or_default(), member.id, *mode)
             }
-            Self::AddressDrift { address, member, .. } => match moved(member, *address) {
-                Some(url) => {
-                    Remedy::say("If the move is meant, and the member listens there with a certificate for it:")
-                        .run(Command::UpdatePeerUrl(member.id, url))
-                }
-                None => Remedy::say("If the move is meant, give etcd all of the member's peer URLs anew."),
-            },
+            Self::Orphan { member, seems_gone, kept, .. } => for_orphan(member, *seems_gone, kept.as_ref()),
+            Self::Learner { member, learner, mode, .. } => learner.advise(Remedy::default(), member.id, *mode),
+            Self::TooFewVoters { has_learner: true, .. } => Remedy::say("See to the learner first."),
+            Self::TooFewVoters { .. } => {
+                Remedy::say("Join another node, or if the cluster is meant to be this small, lower --expected-voters.")
+            }
+            Self::AddressDrift { member, has_voted: true, .. } => {
+                Remedy::say(format!("It was a voter, and has lost its vote. Promote member {} first.", member.id))
+            }
+            // etcd takes an update of a learner's address for a promotion.
+            Self::AddressDrift { member, mode, .. } if member.learner => {
+                Remedy::say("A learner's address cannot be changed safely. If the move is meant, join it again after:")
+                    .run(Command::remove(member.id, *mode))
+            }
+            Self::AddressDrift { peer_url: None, .. } => {
+                Remedy::say("If the move is meant, give etcd all of the member's peer URLs anew.")
+            }
+            Self::AddressDrift { node, member, peer_url: Some(url), answers_there, mode, .. } => {
+                let lead_in = match answers_there {
+                    true => "The member answers there. If its peers should use that address too:",
+                    false => {
+                        "If the move is meant, follow \"Change a node's address\" in muster's docs/runbooks.md. \
+                              Once the member answers there:"
+                    }
+                };
+                Remedy::say(lead_in).run(match mode {
+                    Mode::Enforce => Command::UpdateAddress(node.clone()),
+                    Mode::Observe | Mode::Release => Command::UpdatePeerUrl(member.id, url.clone()),
+                })
+            }
             Self::Conflict { node, holder, dispute, .. } => for_conflict(node, holder, *dispute),
             Self::NotMember { likely: Some(likely), .. } => Remedy::say(format!(
                 "Member {likely} may be its own. If so, correct the name or address that is reported."
@@ -93,35 +110,28 @@ fn for_conflict(node: &NodeName, holder: &NodeName, dispute: Dispute) -> Remedy 
     }
 }
 
-fn for_orphan(member: &Member, seems_gone: bool, kept: Option<&Kept>) -> Remedy {
+fn for_orphan(voter: &Member, seems_gone: bool, kept: Option<&Kept>) -> Remedy {
     let advice = match kept {
-        Some(Kept { node, labels }) => {
-            let restart =
-                Remedy::say(format!("To get Node {node} back, restart the kubelet (or k3s or RKE2) on its machine:"))
-                    .run(Command::RestartKubelet);
-            match labels.is_empty() {
-                true => restart.then("Then give it a role label:").run(Command::LabelAsEtcd(node.clone())),
-                false => restart
-                    .then("Then give it the labels that it had:")
-                    .run(Command::Label(node.clone(), labels.clone())),
-            }
-        }
-        None if !member.has_started() || member.learner => Remedy::say("If a node is joining, wait."),
+        Some(kept) => for_kept(kept),
+        None if !voter.has_started() => Remedy::say("If a node is joining, wait."),
         None => Remedy::say("If it is in use, run an agent on its node."),
     };
     // Whoever is in a hurry pastes the command that they see, and a voter that runs is almost certainly wanted.
-    let lead_in = match member.has_started() && !member.learner {
+    let lead_in = match voter.has_started() {
         true if !seems_gone => return advice,
         true => "If it has gone for good:",
         false => "If the join failed:",
     };
-    advice.then(lead_in).run(Command::Remove(Subject::Member(member.id)))
+    advice.then(lead_in).run(Command::Remove(Subject::Member(voter.id)))
 }
 
-/// A member's one peer URL at a new address. An update replaces them all, so there is none for a member with several.
-fn moved(member: &Member, to: IpAddr) -> Option<Endpoint> {
-    let [url] = &member.peer_urls[..] else { return None };
-    Some(Endpoint { host: Host::Ip(to), ..url.parse().ok()? })
+fn for_kept(Kept { node, labels }: &Kept) -> Remedy {
+    let restart = Remedy::say(format!("To get Node {node} back, restart the kubelet (or k3s or RKE2) on its machine:"))
+        .run(Command::RestartKubelet);
+    match labels.is_empty() {
+        true => restart.then("Then give it a role label:").run(Command::LabelAsEtcd(node.clone())),
+        false => restart.then("Then give it the labels that it had:").run(Command::Label(node.clone(), labels.clone())),
+    }
 }
 
 impl fmt::Display for Finding {
@@ -156,13 +166,24 @@ impl fmt::Display for Finding {
             Self::Alarm { member: Some(member), alarm, .. } => write!(f, "{} has raised {alarm}", label(member)),
             Self::UnreadableRecord { key, problem } => write!(f, "all removals are held, because of {key}: {problem}"),
             Self::OtherCluster { endpoint, stranger } => write!(f, "{endpoint} belongs to {stranger}, and is ignored"),
-            Self::Orphan { member, likely_node, .. } => {
+            Self::Learner { node, member, learner, .. } => {
+                write!(f, "{}, the learner of Node {node}, {learner}", label(member))
+            }
+            Self::TooFewVoters { voters, expected, .. } => {
+                write!(f, "the voters number {voters}, and --expected-voters is {expected}")
+            }
+            Self::Orphan { member, likely_node, learner, .. } => {
                 let kind = if member.learner { "learner" } else { "voter" };
-                let state = if member.has_started() { "is bound to no Node" } else { "has never started" };
+                let state = match (learner, member.has_started()) {
+                    (Some(learner), true) => format!("is bound to no Node, and {learner}"),
+                    (Some(learner), false) => learner.to_string(),
+                    (None, true) => "is bound to no Node".to_owned(),
+                    (None, false) => "has never started".to_owned(),
+                };
                 write!(f, "{}, a {kind} at {}, {state}", label(member), member.peer_urls.join(", "))?;
                 likely_node.iter().try_for_each(|node| write!(f, "; its Node may be {node}"))
             }
-            Self::AddressDrift { node, address, member } => {
+            Self::AddressDrift { node, address, member, .. } => {
                 write!(
                     f,
                     "Node {node} is at {address}, but etcd has {} at {}",
@@ -214,7 +235,7 @@ impl fmt::Display for Unreadable {
         match self {
             Self::Corrupt(error) => write!(f, "it is corrupt: {error}"),
             Self::UnknownVersion(version) => {
-                write!(f, "it has format version {version}, and this muster reads version 1")
+                write!(f, "it has format version {version}, and this muster reads versions 1 and 2")
             }
             Self::UnknownKey => write!(f, "this version of muster does not know the key"),
             Self::BindsTwice => write!(f, "it binds a member that another record binds"),

@@ -7,8 +7,9 @@ use crate::{
     change::{Kind, Subject},
     cluster::{Alarm, Outage},
     hold::{Approval, Hold, Missing, Safety},
+    learning::NEAR,
     progress::{Pending, Step},
-    quorum::Quorum,
+    quorum::{Effect, Quorum},
 };
 
 impl Hold {
@@ -21,6 +22,9 @@ impl Hold {
             Self::Approval(Approval::MassDeletion { staying, peak }) => vec![("staying", staying), ("peak", peak)],
             Self::Approval(Approval::MinVoters { staying, minimum }) => {
                 vec![("staying", staying), ("minimum", minimum)]
+            }
+            Self::Safety(Safety::NotCaughtUp { behind: Some(behind) }) => {
+                vec![("behind", behind.try_into().unwrap_or(usize::MAX))]
             }
             _ => Vec::new(),
         }
@@ -35,12 +39,17 @@ impl Hold {
         let or_decide = |first: Remedy| or_cancel(first.then("To approve:").run(Command::Remove(subject.clone())));
         match self {
             Self::Safety(safety) => match safety {
-                &Safety::QuorumRisk { quorum, unsteady, out_of_reach } => or_cancel(Remedy::say(match quorum {
-                    Quorum { voters: 0, .. } => "Add another member first.",
-                    _ if quorum.healthy + unsteady >= quorum.needed() => "It goes ahead if they stay healthy.",
-                    _ if out_of_reach > 0 => "Mend muster's path to the voters that are out of reach.",
-                    _ => "Bring the unhealthy voters back, or remove them first.",
-                })),
+                &Safety::QuorumRisk { effect, quorum, unsteady, out_of_reach } => {
+                    or_cancel(Remedy::say(match quorum {
+                        Quorum { voters: 2, .. } if effect == Effect::Moves => {
+                            "Neither of two voters can be spared: see \"Change a node's address\" in muster's docs/runbooks.md."
+                        }
+                        Quorum { voters: 0, .. } => "Add another member first.",
+                        _ if quorum.healthy + unsteady >= quorum.needed() => "The hold ends if they stay healthy.",
+                        _ if out_of_reach > 0 => "Mend muster's path to the voters that are out of reach.",
+                        _ => "Bring the unhealthy voters back, or remove them first.",
+                    }))
+                }
                 Safety::NoQuorum(outage) => Remedy::for_outage(*outage),
                 Safety::Corrupt => Remedy::say("See the finding Alarm, which says whose data is in doubt."),
                 Safety::NoSpace { is_also_corrupt } => Remedy::for_alarm(&Alarm::NoSpace, true, *is_also_corrupt),
@@ -48,6 +57,12 @@ impl Hold {
                     or_cancel(Remedy::say("Start another kube-apiserver first, or if that address floats, move it."))
                 }
                 Safety::UnreadableRecord { key, problem } => Remedy::for_unreadable(key, problem),
+                Safety::NotCaughtUp { .. } => {
+                    or_cancel(Remedy::say("Wait for it. If it gets no nearer, read its log, and check the peer port."))
+                }
+                Safety::NotAtAddress { .. } => or_cancel(Remedy::say(
+                    "It must listen there, with a certificate for it: see \"Change a node's address\" in muster's docs/runbooks.md.",
+                )),
                 Safety::NoAccess => or_cancel(Remedy::for_denial()),
                 Safety::Unconfirmed(Missing::Life) => or_decide(Remedy::say("Find out on the machine itself.")),
                 Safety::Unconfirmed(Missing::FreshProbes) => {
@@ -85,21 +100,35 @@ impl fmt::Display for Safety {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::QuorumRisk { quorum: Quorum { voters: 0, .. }, .. } => write!(f, "no voter would remain"),
-            Self::QuorumRisk { quorum: quorum @ Quorum { voters, healthy }, unsteady, .. } => {
+            Self::QuorumRisk { effect, quorum: quorum @ Quorum { voters, healthy }, unsteady, .. } => {
                 let needed = quorum.needed();
                 let state = if *unsteady > 0 { "steady" } else { "healthy" };
-                write!(f, "only {healthy} of the {voters} remaining voters would be {state}, and etcd needs {needed}")?;
+                let (remaining, without) = match effect {
+                    Effect::Leaves => (" remaining", ""),
+                    Effect::Joins => ("", ""),
+                    Effect::Pauses | Effect::Moves => ("", " without it"),
+                };
+                write!(
+                    f,
+                    "only {healthy} of the {voters}{remaining} voters would be {state}{without}, and etcd needs {needed}"
+                )?;
                 if *unsteady > 0 { write!(f, "; {unsteady} more failed too lately to be relied on") } else { Ok(()) }
             }
             Self::NoQuorum(Outage::OutOfReach) => write!(f, "muster cannot reach etcd's quorum"),
             Self::NoQuorum(_) => write!(f, "etcd has no quorum"),
+            Self::NotCaughtUp { behind: None } => write!(f, "the learner does not answer"),
+            Self::NotCaughtUp { behind: Some(..=NEAR) } => {
+                write!(f, "the learner is not getting the leader's new entries")
+            }
+            Self::NotCaughtUp { behind: Some(_) } => write!(f, "the learner is over {NEAR} entries behind the leader"),
+            Self::NotAtAddress { address } => write!(f, "the member does not answer at {address} with its own IDs"),
             Self::NoAccess => write!(f, "etcd's own authentication says permission denied"),
             Self::Unconfirmed(Missing::Life) => write!(f, "nothing shows whether the member is alive or dead"),
             Self::Unconfirmed(Missing::FreshProbes) => write!(f, "the members do not answer in time for a last check"),
             Self::Unconfirmed(Missing::Nodes) => write!(f, "the API does not confirm which Nodes are being deleted"),
-            Self::Unconfirmed(Missing::EndOf(other)) => write!(f, "the removal of member {other} has to end first"),
+            Self::Unconfirmed(Missing::EndOf(other)) => write!(f, "the change to member {other} has to end first"),
             Self::Corrupt => write!(f, "etcd has a corruption alarm"),
-            Self::NoSpace { .. } => write!(f, "etcd is out of space, so the removal cannot be recorded"),
+            Self::NoSpace { .. } => write!(f, "etcd is out of space, so the change cannot be recorded"),
             Self::LastApiServer { address } => write!(f, "its Node serves the only ready API address, {address}"),
             Self::UnreadableRecord { key, problem } => write!(f, "{key} cannot be read: {problem}"),
         }
@@ -137,11 +166,14 @@ impl Pending {
             Step::Probing { .. } => "probing etcd",
             Step::AwaitingSilence { .. } => "waiting to be sure that the member is dead",
             Step::AwaitingBatch { .. } | Step::ConfirmingBatch { .. } => "waiting in case more Nodes are being deleted",
-            Step::Queued => "waiting for another removal",
+            Step::Outlasting { .. } => "no longer wanted; waiting in case an earlier call still lands",
+            Step::Queued => "waiting for another change",
             Step::Retrying { .. } => "retrying",
             Step::MovingLeader => "moving etcd's leadership",
             Step::Sending => match self.change.kind {
-                Kind::Removal => "removing the member",
+                Kind::Removal | Kind::LearnerRemoval => "removing the member",
+                Kind::Promotion => "promoting the learner",
+                Kind::AddressUpdate { .. } => "updating the peer URL",
             },
             Step::UpdatingNode => "updating the Node",
         };

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::command::Refusal;
+use crate::{change::Subject, command::Refusal};
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -28,6 +28,38 @@ impl fmt::Display for Refusal {
                 "the removal of {member} may have been sent to etcd already, so it cannot be cancelled; \
                  let it finish, then join the node again"
             ),
+            Self::Busy(member) => write!(
+                f,
+                "another change to member {member} may have been sent to etcd already; see `kubectl muster status`, \
+                 and try again in a minute"
+            ),
+            Self::Leaving(member) => write!(
+                f,
+                "the removal of member {member} is pending; if it should stay, first run `kubectl muster keep --id {member}`"
+            ),
+            Self::NoMember(Subject::Node(node)) => {
+                write!(f, "no member is known to be Node {node}'s own; see `kubectl muster status`")
+            }
+            Self::NoMember(Subject::Member(id)) => write!(f, "there is no member {id}; see `kubectl muster status`"),
+            Self::Learner(member) => write!(
+                f,
+                "member {member} is a learner, and etcd would give it a vote along with the address; \
+                 remove it, and join the node again"
+            ),
+            Self::SeveralPeerUrls(member) => write!(
+                f,
+                "member {member} does not have exactly one TCP peer URL, and an update replaces them all; \
+                 give etcdctl the whole list"
+            ),
+            Self::PeerUrlTaken { peer_url, by } => {
+                write!(
+                    f,
+                    "member {by} has the peer URL {peer_url}; update its address first, or remove it if it has gone"
+                )
+            }
+            Self::OtherPeerUrl(peer_url) => {
+                write!(f, "the peer URL would now be {peer_url}, which is not the one that was asked for; ask again")
+            }
             Self::Mode(mode) => write!(
                 f,
                 "muster is in {mode} mode, which changes no membership; \

@@ -11,6 +11,7 @@ use crate::{
     advice::Advice,
     change::Subject,
     cluster::{Alarm, Outage},
+    policy::Mode,
     store::{PREFIX, Unreadable},
 };
 
@@ -31,6 +32,8 @@ pub enum Command {
     Remove(Subject),
     Keep(Subject),
     KeepAll,
+    Promote(Subject),
+    UpdateAddress(NodeName),
     CheckAnyNode,
     Release,
     DeleteNode(NodeName),
@@ -44,6 +47,8 @@ pub enum Command {
     ListKeys,
     CompareHashes,
     UpdatePeerUrl(MemberId, Endpoint),
+    PromoteByHand(MemberId),
+    RemoveByHand(MemberId),
 }
 
 impl Remedy {
@@ -87,6 +92,17 @@ impl fmt::Display for Remedy {
     }
 }
 
+impl Command {
+    /// muster's own is refused outside enforce mode.
+    pub(super) fn remove(member: MemberId, mode: Mode) -> Self {
+        if mode == Mode::Enforce { Self::Remove(Subject::Member(member)) } else { Self::RemoveByHand(member) }
+    }
+
+    pub(super) fn promote(member: MemberId, mode: Mode) -> Self {
+        if mode == Mode::Enforce { Self::Promote(Subject::Member(member)) } else { Self::PromoteByHand(member) }
+    }
+}
+
 impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let or_blank = |node: &Option<NodeName>| node.as_ref().map_or("NODE".to_owned(), ToString::to_string);
@@ -94,6 +110,10 @@ impl fmt::Display for Command {
             Self::Remove(subject) => write!(f, "kubectl muster remove {subject}"),
             Self::Keep(subject) => write!(f, "kubectl muster keep {subject}"),
             Self::KeepAll => write!(f, "kubectl muster keep --all"),
+            Self::Promote(subject) => write!(f, "kubectl muster promote {subject}"),
+            Self::UpdateAddress(node) => write!(f, "kubectl muster update-address {node}"),
+            Self::PromoteByHand(member) => write!(f, "etcdctl member promote {member}"),
+            Self::RemoveByHand(member) => write!(f, "etcdctl member remove {member}"),
             Self::CheckAnyNode => write!(f, "kubectl muster check NODE"),
             Self::Release => write!(f, "kubectl muster release"),
             Self::DeleteNode(node) => write!(f, "kubectl delete node {node}"),
@@ -194,9 +214,10 @@ impl From<Advice> for Remedy {
             Advice::MendThePath => {
                 Self::say("Do not remove a member that is only out of reach. Mend what its error names.")
             }
-            Advice::MachineIsUp(node) => {
-                Self::say(format!("The machine {node} is up, and its etcd is not. Read etcd's log there."))
-            }
+            Advice::MachineIsUp(node) => Self::say(format!(
+                "The machine {node} is up, and its etcd is not. Read etcd's log there."
+            ))
+            .then("If its data is lost, it must join again: see \"A wiped member\" in muster's docs/runbooks.md."),
             Advice::MayBeRebooting(node) => {
                 Self::say(format!("{node} is cordoned, so it may only be rebooting. Give it some minutes."))
             }

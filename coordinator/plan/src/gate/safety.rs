@@ -1,9 +1,10 @@
 //! The safety check. It judges any change by its effect on the voters, in the worst case of what is in flight.
 
-use muster_common::names::MemberId;
+use muster_common::{names::MemberId, time::Time};
 
 use crate::{
     api_servers,
+    change::Kind,
     cluster::{Alarm, Contact, Member},
     hold::Safety,
     quorum::{Effect, Effects, Quorum},
@@ -12,16 +13,18 @@ use crate::{
 };
 
 /// The holds on one member's change, once the changes in `before` have been made.
-pub(crate) fn holds(view: &View, records: &Records, change: (MemberId, Effect), before: &Effects) -> Vec<Safety> {
+pub(crate) fn holds(view: &View, records: &Records, (id, kind): (MemberId, &Kind), before: &Effects) -> Vec<Safety> {
+    let change = (id, kind.effect());
     // Nothing else that muster knows can be trusted then.
     if let Some(outage) = view.cluster.outage(view.now) {
         return vec![Safety::NoQuorum(outage)];
     }
     let quorum = worst_quorum(view, records, change, before, |member| member.is_healthy(view.now));
     let others = || view.cluster.voters().filter(|voter| voter.id != change.0 && !before.contains_key(&voter.id));
-    let is_unsteady = |voter: &&Member| voter.is_healthy(view.now) && !may_rely_on(view, voter, change.0);
+    let is_unsteady = |voter: &&Member| voter.is_healthy(view.now) && !may_rely_on(view, voter, change);
     let is_out_of_reach = |voter: &&Member| matches!(voter.contact(view.now), Contact::OutOfReach { .. });
     let quorum_risk = (!quorum.has_majority()).then(|| Safety::QuorumRisk {
+        effect: change.1,
         quorum,
         unsteady: others().filter(is_unsteady).count(),
         out_of_reach: others().filter(is_out_of_reach).count(),
@@ -37,6 +40,7 @@ pub(crate) fn holds(view: &View, records: &Records, change: (MemberId, Effect), 
         is_corrupt.then_some(Safety::Corrupt),
         // etcd would take the change, but not the intent that must come first.
         is_full.then_some(Safety::NoSpace { is_also_corrupt: is_corrupt }),
+        view.members().get(&id).and_then(|member| unfit(view, member, kind, Time::ZERO)),
         // etcd's own check counts a hung member as connected, so it cannot be relied on.
         quorum_risk,
         // Without the API nobody could undo anything, and muster could not hold its Lease.
@@ -45,6 +49,25 @@ pub(crate) fn holds(view: &View, records: &Records, change: (MemberId, Effect), 
     .into_iter()
     .flatten()
     .collect()
+}
+
+/// What a change needs of its own member, and probes begun at `since` or later have not shown.
+pub(super) fn unfit(view: &View, member: &Member, kind: &Kind, since: Time) -> Option<Safety> {
+    match kind {
+        Kind::Removal | Kind::LearnerRemoval => None,
+        // etcd promotes one that has died or been cut off, and the new majority may need its vote. Only one that is
+        // replicating can have what was written just before `since`, which is the intent.
+        Kind::Promotion => {
+            let is_current = member.is_caught_up(view.now) && member.learning.current_at >= Some(since);
+            let behind = member.is_answering(view.now).then_some(member.learning.behind);
+            (!is_current).then_some(Safety::NotCaughtUp { behind })
+        }
+        // etcd takes any URL, and its members would then send their messages to whatever is there.
+        Kind::AddressUpdate { peer_url } => {
+            let is_there = member.answer_at(&peer_url.host, view.now).is_some_and(|(_, at)| at >= since);
+            (!is_there).then(|| Safety::NotAtAddress { address: peer_url.host.clone() })
+        }
+    }
 }
 
 pub(super) fn worst_quorum(
@@ -56,13 +79,15 @@ pub(super) fn worst_quorum(
 ) -> Quorum {
     let certain: Effects = before.clone().into_iter().chain([change]).collect();
     Quorum::after(view.cluster, &certain, &view.in_flight(records), |voter| {
-        is_healthy(voter) && may_rely_on(view, voter, change.0)
+        // Whether a learner is fit to vote is a hold of its own.
+        change == (voter.id, Effect::Joins) || (is_healthy(voter) && may_rely_on(view, voter, change))
     })
 }
 
 /// A voter that keeps failing will fail again, and must not be what lets a working one go. Taking away a member that
 /// casts no vote leaves the others no worse off, so that never waits.
-fn may_rely_on(view: &View, voter: &Member, target: MemberId) -> bool {
+fn may_rely_on(view: &View, voter: &Member, (target, effect): (MemberId, Effect)) -> bool {
     let casts_no_vote = |target: &Member| target.is_silent(view.now) || target.learner;
-    voter.is_steady(view.now) || view.members().get(&target).is_some_and(casts_no_vote)
+    let costs_nothing = effect == Effect::Leaves && view.members().get(&target).is_some_and(casts_no_vote);
+    voter.is_steady(view.now) || voter.id == target || costs_nothing
 }

@@ -63,7 +63,7 @@ pub(super) fn run(view: &View, mut candidates: Vec<Candidate>, draft: &mut Draft
             let (change, is_healthy) = ((member.id, pending.change.kind.effect()), |m: &Member| m.is_healthy(view.now));
             let afterwards = safety::worst_quorum(view, &draft.records, change, &Effects::new(), is_healthy);
             draft.records.cluster.ledger.intend(member.id, afterwards);
-            let (step, action) = advance(view, &draft.records, member, pending.change.kind, *rests_on_silence);
+            let (step, action) = advance(view, &draft.records, member, &pending.change.kind, *rests_on_silence);
             pending.step = step;
             draft.steps.extend(action);
         } else if !pending.may_have_been_sent {
@@ -86,7 +86,9 @@ fn bound_nodes(view: &View) -> Vec<Expected> {
 
 fn choose(view: &View, all: &[Candidate]) -> Option<MemberId> {
     if let Some(id) = view.world.outbox.calling {
-        return Some(id);
+        // The call may be for an earlier change to that member, and the next must pass the gate by itself.
+        let is_its_own = |one: &Candidate| one.pending.member == id && one.pending.change.intent.is_some();
+        return all.iter().any(is_its_own).then_some(id);
     }
     // While one change could still commit, or a dead member is about to go, the voters are about to differ. Only what
     // relieves the majority is worth starting then.
@@ -113,7 +115,7 @@ fn advance(
     view: &View,
     records: &Records,
     target: &Member,
-    kind: Kind,
+    kind: &Kind,
     rests_on_silence: bool,
 ) -> (Step, Option<Action>) {
     let outbox = &view.world.outbox;
@@ -138,10 +140,13 @@ fn advance(
     let list_is_fresh = view.cluster.listed_at >= Some(oldest(longest_slack.unwrap_or_default()));
     // A member that has only just come back must not go as a dead one.
     let silence_is_fresh = !rests_on_silence || target.contact.at() >= Some(intended_at);
-    let is_proven = list_is_fresh && silence_is_fresh && afterwards.has_majority();
-    // Never through the member itself, which may stop before it has answered.
-    let others = view.cluster.voters().filter(|voter| voter.id != target.id && is_fresh(voter));
-    let through = others.min_by_key(|voter| Unfitness {
+    let has_just_answered = kind.removes() || target.alive_since(oldest(target.slack()));
+    let is_fit = has_just_answered && safety::unfit(view, target, kind, intended_at).is_none();
+    let is_proven = list_is_fresh && silence_is_fresh && is_fit && afterwards.has_majority();
+    // Never through a member that may stop before it has answered.
+    let will_answer = |voter: &Member| voter.id != target.id || !kind.effect().stops_member();
+    let fit = view.cluster.voters().filter(|voter| will_answer(voter) && is_fresh(voter));
+    let through = fit.min_by_key(|voter| Unfitness {
         is_follower: view.cluster.leader != Some(voter.id),
         has_change_pending: records.ledger().get(voter.id).is_some(),
         lag: Reverse(voter.details.raft_index),
@@ -153,6 +158,6 @@ fn advance(
     if leader_would_leave && target.is_healthy(view.now) && attempt.failed_moves < MOST_FAILED_MOVES {
         (Step::MovingLeader, Some(Action::MoveLeader { from: target.id, to: through }))
     } else {
-        (Step::Sending, Some(Action::Send { kind, member: target.id, through }))
+        (Step::Sending, Some(Action::Send { kind: kind.clone(), member: target.id, through }))
     }
 }

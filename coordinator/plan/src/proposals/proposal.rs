@@ -37,6 +37,26 @@ pub(crate) struct Wish {
     pub rests_on_silence: bool,
 }
 
+impl Proposal {
+    /// A pending change that etcd shows as made, and that leaves nothing to do on a Node.
+    pub fn over(member: MemberId, change: &Change) -> Self {
+        Self { member, change: change.clone(), stage: Stage::Over { served: BTreeSet::new() } }
+    }
+}
+
+impl Wish {
+    /// One that needs only the safety check and its turn.
+    pub fn routine() -> Self {
+        Self {
+            holds: Vec::new(),
+            is_approved: true,
+            awaiting: None,
+            urgency: Urgency::Routine,
+            rests_on_silence: false,
+        }
+    }
+}
+
 /// The first goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Urgency {

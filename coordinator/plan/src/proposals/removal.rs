@@ -18,14 +18,14 @@ use crate::{
 pub(crate) mod approval;
 
 pub(super) fn propose(view: &View, records: &Records) -> Vec<Proposal> {
-    let in_flight = view.in_flight(records);
+    let mut in_flight = view.in_flight(records);
+    in_flight.retain(|&id, _| records.ledger().removal(id).is_some());
     let mut proposals: Vec<Proposal> = departures(view, records).collect();
     let mut asked: Vec<(&Member, Ask, Change)> = Vec::new();
     for member in view.members().values() {
         let mut ask = Ask::of(view, records, member.id);
         if in_flight.contains_key(&member.id) {
-            let sent = records.ledger().get(member.id).filter(|change| is_removal(change));
-            asked.extend(sent.map(|change| (member, ask, change.clone())));
+            asked.extend(records.ledger().removal(member.id).map(|change| (member, ask, change.clone())));
             continue;
         }
         if ask.is_explicit() && view.cluster.is_last_voter(member.id) {
@@ -43,7 +43,7 @@ pub(super) fn propose(view: &View, records: &Records) -> Vec<Proposal> {
         let urgency = if member.is_silent(view.now) { Urgency::Relief } else { Urgency::Routine };
         let wish = if in_flight.contains_key(&member.id) {
             // It cannot be called back, so the only way to be sure of its end is to finish it.
-            Wish { holds: Vec::new(), is_approved: true, awaiting: None, urgency, rests_on_silence: false }
+            Wish { urgency, ..Wish::routine() }
         } else {
             // Until a probe says which it is, a hold for the living could fall on the dead, and would never come off.
             let rests_on_silence = ask.is_bare_deletion() && member.is_silent(view.now);
@@ -65,7 +65,7 @@ fn request(view: &View, records: &Records, member: &Member, ask: Ask) -> Option<
     if was_unbound {
         return None;
     }
-    let pending = records.ledger().get(member.id).filter(|change| is_removal(change));
+    let pending = records.ledger().removal(member.id);
     // A deletion has no stamp of its own. It was made no earlier than the Node was last seen undeleted.
     let epoch = holder.map_or(records.cluster.epoch, |(_, record)| record.epoch);
     let trigger = match ask.node {
@@ -106,14 +106,13 @@ fn delay(view: &View, member: &Member, deleted_at: Time) -> Option<Step> {
 /// Members that have left etcd, whether or not muster was asked.
 fn departures<'a>(view: &'a View, records: &'a Records) -> impl Iterator<Item = Proposal> + 'a {
     let bindings = view.stored.nodes.values().filter_map(|record| record.binding.as_ref());
-    let unasked =
-        bindings.filter(|binding| view.has_left(binding) && records.ledger().get(binding.member_id).is_none());
+    let unasked = bindings.filter(|binding| view.has_left(binding) && !records.ledger().is_leaving(binding.member_id));
     let unasked = unasked.map(|binding| {
         let member = (binding.member_id, binding.name.as_str());
         (binding.member_id, view.new_change(view.stored, Kind::Removal, member, Trigger::Outside))
     });
     let pending = records.ledger().pending().iter();
-    let asked = pending.filter(|(id, change)| is_removal(change) && !view.members().contains_key(id));
+    let asked = pending.filter(|(id, change)| change.kind.removes() && !view.members().contains_key(id));
     unasked.chain(asked.map(|(&id, change)| (id, change.clone()))).filter_map(|(member, change)| {
         let stage = match records.holder(member) {
             None => Stage::Over { served: api_servers::served(view, view.stored, member) },
@@ -122,8 +121,4 @@ fn departures<'a>(view: &'a View, records: &'a Records) -> impl Iterator<Item = 
         };
         Some(Proposal { member, change, stage })
     })
-}
-
-fn is_removal(change: &Change) -> bool {
-    change.kind == Kind::Removal
 }

@@ -1,9 +1,12 @@
-//! Version 1 of the records.
+//! Version 1 of the records, and version 2, which has the same fields.
 //!
-//! The first release reads these too, and drops any field that it does not know. So a field may be added only if it is
+//! The first release reads version 1 too, and drops any field that it does not know. So a field may be added only if it is
 //! optional, and if every decision that has been made on it is also written in the older fields: a change from an
 //! earlier epoch has the hold `Restored`.
 //! Anything else, a new variant included, needs a new version.
+//!
+//! That release takes all of `removals` for removals, so other kinds of change are in `changes`. To lose one of those is
+//! only to cancel it, until it has an intent: then it must count in every safety check, and the record says version 2.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,6 +19,7 @@ use muster_common::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::other::Other;
 use crate::{
     change::{self, Change, Epoch, Kind},
     hold,
@@ -25,6 +29,7 @@ use crate::{
 };
 
 pub(super) const VERSION: u32 = 1;
+pub(super) const WITH_OTHER_INTENTS: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,6 +46,15 @@ pub(super) struct Cluster {
     stint: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     kept: BTreeMap<MemberId, Kept>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    changes: BTreeMap<MemberId, Other<Removal>>,
+    /// By place in the whole history.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    past_changes: BTreeMap<usize, Other<Past>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    demoted: BTreeSet<MemberId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    spared: BTreeSet<MemberId>,
     #[serde(default, skip_serializing_if = "is_default")]
     epoch: u64,
 }
@@ -131,7 +145,7 @@ twin!(struct NodeRef = node { name: NodeName, uid: NodeUid });
 twin!(struct Quorum = quorum { voters: usize, healthy: usize });
 twin!(#[derive(PartialEq)] struct Kept = records { node: NodeName, labels: BTreeMap<String, String> });
 twin!(struct Claim = report { name: MemberName, address: IpAddr });
-twin!(enum Trigger = change { NodeDeleted, NodeVanished, Annotation, Request, Outside });
+twin!(enum Trigger = change { NodeDeleted, NodeVanished, Annotation, Request, Timer, Outside });
 twin! {
     #[serde(rename_all = "kebab-case")]
     enum Role = report { Unknown, ControlPlane, EtcdOnly, Worker }
@@ -159,23 +173,29 @@ twin! {
 
 impl From<&ClusterRecord> for Cluster {
     fn from(record: &ClusterRecord) -> Self {
-        let ClusterRecord { cluster_id, epoch, voters, peaks, ledger, raft_index, stint, kept } = record.clone();
-        let past = |past: &change::Past| Past {
-            member_id: past.member,
-            finished_at: past.finished_at,
-            served: past.served.clone(),
-            removal: (&past.change).into(),
-        };
+        let ClusterRecord { cluster_id, epoch, voters, peaks, ledger, raft_index, stint, kept, demoted, spared } =
+            record.clone();
+        let pending = || ledger.pending().iter();
+        let changes: BTreeMap<MemberId, Other<Removal>> =
+            pending().filter_map(|(&id, change)| Some((id, Other::new(&change.kind, change.into())?))).collect();
+        let removals = pending().filter(|(_, change)| change.kind == Kind::Removal);
+        let past_removals = ledger.history().iter().filter(|past| past.change.kind == Kind::Removal);
+        let history = ledger.history().iter().enumerate();
+        let past_changes = history.filter_map(|(at, past)| Some((at, Other::new(&past.change.kind, past.into())?)));
         Self {
-            version: VERSION,
+            version: if changes.keys().any(|&id| ledger.has_intent(id)) { WITH_OTHER_INTENTS } else { VERSION },
             cluster_id,
             voters,
             peaks,
-            removals: ledger.pending().iter().map(|(&member, change)| (member, change.into())).collect(),
-            history: ledger.history().iter().map(past).collect(),
+            removals: removals.map(|(&member, change)| (member, change.into())).collect(),
+            history: past_removals.map(Into::into).collect(),
             raft_index,
             stint,
             kept: kept.into_iter().map(|(member, kept)| (member, kept.into())).collect(),
+            changes,
+            past_changes: past_changes.collect(),
+            demoted,
+            spared,
             epoch: epoch.0,
         }
     }
@@ -183,13 +203,18 @@ impl From<&ClusterRecord> for Cluster {
 
 impl From<Cluster> for ClusterRecord {
     fn from(stored: Cluster) -> Self {
-        let past = |Past { member_id, finished_at, served, removal }: Past| change::Past {
-            member: member_id,
-            finished_at,
-            served,
-            change: removal.into(),
-        };
-        let pending = stored.removals.into_iter().map(|(member, removal)| (member, removal.into()));
+        let removals = stored.removals.into_iter().map(|(member, removal)| (member, removal.into()));
+        let changes = stored.changes.into_iter().map(|(member, other)| {
+            let (kind, fields) = other.into_parts();
+            (member, Change { kind, ..fields.into() })
+        });
+        let mut history: Vec<change::Past> = stored.history.into_iter().map(Into::into).collect();
+        for (at, other) in stored.past_changes {
+            let (kind, fields) = other.into_parts();
+            let mut past = change::Past::from(fields);
+            past.change.kind = kind;
+            history.insert(at.min(history.len()), past);
+        }
         Self {
             cluster_id: stored.cluster_id,
             epoch: Epoch(stored.epoch),
@@ -198,26 +223,30 @@ impl From<Cluster> for ClusterRecord {
             raft_index: stored.raft_index,
             stint: stored.stint,
             kept: stored.kept.into_iter().map(|(member, kept)| (member, kept.into())).collect(),
-            ledger: Ledger::new(pending.collect(), stored.history.into_iter().map(past).collect()),
+            demoted: stored.demoted,
+            spared: stored.spared,
+            ledger: Ledger::new(changes.chain(removals).collect(), history),
         }
     }
 }
 
+impl From<&change::Past> for Past {
+    fn from(change::Past { member, finished_at, served, change }: &change::Past) -> Self {
+        Self { member_id: *member, finished_at: *finished_at, served: served.clone(), removal: change.into() }
+    }
+}
+
+impl From<Past> for change::Past {
+    fn from(Past { member_id, finished_at, served, removal }: Past) -> Self {
+        Self { member: member_id, finished_at, served, change: removal.into() }
+    }
+}
+
+/// Without its kind, which is in where it is stored.
 impl From<&Change> for Removal {
     fn from(change: &Change) -> Self {
-        // This version's readers take every change for a removal, so no other kind may ever be written in it.
-        let Change {
-            kind: Kind::Removal,
-            member_name,
-            node,
-            trigger,
-            requester,
-            asked_at,
-            epoch,
-            holds,
-            was_silent,
-            intent,
-        } = change.clone();
+        let Change { kind: _, member_name, node, trigger, requester, asked_at, epoch, holds, was_silent, intent } =
+            change.clone();
         Self {
             member_name,
             node: node.map(Into::into),

@@ -7,6 +7,7 @@
 //! 4 wrote KEY 12          one of this replica's own writes was acknowledged at this revision
 //! 4 lease 12              the API showed the Lease at this version
 //! 4 nodes d               Nodes with muster's finalizer say that a member may be on machine d; `new-nodes` have none
+//! 4 nodes c@d             Node c is at machine d's address
 //! 4 a hears b=7 c=9       etcd's leader, a, has received so many bytes from each; `a is-mute` if it cannot be asked
 //! 4 leads                 this replica takes the Lease, so agents begin to report to it
 //! 4 agent c               c's agent connects; `no-agent` if it goes
@@ -21,8 +22,8 @@ use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 use muster_common::{address::Endpoint, names::ClusterId, report::Role};
 use muster_plan::{
-    Contact, Member, Time,
-    belief::{Answer, Belief, Content, Door, Entry, Failure, Hints, Keys, Reading, Testimony},
+    Contact, Details, Member, Time,
+    belief::{Answer, Belief, Content, Door, Entry, Failure, Hints, Keys, Reading, Testimony, Whereabouts},
     store::{CLUSTER_KEY, LEADER_KEY},
 };
 
@@ -61,8 +62,11 @@ fn belief_follows_each_reading_as_its_scenarios_say() {
             ["leads"] => belief.await_agents(finished),
             ["lease", version] => _ = belief.saw_lease(version.parse().ok(), finished),
             [kind @ ("nodes" | "new-nodes"), ref machines @ ..] => {
-                let addresses = machines.iter().map(|machine| ip(machine)).collect();
-                belief.hint(Hints { addresses, is_first_install: kind == "new-nodes" });
+                let nodes = machines.iter().map(|word| {
+                    let (node, machine) = word.split_once('@').unwrap_or((word, word));
+                    (node.parse().unwrap(), Whereabouts { marked: None, own: vec![ip(machine)] })
+                });
+                belief.hint(Hints { nodes: nodes.collect(), is_first_install: kind == "new-nodes" });
             }
             [kind @ ("agent" | "no-agent"), node] => {
                 belief.agent(
@@ -115,9 +119,16 @@ fn answer(machine: &str, state: &str, settings: &[&str]) -> Result<Answer, Failu
         "tls" => return fails(Door::SpeaksTls),
         _ => panic!("no such state: {state}"),
     };
+    let (learner, unstarted) = (setting("learner", ""), setting("unstarted", ""));
     let member = |name: char| {
         let name = name.to_string();
-        (id(&name), Member { client_urls: vec![endpoint(&name).to_string()], ..fixtures::member(&name) })
+        let member = Member {
+            client_urls: vec![endpoint(&name).to_string()],
+            learner: name == learner,
+            ..fixtures::member(&name)
+        };
+        let nameless = Member { name: String::new(), client_urls: Vec::new(), learner: true, ..member.clone() };
+        (id(&name), if name == unstarted { nameless } else { member })
     };
     let record = setting("record", "").parse().ok();
     let mut keys = Keys {
@@ -137,6 +148,7 @@ fn answer(machine: &str, state: &str, settings: &[&str]) -> Result<Answer, Failu
         member: id(&setting("as", machine)),
         leader: id(&setting("leader", "a")),
         healthy,
+        details: Details { raft_index: setting("index", "0").parse().unwrap(), ..Details::default() },
         content: Some(Content { members: setting("members", "abc").chars().map(member).collect(), keys: Ok(keys) }),
         ..Answer::default()
     };
@@ -178,6 +190,14 @@ fn beliefs(belief: &Belief) -> BTreeMap<String, String> {
             _ => "answering".to_owned(),
         };
         topics.insert(format!("member {}", member.id), contact);
+    }
+    for Member { id, learning, .. } in cluster.members.values().filter(|member| member.learner) {
+        let progress = match (learning.keeping_up_since, learning.stalled_since) {
+            (Some(since), _) => format!("keeping up since {since:?}"),
+            (_, Some(since)) => format!("stalled since {since:?}"),
+            _ => "neither keeping up nor stalled".to_owned(),
+        };
+        topics.insert(format!("learner {id}"), format!("{progress}, {} behind", learning.behind));
     }
     topics
 }

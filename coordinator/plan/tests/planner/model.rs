@@ -13,15 +13,17 @@ use std::{
 use stateright::{Checker, HasDiscoveries, Model, Property};
 use strum::IntoEnumIterator;
 
+mod judge;
 mod state;
 mod steps;
 mod view;
 
-use state::{Budget, Guard, State, Violation};
+use state::{Budget, Extra, Guard, State, Violation};
 use steps::Step;
 
 struct Check {
-    voters: usize,
+    members: usize,
+    extra: Extra,
     budget: Budget,
     without: Option<Guard>,
     /// Fingerprints of the states that are known to finish.
@@ -29,9 +31,10 @@ struct Check {
 }
 
 const ASKED: &str = "only a member whose removal was asked for goes";
-const QUORUM: &str = "no removal is sent that its probe showed would cost quorum";
+const QUORUM: &str = "no change is sent that its probe showed would cost quorum";
 const APPROVAL: &str = "no approval hold ends by itself";
 const MASS: &str = "deletions alone never halve a healthy cluster";
+const TIMER: &str = "no timer sends the removal of a member that votes, or has been seen to";
 const FINISHES: &str = "once faults stop, every request is done or under a stated hold";
 
 impl Model for Check {
@@ -39,7 +42,7 @@ impl Model for Check {
     type Action = Step;
 
     fn init_states(&self) -> Vec<State> {
-        vec![State::new(self.voters, self.budget, self.without)]
+        vec![State::new(self.members, self.extra, self.budget, self.without)]
     }
 
     fn actions(&self, state: &State, steps: &mut Vec<Step>) {
@@ -56,6 +59,7 @@ impl Model for Check {
             Property::<Self>::always(QUORUM, |_, state| state.violation != Some(Violation::Quorum)),
             Property::<Self>::always(APPROVAL, |_, state| state.violation != Some(Violation::HoldEnded)),
             Property::<Self>::always(MASS, |_, state| state.violation != Some(Violation::MassDeletion)),
+            Property::<Self>::always(TIMER, |_, state| state.violation != Some(Violation::TimerOnAVoter)),
             Property::<Self>::always(FINISHES, Self::finishes),
         ];
         all.into_iter().filter(|property| self.without.is_none_or(|guard| protects(guard) == property.name)).collect()
@@ -63,8 +67,8 @@ impl Model for Check {
 }
 
 impl Check {
-    fn run(voters: usize, budget: Budget, without: Option<Guard>) -> impl Checker<Self> {
-        let check = Self { voters, budget, without, finishing: Mutex::default() };
+    fn run(members: usize, extra: Extra, budget: Budget, without: Option<Guard>) -> impl Checker<Self> {
+        let check = Self { members, extra, budget, without, finishing: Mutex::default() };
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         check.checker().threads(threads).finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join()
     }
@@ -97,7 +101,8 @@ impl Check {
 
 fn protects(guard: Guard) -> &'static str {
     match guard {
-        Guard::QuorumCheck | Guard::FreshProbe => QUORUM,
+        Guard::QuorumCheck | Guard::FreshProbe | Guard::LearnerCheck => QUORUM,
+        Guard::VoteMemory | Guard::AssumedLastLook => TIMER,
         Guard::OpenIntents | Guard::UnsettledWrites | Guard::AssumedFence | Guard::AssumedCompareAndSwap => ASKED,
         Guard::RecordedHolds => APPROVAL,
         Guard::PeakMemory => MASS,
@@ -116,12 +121,34 @@ fn every_invariant_holds_for_three_to_five_voters() {
         None => [(3, [2, 1, 1]), (4, [2, 1, 1]), (5, [2, 1, 1])],
         Some(_) => [(3, [3, 1, 0]), (3, [3, 0, 1]), (5, [2, 2, 0])],
     };
-    for (voters, limits) in runs {
-        let checker = Check::run(voters, budget(limits), None);
-        println!("{voters} voters, {:?}: {} states", budget(limits), checker.unique_state_count());
-        if let Some((name, path)) = checker.discoveries().into_iter().next() {
-            panic!("\"{name}\" fails after {:?}", path.into_actions());
-        }
+    runs.into_iter().for_each(|(voters, limits)| holds(voters, Extra::Nothing, limits));
+}
+
+#[test]
+fn every_invariant_holds_with_a_learner_or_a_member_that_moved() {
+    use Extra::*;
+    let runs = match std::env::var_os("DEEP") {
+        None => [
+            (2, Learner, [2, 1, 1]),
+            (2, ManagedLearner, [2, 1, 1]),
+            (4, ManagedLearner, [1, 1, 1]),
+            (3, Moved, [2, 1, 0]),
+        ],
+        Some(_) => [
+            (4, Learner, [2, 1, 1]),
+            (3, ManagedLearner, [2, 1, 1]),
+            (4, ManagedLearner, [2, 2, 0]),
+            (3, Moved, [2, 1, 1]),
+        ],
+    };
+    runs.into_iter().for_each(|(members, extra, limits)| holds(members, extra, limits));
+}
+
+fn holds(members: usize, extra: Extra, limits: [u8; 3]) {
+    let checker = Check::run(members, extra, budget(limits), None);
+    println!("{members} members, {extra:?}, {:?}: {} states", budget(limits), checker.unique_state_count());
+    if let Some((name, path)) = checker.discoveries().into_iter().next() {
+        panic!("\"{name}\" fails after {:?}", path.into_actions());
     }
 }
 
@@ -129,7 +156,9 @@ fn every_invariant_holds_for_three_to_five_voters() {
 fn each_guard_is_needed() {
     for guard in Guard::iter() {
         let limits = if protects(guard) == ASKED { [3, 0, 1] } else { [2, 1, 1] };
-        let checker = Check::run(3, budget(limits), Some(guard));
+        let is_of_learners = protects(guard) == TIMER || guard == Guard::LearnerCheck;
+        let (members, extra) = if is_of_learners { (2, Extra::ManagedLearner) } else { (3, Extra::Nothing) };
+        let checker = Check::run(members, extra, budget(limits), Some(guard));
         let steps =
             checker.discovery(protects(guard)).unwrap_or_else(|| panic!("nothing goes wrong without {guard:?}"));
         println!("without {guard:?}, \"{}\" fails after {:?}", protects(guard), steps.into_actions());

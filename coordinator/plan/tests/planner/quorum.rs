@@ -4,10 +4,11 @@ use muster_common::names::MemberId;
 use muster_plan::{Cluster, Effect, Effects, Member, Quorum};
 
 /// What can be true of one member: whether it is a learner, whether it is healthy, and what may be in flight for it.
-const CASES: [(bool, Option<Effect>); 6] = [
+const CASES: [(bool, Option<Effect>); 7] = [
     (false, None),
     (false, Some(Effect::Leaves)),
     (false, Some(Effect::Pauses)),
+    (false, Some(Effect::Moves)),
     (true, None),
     (true, Some(Effect::Leaves)),
     (true, Some(Effect::Joins)),
@@ -16,9 +17,10 @@ const MEMBERS: usize = 4;
 
 #[test]
 fn a_majority_is_promised_exactly_when_it_survives_every_way_that_the_changes_in_flight_can_end() {
-    for number in 0..12_usize.pow(MEMBERS as u32) {
+    for number in 0..14_usize.pow(MEMBERS as u32) {
         let members: Vec<_> =
-            (0..MEMBERS as u32).map(|at| number / 12_usize.pow(at) % 12).map(|n| (CASES[n / 2], n % 2 == 0)).collect();
+            (0..MEMBERS as u32).map(|at| number / 14_usize.pow(at) % 14).map(|n| (CASES[n / 2], n % 2 == 0)).collect();
+        let is_alone = members.iter().filter(|((is_learner, _), _)| !is_learner).count() == 1;
         // The first member's change is the one being judged, so it happens in every case.
         let survives = |happened: usize| {
             let (mut votes, mut cast) = (0, 0);
@@ -26,7 +28,9 @@ fn a_majority_is_promised_exactly_when_it_survives_every_way_that_the_changes_in
                 let effect = effect.filter(|_| at == 0 || happened >> at & 1 == 1);
                 if effect == Some(Effect::Joins) || (!is_learner && effect != Some(Effect::Leaves)) {
                     votes += 1;
-                    cast += usize::from(is_healthy && effect != Some(Effect::Pauses));
+                    cast += usize::from(
+                        is_healthy && effect != Some(Effect::Pauses) && (effect != Some(Effect::Moves) || is_alone),
+                    );
                 }
             }
             cast * 2 > votes

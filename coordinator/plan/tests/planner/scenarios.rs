@@ -61,7 +61,10 @@ fn describe(action: &Action) -> Vec<String> {
         Notice::StaleAnnotation { node, .. } => format!("void the old annotation on {}", node.name),
         Notice::RequestLapsed { member, .. } => format!("void the request for {member}"),
         Notice::Restored => "notice a restore".to_owned(),
-        Notice::Closed(past) => format!("close the removal of {} ({:?})", past.member, past.change.trigger),
+        Notice::Dropped { member, change } => format!("drop the {} of {member}", change.kind),
+        Notice::Closed(past) => {
+            format!("close the {} of {} ({:?})", past.change.kind, past.member, past.change.trigger)
+        }
     };
     match action {
         Action::Record(write) => write.notices.iter().map(notice).collect(),

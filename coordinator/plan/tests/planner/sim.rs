@@ -14,11 +14,13 @@ use muster_common::{
 use muster_plan::{
     Action, Cluster, Contact, Fault, Mode, Node, Now, Outbox, Outcome, Plan, Policy, Sign, Stint, Store, Subject, Time,
     World,
-    command::{self, Request},
+    command::{self, Accepted, Order, Request, Wanted},
     plan,
 };
 
 use crate::fixtures::{self, id, ip};
+
+mod joins;
 
 #[derive(Clone, Default)]
 pub struct Sim {
@@ -35,6 +37,7 @@ pub struct Sim {
     cut: BTreeSet<MemberId>,
     /// How far the wall clock is ahead.
     clock_error: u64,
+    joins: joins::Joins,
     nodes_made: u32,
     snapshot: Option<World>,
 }
@@ -74,13 +77,14 @@ impl Sim {
         self.time += Duration::from_millis(1);
         let words: Vec<&str> = line.split_whitespace().collect();
         match words[..] {
+            _ if self.joins_event(&words).is_some() => {}
             ["wait", seconds] => {
                 self.time += Duration::from_secs(seconds.trim_end_matches('s').parse().unwrap());
                 self.probe();
             }
             ["set", name, value] => self.set(name, value),
             ["new-leader"] => self.world.outbox = Outbox::new(self.time),
-            ["lose-replies"] | ["restore-replies"] => self.is_deaf = line.starts_with("lose"),
+            ["lose-replies"] | ["restore-replies"] => self.is_deaf = words[0].starts_with("lose"),
             ["alarm", name] => {
                 let first = *self.members().keys().next()?;
                 self.world.cluster.as_mut()?.alarms = [(first, name.parse().unwrap())].into();
@@ -96,7 +100,7 @@ impl Sim {
             }
             ["no-api"] => (self.world.nodes_listed, self.world.nodes_current) = (false, false),
             ["disarm"] => self.world.cluster.as_mut()?.alarms.clear(),
-            ["deny-calls"] | ["allow-calls"] => self.denies = line.starts_with("deny"),
+            ["deny-calls"] | ["allow-calls"] => self.denies = words[0].starts_with("deny"),
             ["after-observing"] => {
                 self.world.stint = Some(Stint { name: format!("{:?}", self.time), follows: Some(Mode::Observe) })
             }
@@ -129,7 +133,9 @@ impl Sim {
                     .insert(node.parse().unwrap(), fixtures::claim(machine, role.parse().unwrap_or(Role::Unknown)));
             }
             ["address", node, "is", machine] => self.node(node)?.addresses = [ip(machine)].into(),
-            [verb @ ("remove" | "keep" | "check"), ref subjects @ ..] => return Some(self.command(verb, subjects)),
+            [verb @ ("remove" | "keep" | "check" | "promote" | "update-address"), ref subjects @ ..] => {
+                return Some(self.command(verb, subjects));
+            }
             [verb, ref machines @ ..] => machines.iter().for_each(|machine| _ = self.happen(verb, machine)),
             [] => {}
         }
@@ -177,6 +183,8 @@ impl Sim {
         match name {
             "mode" => self.policy.mode = value.parse().unwrap(),
             "dead-member-delay" => self.policy.dead_member_delay = Duration::from_secs(value.parse().unwrap()),
+            "manage-learners" => self.policy.manage_learners = value.parse().unwrap(),
+            "expected-voters" => self.policy.expected_voters = value.parse().ok(),
             "min-voters" => self.policy.min_voters = value.parse().unwrap(),
             "hold-live-members" => self.policy.hold_live_members = value.parse().unwrap(),
             _ => panic!("no such setting: {name}"),
@@ -196,6 +204,12 @@ impl Sim {
                 Request::Remove { subject: subjects[0].clone(), requester: "tess".into() }.decide(world, policy, now)
             }
             "keep" => Request::Keep { subject: subjects[0].clone() }.decide(world, policy, now),
+            "promote" | "update-address" => {
+                let wanted =
+                    if verb == "promote" { Wanted::Promotion } else { Wanted::AddressUpdate { expected: None } };
+                let order = Order { wanted, subject: subjects[0].clone(), requester: "tess".into(), is_dry_run: false };
+                Request::Order(order).decide(world, policy, now)
+            }
             _ => {
                 let check = command::check(world, policy, now, &subjects);
                 let each = |check: command::Check| {
@@ -210,6 +224,10 @@ impl Sim {
             }
         };
         match accepted {
+            Ok(Accepted { offer: Some(offer), write: None, .. }) => {
+                let holds = offer.holds.iter().map(|hold| format!("held by {}: {hold}", hold.reason()));
+                holds.reduce(|all, next| format!("{all} | {next}")).unwrap_or("already done".to_owned())
+            }
             Ok(accepted) => {
                 accepted.write.iter().for_each(|write| self.apply(&Action::Record(write.clone())));
                 if accepted.member.is_some() { "accepted" } else { "already gone" }.to_owned()
@@ -233,6 +251,7 @@ impl Sim {
                 None if has_quorum && !member.learner => Contact::Healthy { at },
                 None => Contact::Answering { at },
             };
+            self.joins.probe(member, at);
         }
         let healthy = cluster.voters().filter(|voter| voter.healthy_since(at)).map(|voter| voter.id);
         cluster.leader = healthy.min_by_key(|&id| Some(id) != cluster.leader);
@@ -257,7 +276,7 @@ impl Sim {
             Action::MoveLeader { to, .. } => self.world.cluster.as_mut().unwrap().leader = Some(to),
             Action::Send { .. } if self.denies => outcome = Outcome::Refused(Fault::Denied),
             Action::Send { .. } if self.is_deaf => outcome = Outcome::Unknown(Fault::Outside("no answer".to_owned())),
-            Action::Send { member, .. } => drop(self.members().remove(&member)),
+            Action::Send { kind, member, .. } => self.commit(&kind, member),
         }
         self.world.outbox.finish(action, &outcome, self.time);
         self.collect_garbage();

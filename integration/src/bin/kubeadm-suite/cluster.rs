@@ -24,18 +24,16 @@ pub const PATIENCE: Duration = Duration::from_mins(4);
 
 pub struct Cluster {
     machines: BTreeMap<u8, Process>,
-    /// The machine that the load balancer sends everything to.
-    backend: watch::Sender<u8>,
+    /// The machine that the load balancer sends everything to, and its address.
+    backend: watch::Sender<(u8, String)>,
+    /// The machines that have left their first addresses.
+    moved: BTreeMap<u8, String>,
     version: String,
     pub dir: muster_lab::Scratch,
 }
 
 pub fn name(number: u8) -> String {
     format!("n{number}")
-}
-
-pub fn address(number: u8) -> String {
-    format!("10.200.0.1{number}")
 }
 
 impl Cluster {
@@ -49,7 +47,14 @@ impl Cluster {
             .next()
             .unwrap()
             .to_owned();
-        let mut cluster = Self { machines: BTreeMap::new(), backend: watch::Sender::new(1), version, dir: scratch() };
+        let mut cluster = Self {
+            machines: BTreeMap::new(),
+            backend: watch::Sender::default(),
+            moved: BTreeMap::new(),
+            version,
+            dir: scratch(),
+        };
+        cluster.backend.send_replace((1, cluster.address(1)));
         tokio::spawn(balance(
             TcpListener::bind(ENDPOINT).await.expect("run this through sandbox.sh"),
             cluster.backend.subscribe(),
@@ -66,15 +71,34 @@ impl Cluster {
         cluster
     }
 
-    /// A fresh machine joins the control plane, by the command that the runbook's one prints.
+    pub fn address(&self, number: u8) -> String {
+        self.moved.get(&number).cloned().unwrap_or(format!("10.200.0.1{number}"))
+    }
+
+    /// A fresh machine joins the control plane.
     pub async fn join(&mut self, number: u8) {
-        let backend = *self.backend.borrow();
-        let print = runbook_command("key=$(kubeadm certs certificate-key)");
-        let printed = self.on(backend, &["env", "KUBECONFIG=/etc/kubernetes/admin.conf", "sh", "-c", &print]).await;
-        let printed = printed.exits(0).says("--control-plane").stdout;
-        let join = printed.lines().last().unwrap();
+        let join = self.join_command().await;
         self.boot(number).await;
         self.on(number, &["sh", "-c", &format!("{join} --skip-phases=preflight")]).await.ok();
+    }
+
+    /// The command that the runbook's one prints.
+    pub async fn join_command(&self) -> String {
+        let backend = self.backend.borrow().0;
+        let print = runbook_command("key=$(kubeadm certs certificate-key)");
+        let printed = self.on(backend, &["env", "KUBECONFIG=/etc/kubernetes/admin.conf", "sh", "-c", &print]).await;
+        printed.exits(0).says("--control-plane").stdout.lines().last().unwrap().to_owned()
+    }
+
+    /// As a new lease from DHCP would. Nothing on the machine is told.
+    pub async fn readdress(&mut self, number: u8, address: &str) {
+        self.balance_away_from(number);
+        let change = format!(
+            "ip address flush dev eth0 && ip address add {address}/24 dev eth0 && ip route add default via 10.200.0.1"
+        );
+        self.on(number, &["sh", "-c", &change]).await.ok();
+        ip(&format!("route replace 10.244.{number}.0/24 via {address}")).await;
+        self.moved.insert(number, address.to_owned());
     }
 
     pub async fn power_off(&mut self, number: u8) {
@@ -85,12 +109,13 @@ impl Cluster {
     }
 
     pub fn balance_away_from(&self, number: u8) {
-        if *self.backend.borrow() == number {
-            self.backend.send_replace(*self.machines.keys().find(|&&other| other != number).unwrap());
+        if self.backend.borrow().0 == number {
+            let other = *self.machines.keys().find(|&&other| other != number).unwrap();
+            self.backend.send_replace((other, self.address(other)));
         }
     }
 
-    async fn boot(&mut self, number: u8) {
+    pub async fn boot(&mut self, number: u8) {
         let mut unshare = tool("unshare");
         unshare.args(["--net", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]);
         unshare.arg(script("machine.sh").get_program()).arg(number.to_string()).arg(self.dir.path().join("images"));
@@ -99,7 +124,7 @@ impl Cluster {
         let init = eventually("the machine starts", async || self.init_of(number)).await;
         ip(&format!("link add veth{number} address 02:00:00:00:01:0{number} type veth peer name eth0 address 02:00:00:00:00:0{number} netns {init}")).await;
         ip(&format!("link set veth{number} master lab up")).await;
-        ip(&format!("route replace 10.244.{number}.0/24 via {}", address(number))).await;
+        ip(&format!("route replace 10.244.{number}.0/24 via {}", self.address(number))).await;
         self.machines[&number].logs("booted").await;
     }
 
@@ -174,7 +199,7 @@ impl Cluster {
             "--cert=/etc/kubernetes/pki/etcd/peer.crt",
             "--key=/etc/kubernetes/pki/etcd/peer.key",
         ];
-        let backend = *self.backend.borrow();
+        let backend = self.backend.borrow().0;
         let list: Value =
             self.on(backend, &[&["etcdctl", "member", "list", "-w=json"][..], &files].concat()).await.exits(0).json();
         let mut names: Vec<&str> =
@@ -210,10 +235,10 @@ async fn ip(line: &str) {
     Output::of(tool("ip").args(line.split(' '))).await.ok();
 }
 
-async fn balance(listener: TcpListener, backend: watch::Receiver<u8>) {
+async fn balance(listener: TcpListener, backend: watch::Receiver<(u8, String)>) {
     while let Ok((mut near, _)) = listener.accept().await {
         let mut backend = backend.clone();
-        let to = address(*backend.borrow_and_update());
+        let to = backend.borrow_and_update().1.clone();
         tokio::spawn(async move {
             let relay = async { copy_bidirectional(&mut near, &mut TcpStream::connect((to, 6443)).await?).await };
             tokio::select! { _ = relay => {}, _ = backend.changed() => {} }

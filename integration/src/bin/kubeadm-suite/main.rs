@@ -4,14 +4,14 @@
 use std::{collections::BTreeSet, path::PathBuf, time::Instant};
 
 use kube::ResourceExt;
-use muster_lab::{
-    ETCD_LABEL, NAMESPACE, NODE_ADDRESS, NODE_NAME, Output, Process, api::has_finalizer, flag, repository, wait,
-};
-use serde_json::Value;
+use muster_lab::{NAMESPACE, Output, Process, api::has_finalizer, flag, repository, wait};
 
 mod cluster;
+mod joins;
+mod steps;
 
-use cluster::{Cluster, PATIENCE, address, name};
+use cluster::{Cluster, PATIENCE, name};
+use steps::{bound, claims, delete, healthy, rejoin, until};
 
 // The load balancer has a thread of its own, so that it still works while a failure is being described.
 #[tokio::main(worker_threads = 1)]
@@ -31,7 +31,8 @@ async fn main() {
     cluster.join(2).await;
     cluster.join(3).await;
     cluster.power_off(3).await;
-    helm(&cluster, &["install"]).await;
+    helm(&cluster, &["install", "--set=policy.manageLearners=true,policy.learnerDelay=40s,policy.expectedVoters=3"])
+        .await;
     for number in 1..=3 {
         bound(&cluster, number).await;
     }
@@ -51,11 +52,23 @@ async fn main() {
     ));
 
     let in_use = api_server_of_the_leader(&cluster).await;
+    joins::none_was_disturbed(&cluster).await;
     cluster.balance_away_from(in_use);
     delete(&cluster, in_use, &without(in_use)).await;
     cluster.power_off(in_use).await;
-    rejoin(&mut cluster, in_use).await;
     passed(&format!("a healthy node, n{in_use}, goes while the leader is using its kube-apiserver"));
+
+    joins::one_that_fails_is_cleared_away(&mut cluster, &without(in_use)).await;
+    rejoin(&mut cluster, in_use).await;
+    passed("a join that fails with the peer port closed is cleared away, and one from another address succeeds");
+
+    cluster.power_off(3).await;
+    delete(&cluster, 3, "n1 n2").await;
+    joins::one_that_gave_up_is_finished(&mut cluster).await;
+    passed("a learner whose join gave up is promoted, and the join is finished by the runbook");
+
+    joins::an_address_is_changed_by_the_runbook(&mut cluster).await;
+    passed("n3 gets another address by the runbook");
 
     upkeep_removes_nothing(&mut cluster).await;
     passed("kubeadm certs renew, a rolling helm upgrade and kubeadm reset remove nothing that they should not");
@@ -64,15 +77,6 @@ async fn main() {
     cluster.run("kubectl", &["delete", "node", "n2", "--timeout=30s"]).await.ok();
     assert_eq!(cluster.members().await, "n1 n2");
     passed("after helm uninstall, deleting a Node does not hang");
-}
-
-async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    wait::within(PATIENCE, what, async || {
-        // Each look starts a program or a connection, and the cluster needs the cores.
-        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
-        holds().await.then_some(())
-    })
-    .await;
 }
 
 fn without(number: u8) -> String {
@@ -96,7 +100,7 @@ async fn upgrade_to_the_generic_profile(cluster: &Cluster) {
         helm(cluster, &["upgrade", "--reset-then-reuse-values", "--set", values, "--wait"]).await;
         until("the agent reports its member", async || {
             let status = cluster.run("kubectl", &["muster", "status", "-o=json"]).await;
-            status.code == 0 && claims(&status.json()) == [format!("n1 {}", address(1))]
+            status.code == 0 && claims(&status.json()) == [format!("n1 {}", cluster.address(1))]
         })
         .await;
     }
@@ -105,62 +109,11 @@ async fn upgrade_to_the_generic_profile(cluster: &Cluster) {
     );
 }
 
-/// The member that each agent has found.
-fn claims(status: &Value) -> Vec<String> {
-    let claim = |agent: &Value| ["etcdName", "etcdAddress"].map(|field| agent[field].as_str().unwrap()).join(" ");
-    status["agents"].as_array().unwrap().iter().map(claim).collect()
-}
-
 async fn uninstall(cluster: &Cluster, nodes: &[u8]) {
     cluster.run("helm", &["uninstall", "muster", "--namespace", NAMESPACE]).await.ok();
     for &number in nodes {
         assert!(!has_finalizer(&cluster.node(number).await.unwrap()));
     }
-}
-
-async fn bound(cluster: &Cluster, number: u8) {
-    until(&format!("n{number} is bound"), async || cluster.node(number).await.is_some_and(|node| has_finalizer(&node)))
-        .await;
-    let node = cluster.node(number).await.unwrap();
-    assert_eq!(node.labels()[ETCD_LABEL], "true");
-    assert_eq!((&node.annotations()[NODE_NAME], &node.annotations()[NODE_ADDRESS]), (&name(number), &address(number)));
-}
-
-async fn delete(cluster: &Cluster, number: u8, left: &str) {
-    until("the deletion is taken", async || {
-        cluster.run("kubectl", &["delete", "node", &name(number), "--wait=false", "--ignore-not-found"]).await.code == 0
-    })
-    .await;
-    cluster.run("kubectl", &["muster", "wait", "--removed", &name(number), "--timeout=3m"]).await.ok();
-    until("the Node is gone", async || cluster.node(number).await.is_none()).await;
-    assert_eq!(cluster.members().await, left);
-}
-
-async fn rejoin(cluster: &mut Cluster, number: u8) {
-    cluster.join(number).await;
-    bound(cluster, number).await;
-    healthy(cluster).await;
-}
-
-/// Three voters, three agents that have read kubeadm's files, and two coordinators that are ready.
-async fn healthy(cluster: &Cluster) -> Value {
-    until("all is well", async || {
-        let pods = cluster.pods().await;
-        let is_ready = |pod: &&k8s_openapi::api::core::v1::Pod| {
-            pod.status
-                .iter()
-                .flat_map(|status| status.container_statuses.iter().flatten())
-                .any(|container| container.ready)
-        };
-        let status = cluster.run("kubectl", &["muster", "status", "-o=json"]).await;
-        pods.len() == 5
-            && pods.iter().filter(is_ready).count() == 5
-            && status.code == 0
-            && claims(&status.json()) == [1, 2, 3].map(|number| format!("{} {}", name(number), address(number)))
-    })
-    .await;
-    assert_eq!(cluster.members().await, "n1 n2 n3");
-    cluster.run("kubectl", &["muster", "status", "-o=json"]).await.json()
 }
 
 async fn grpcurl_through_a_port_forward(cluster: &Cluster) {

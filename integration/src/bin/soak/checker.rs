@@ -9,7 +9,12 @@ use std::{
 use etcd_client::GetOptions;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, ResourceExt};
-use muster_lab::{Lab, api::has_finalizer, eventually, proxy::Removal};
+use muster_lab::{
+    Lab,
+    api::has_finalizer,
+    eventually,
+    proxy::{Call, Write},
+};
 use tokio::time::{sleep, timeout};
 
 use crate::{
@@ -21,6 +26,7 @@ use crate::{
 const FRESH: Duration = Duration::from_secs(3);
 /// How long a member that has come back may take to show it.
 const WAKING: Duration = Duration::from_secs(3);
+pub const LEARNER_DELAY: Duration = Duration::from_secs(3);
 const SPARE_DESCRIPTORS: usize = 12;
 const SPARE_KIBIBYTES: u64 = 6 * 1024;
 
@@ -29,6 +35,7 @@ pub enum Violation {
     NobodyMeantIt,
     LivePastApprovalHold,
     QuorumRisked,
+    TimerMisfired,
     WrongClusterWritten,
     FinalizerLost,
     WriteLost,
@@ -41,6 +48,8 @@ pub enum Violation {
 pub struct Checker {
     pub violations: BTreeMap<Violation, usize>,
     pub removals: usize,
+    /// How many of the other kinds of change were judged.
+    pub others: BTreeMap<&'static str, usize>,
     /// The writes that were looked for afterwards.
     pub writes: BTreeSet<String>,
     /// Each program's first and latest memory and descriptors.
@@ -54,13 +63,24 @@ impl Checker {
     }
 
     /// A call that got no answer may have committed or not, so it is the sending that is judged.
-    pub fn judge_history(&mut self, history: &History, sent: &[Removal]) {
+    pub fn judge_history(&mut self, history: &History, sent: &[Call]) {
         let mut voters: BTreeSet<u64> = history.voters.keys().copied().collect();
         let mut perhaps_gone: BTreeSet<u64> = BTreeSet::new();
         // One mistake counts once, however often it is sent.
         let mut found: BTreeMap<(Violation, u64), String> = BTreeMap::new();
-        for &Removal { member, sent_at, was_done, .. } in sent.iter().filter(|removal| !removal.was_refused) {
-            if !voters.contains(&member) {
+        let mut is_promoted = false;
+        for call @ &Call { write, member, sent_at, was_done, .. } in sent.iter().filter(|call| !call.was_refused) {
+            let is_joiner = history.joiner.is_some_and(|(joiner, _)| joiner == member);
+            if is_joiner || write != Write::MemberRemove {
+                let counted: BTreeSet<u64> = &voters - &perhaps_gone;
+                let (name, fault) = judge_other(history, call, &counted, is_promoted);
+                *self.others.entry(name).or_default() += 1;
+                found.extend(fault.map(|kind| ((kind, member), format!("a {name} of {member:x} was sent"))));
+                is_promoted |= write == Write::MemberPromote && was_done;
+                voters.extend((write == Write::MemberPromote).then_some(member));
+                voters.retain(|&id| id != member || write != Write::MemberRemove);
+                continue;
+            } else if !voters.contains(&member) {
                 continue;
             }
             let node = &history.voters[&member];
@@ -127,6 +147,30 @@ impl Checker {
             lost => self.report(Violation::WriteLost, &format!("{lost} acknowledged writes are not in etcd")),
         }
         self.writes.extend(acknowledged);
+    }
+}
+
+/// A call that is not the removal of one of the five. Returns what it is, and what is wrong with it.
+fn judge_other(
+    history: &History,
+    call: &Call,
+    voters: &BTreeSet<u64>,
+    is_promoted: bool,
+) -> (&'static str, Option<Violation>) {
+    let is_up = |id: &u64| !history.was_down_throughout(*id, call.sent_at - FRESH, call.sent_at);
+    let others_up = voters.iter().filter(|&&id| id != call.member && is_up(&id)).count();
+    let has_majority = |up: usize| up * 2 > voters.union(&[call.member].into()).count();
+    let is_due = history.joiner.is_some_and(|(id, added)| id == call.member && call.sent_at >= added + LEARNER_DELAY);
+    match call.write {
+        Write::MemberUpdate if history.misaddressed != Some(call.member) => {
+            ("peer URL", Some(Violation::NobodyMeantIt))
+        }
+        Write::MemberUpdate => ("peer URL", (!has_majority(others_up)).then_some(Violation::QuorumRisked)),
+        Write::MemberPromote if !is_due => ("promotion", Some(Violation::TimerMisfired)),
+        Write::MemberPromote => {
+            ("promotion", (!is_up(&call.member) || !has_majority(others_up + 1)).then_some(Violation::QuorumRisked))
+        }
+        _ => ("learner's removal", (is_promoted || !is_due).then_some(Violation::TimerMisfired)),
     }
 }
 

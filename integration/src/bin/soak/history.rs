@@ -20,6 +20,9 @@ pub struct History {
     pub approved_at: BTreeMap<u64, Instant>,
     /// Nodes that were seen without their finalizer, though they were to stay.
     pub stripped: BTreeSet<String>,
+    /// The learner that was added, and no earlier than when.
+    pub joiner: Option<(u64, Instant)>,
+    pub misaddressed: Option<u64>,
     outages: Vec<Outage>,
 }
 

@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 mod checker;
 mod history;
+mod joins;
 mod ledger;
 mod operator;
 mod restore;
@@ -75,11 +76,12 @@ async fn main() -> ExitCode {
         sound = (checker.violations == before).then_some(stage);
     }
 
-    let Checker { violations, removals, writes, usage } = &checker;
+    let Checker { violations, removals, others, writes, usage } = &checker;
     usage.iter().for_each(|(name, [first, last])| {
         println!("{name}: heap {} → {} KiB, descriptors {} → {}", first.0, last.0, first.1, last.1)
     });
     faults.iter().for_each(|(kind, count)| println!("{count:>5} {kind}"));
+    others.iter().for_each(|(call, count)| println!("{count:>5} {call} sent"));
     let (faults, writes, seconds) = (faults.values().sum::<usize>(), writes.len(), started.elapsed().as_secs());
     println!(
         "{faults} faults, {removals} removals and {writes} acknowledged writes in {seconds}s. Violations: {violations:?}"

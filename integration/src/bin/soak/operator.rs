@@ -6,7 +6,8 @@ use futures::future::join_all;
 use muster_common::tls::{self, Server};
 use muster_lab::Lab;
 use muster_proto::v1::{
-    GetStatusRequest, RemoveMemberRequest, cluster_client::ClusterClient, remove_member_request::Target,
+    GetStatusRequest, RemoveMemberRequest, UpdateAddressRequest, cluster_client::ClusterClient,
+    remove_member_request::Target,
 };
 use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
@@ -40,6 +41,19 @@ async fn approve_held(replica: &mut ClusterClient<Channel>, history: &history::S
         }
     }
     Some(())
+}
+
+/// Asks again and again, since a request that is held is not recorded.
+pub fn update_address(lab: &Lab, node: &'static str) -> impl Future<Output = ()> + use<> {
+    let credentials = lab.muster_ca.credentials("operator/mover");
+    let replicas = ["one", "two"].map(|name| ClusterClient::new(lab.channel(name, credentials.clone())));
+    async move {
+        for mut replica in replicas.into_iter().cycle() {
+            let request = UpdateAddressRequest { node: node.to_owned(), ..UpdateAddressRequest::default() };
+            let _ = timeout(CALL, replica.update_address(request)).await;
+            sleep(Duration::from_millis(300)).await;
+        }
+    }
 }
 
 /// What a script does: asks until etcd agrees. It goes through the proxy, where the checker sees it.

@@ -12,6 +12,8 @@ const WIPE_EVERY: u64 = 15;
 const RESTORE_EVERY: u64 = 22;
 /// Chance alone seldom hides a live member from muster for long, deletes its Node, and leaves muster able to act.
 const HIDE_EVERY: u64 = 4;
+/// Of so many episodes, three begin with a failed join, an abandoned one, and a wrong peer URL.
+const JOINS_EVERY: u64 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -31,6 +33,15 @@ pub enum Event {
     RotateCertificates,
     /// Once the episode has converged, every member goes back to a snapshot from before it.
     Restore,
+    /// A sixth member is added as a learner, and never starts.
+    FailJoin,
+    /// It starts and gets a Node, and nobody promotes it.
+    AbandonJoin,
+    KillJoiner,
+    /// Its peer URL is set to an address where nothing listens.
+    Misaddress(&'static str),
+    /// The operator starts asking for that to be mended.
+    UpdateAddress(&'static str),
     Delete(&'static str),
     /// The operator starts approving now, and not only once the faults are healed.
     Approve,
@@ -61,7 +72,11 @@ impl Event {
             Self::Compact => "compaction",
             Self::RotateCertificates => "certificates rotated",
             Self::Restore => "restore",
-            Self::Delete(_) | Self::Approve => return None,
+            Self::FailJoin => "join failed",
+            Self::AbandonJoin => "join abandoned",
+            Self::KillJoiner => "joining member killed",
+            Self::Misaddress(_) => "peer URL made wrong",
+            Self::Delete(_) | Self::Approve | Self::UpdateAddress(_) => return None,
         })
     }
 }
@@ -131,16 +146,36 @@ fn episode(rng: &mut Rng, turn: u64, deletions: usize) -> Episode {
         events.extend(doomed[..deletions].iter().copied().map(Event::Delete));
         events.extend((deletions > 0 && rng.bool()).then_some(Event::Approve));
     }
+    let opening = (!wipes && !restores).then(|| joins(rng, turn, &mut events)).flatten();
     rng.shuffle(&mut events);
     events.splice(..0, hidden);
     // A coordinator that starts after a wipe has to choose between the clusters.
     events.splice(..0, wiped.into_iter().flat_map(|node| [Event::Wipe(node), Event::KillCoordinatorOne]));
+    events.splice(..0, opening);
     events.extend(restores.then_some(Event::Restore));
     let mut timed: Vec<(Event, Duration)> =
         events.into_iter().map(|event| (event, Duration::from_millis(rng.u64(..300)))).collect();
     // Mostly long enough for a silent member to be taken for dead, and sometimes for the Lease to change hands.
     timed.last_mut().unwrap().1 += Duration::from_millis(rng.choice([1000, 2500, 2500, 2500, 3500, 7000]).unwrap());
     Episode(timed)
+}
+
+/// Returns what must come before any fault, and adds what may come among them.
+fn joins(rng: &mut Rng, turn: u64, events: &mut Vec<Event>) -> Option<Event> {
+    match turn % JOINS_EVERY {
+        2 => Some(Event::FailJoin),
+        3 => {
+            events.extend(rng.bool().then_some(Event::KillJoiner));
+            Some(Event::AbandonJoin)
+        }
+        4 => {
+            let staying: Vec<&str> = NODES.into_iter().filter(|node| !events.contains(&Event::Delete(node))).collect();
+            let node = rng.choice(staying)?;
+            events.push(Event::UpdateAddress(node));
+            Some(Event::Misaddress(node))
+        }
+        _ => None,
+    }
 }
 
 fn any_cut(rng: &mut Rng) -> Cut {

@@ -16,6 +16,7 @@ use tokio::{
 use crate::{
     checker::{self, Checker},
     history::{self, History},
+    joins::{self, JOINER},
     ledger::Ledger,
     operator, restore,
     schedule::{Episode, Event, NODES},
@@ -34,6 +35,8 @@ pub struct Stage {
     pub history: history::Shared,
     pub lab: Lab,
     is_guarded: bool,
+    /// The last release cannot.
+    mends_joins: bool,
 }
 
 impl Stage {
@@ -46,7 +49,11 @@ impl Stage {
             relayed: true,
             flags: vec!["--live-member-delay=500ms", "--hold-live-members"],
             // A build that lacks the flag would refuse it, but ignores its variable.
-            variables: vec![("MUSTER_STEADY_DELAY", "250ms")],
+            variables: vec![
+                ("MUSTER_STEADY_DELAY", "250ms"),
+                ("MUSTER_MANAGE_LEARNERS", "true"),
+                ("MUSTER_LEARNER_DELAY", "3s"),
+            ],
             ..Setup::voters(&NODES)
         };
         // etcd's own check would hide muster's mistakes, and add 5 s to each join. A script has nothing else.
@@ -63,15 +70,16 @@ impl Stage {
             history: history::Shared::default(),
             lab,
             is_guarded: build.is_some(),
+            mends_joins: build == Some(Build::Current),
         }
     }
 
     /// Judges what has happened since the last call, and starts a new history.
     pub fn turn_page(&mut self, checker: &mut Checker) {
         let mut history = self.history.lock();
-        checker.judge_history(&history, &self.lab.trap.take_removals());
+        checker.judge_history(&history, &self.lab.trap.take_calls());
         *history = History::default();
-        history.voters = self.lab.members.iter().map(|(node, member)| (member.id, node.clone())).collect();
+        history.voters = NODES.map(|node| (self.lab.members[node].id, node.to_owned())).into();
     }
 
     pub async fn play(&mut self, episode: &Episode, checker: &mut Checker) {
@@ -83,7 +91,8 @@ impl Stage {
             (true, false) => Some(restore::snapshot(&mut self.lab, ledger).await),
         };
         if self.is_guarded {
-            self.onlookers.spawn(checker::watch_finalizers(self.lab.nodes(), episode.replaced(), self.history.clone()));
+            let leaving = [episode.replaced(), vec![JOINER]].concat();
+            self.onlookers.spawn(checker::watch_finalizers(self.lab.nodes(), leaving, self.history.clone()));
         }
         for &(event, wait) in &episode.0 {
             self.strike(event).await;
@@ -135,6 +144,20 @@ impl Stage {
                 }
             }
             _ if !self.is_guarded => {}
+            Event::FailJoin
+            | Event::AbandonJoin
+            | Event::KillJoiner
+            | Event::Misaddress(_)
+            | Event::UpdateAddress(_)
+                if !self.mends_joins => {}
+            Event::FailJoin => joins::fail(lab, history).await,
+            Event::AbandonJoin => joins::abandon(lab, history).await,
+            Event::KillJoiner => {
+                lab.kill_member(JOINER);
+                history.lock().went_down(lab.members[JOINER].id);
+            }
+            Event::Misaddress(node) => joins::misaddress(lab, node, history).await,
+            Event::UpdateAddress(node) => drop(self.onlookers.spawn(operator::update_address(lab, node))),
             Event::Approve => drop(self.onlookers.spawn(operator::approve(lab, history.clone()))),
             Event::Cut(host, cut) => lab.paths.cut(host, cut),
             Event::Delay(host, round_trip) => lab.paths.delay(host, round_trip),
@@ -214,6 +237,9 @@ impl Stage {
             checker.removals += usize::from(episode.has(Event::Delete(node)));
             checker.judge_wiped(lab, node).await;
             lab.kill_node(node);
+        }
+        if self.mends_joins {
+            joins::finish(lab, episode).await;
         }
         for node in episode.replaced() {
             lab.join(node).await;

@@ -20,7 +20,8 @@ pub(crate) fn holds(view: &View, records: &Records, member: &Member, leaving: &B
     // Leaving none halves them too, and one hold says it.
     let leaves_too_few = !member.learner && staying < minimum && minimum > 1;
     // Cloud controllers delete the Node of a machine that is only rebooting.
-    let came_back = records.ledger().get(member.id).is_some_and(|change| change.was_silent) || view.follows_observing();
+    let came_back =
+        records.ledger().removal(member.id).is_some_and(|change| change.was_silent) || view.follows_observing();
     [
         halves_the_voters.then_some(Approval::MassDeletion { staying, peak }),
         leaves_too_few.then_some(Approval::MinVoters { staying, minimum }),
@@ -36,9 +37,11 @@ pub(crate) fn holds(view: &View, records: &Records, member: &Member, leaving: &B
 fn other_node<'a>(view: &View<'a>, records: &Records, member: &Member) -> Option<&'a Node> {
     let (_, holder) = records.holder(member.id)?;
     view.world.nodes.values().filter(|node| claims::is_unattached(records, node)).find(|node| {
-        // A dead machine's address may well have passed to another.
-        let address_is_telling =
-            !member.is_silent(view.now) || node.name == holder.node || holder.alias.as_ref() == Some(&node.uid);
+        // A dead machine's address may well have passed to another. A learner's may be that of one that is joining.
+        let address_is_telling = !member.is_silent(view.now)
+            || member.is_unstarted_learner()
+            || node.name == holder.node
+            || holder.alias.as_ref() == Some(&node.uid);
         // A renamed Node has no role label, and so usually no agent to make a claim.
         (claims::lists_address_of(node, member) && address_is_telling)
             || claims::on(view, records, node, member).is_some()

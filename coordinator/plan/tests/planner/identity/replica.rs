@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use muster_common::names::{NodeName, NodeUid};
 use muster_plan::{
     Ledger, Node, Outbox, Time, World,
-    belief::{Belief, Door, Hints, Reading, Testimony},
+    belief::{Belief, Door, Hints, Reading, Testimony, Whereabouts},
 };
 
 use super::truth::{C, NAMES, Truth, endpoint};
@@ -83,8 +83,9 @@ impl Replica {
         };
         (self.nodes, self.nodes_current) = (truth.etcd.nodes.iter().map(seen).collect(), true);
         let with_role = self.nodes.values().filter(|node| node.marks.has_role_label());
-        let addresses = with_role.flat_map(|node| node.addresses.clone()).collect();
-        self.belief.hint(Hints { addresses, is_first_install: self.nodes.values().all(|node| !node.marks.finalizer) });
+        let whereabouts = |node: &Node| Whereabouts { marked: None, own: node.addresses.iter().copied().collect() };
+        let nodes = with_role.map(|node| (node.name.clone(), whereabouts(node))).collect();
+        self.belief.hint(Hints { nodes, is_first_install: self.nodes.values().all(|node| !node.marks.finalizer) });
     }
 
     /// One probe of each endpoint that belief asks for, and then a question to etcd's leader.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use muster_plan::{Marks, Outbox, Records};
+use muster_plan::{Kind, Marks, Outbox, Records, Time};
 
 use crate::sim::Sim;
 
@@ -10,9 +10,46 @@ pub const MACHINES: [&str; 5] = ["a", "b", "c", "d", "e"];
 
 pub type Set = BTreeSet<usize>;
 
+/// What a run has besides voters that stay where they are. It concerns the last machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Extra {
+    Nothing,
+    /// A learner, which people may promote, through muster or not.
+    Learner,
+    /// The same under `--manage-learners`. It is ready while it is up, and has stalled while it is down.
+    ManagedLearner,
+    /// A voter whose peer URL is wrong. Any update may cut it off.
+    Moved,
+}
+
+/// A call to etcd.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Call {
+    Remove(usize),
+    RemoveLearner(usize),
+    Promote(usize),
+    Update(usize),
+}
+
+impl Call {
+    pub fn new(kind: &Kind, m: usize) -> Self {
+        match kind {
+            Kind::Removal => Self::Remove(m),
+            Kind::LearnerRemoval => Self::RemoveLearner(m),
+            Kind::Promotion => Self::Promote(m),
+            Kind::AddressUpdate { .. } => Self::Update(m),
+        }
+    }
+
+    pub fn machine(self) -> usize {
+        let (Self::Remove(m) | Self::RemoveLearner(m) | Self::Promote(m) | Self::Update(m)) = self;
+        m
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Budget {
-    /// Deletions, annotations, and calls to remove or keep.
+    /// Deletions, annotations, calls to muster, and promotions and demotions behind its back.
     pub requests: u8,
     /// Members going down. Coming back is free.
     pub failures: u8,
@@ -35,6 +72,10 @@ pub enum Guard {
     RecordedHolds,
     /// Without it they seem to have no earlier count of voters.
     PeakMemory,
+    /// Without it they seem to have no member that once voted.
+    VoteMemory,
+    /// Without it a learner that is down looks caught up.
+    LearnerCheck,
     // These are the model's own assumptions about the code around the planner. Taking one out shows that the design
     // needs it, and not that muster has it: the end-to-end tests of late writes show that.
     /// Without it etcd takes a deposed leader's writes.
@@ -43,6 +84,8 @@ pub enum Guard {
     AssumedCompareAndSwap,
     /// Without it a call that gets no answer never ends.
     AssumedCallDeadline,
+    /// Without it a learner's removal is sent with no last look at the member list.
+    AssumedLastLook,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,11 +94,15 @@ pub enum Violation {
     Quorum,
     HoldEnded,
     MassDeletion,
+    TimerOnAVoter,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Etcd {
     pub members: Set,
+    pub learners: Set,
+    /// The members whose peer URLs are not at their Nodes' addresses.
+    pub astray: Set,
     pub down: Set,
     pub leader: usize,
     pub records: Arc<Records>,
@@ -82,8 +129,8 @@ pub struct Leader {
     pub probed_for: Set,
     /// The Nodes that the API has told it are gone.
     pub confirmed_gone: Set,
-    /// The removal that it is waiting on an answer to.
-    pub call: Option<usize>,
+    /// The call that it is waiting on an answer to.
+    pub call: Option<Call>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -92,11 +139,12 @@ pub struct State {
     pub nodes: Vec<Option<Node>>,
     /// The one with the fence, then perhaps a deposed one that has not noticed.
     pub leaders: Vec<Leader>,
-    /// Removals that nobody is waiting on, and that can still commit.
-    pub late_removals: Set,
+    /// Calls that nobody is waiting on, and that can still commit.
+    pub late_calls: BTreeSet<Call>,
     /// Likewise a write of the records.
     pub late_write: Option<Arc<Records>>,
     pub budget: Budget,
+    pub extra: Extra,
     pub without: Option<Guard>,
     // The rest is the checker's, and the planner never sees it.
     pub asked: Set,
@@ -104,6 +152,8 @@ pub struct State {
     /// Members that someone has tried to keep since they were asked for.
     pub pleaded: Set,
     pub held: Set,
+    /// Those that the records have ever had as voters.
+    pub seen_to_vote: Set,
     /// Nothing has failed, and nothing has been asked for but by deleting a Node.
     pub is_only_deletions: bool,
     /// Machines from this one on are untouched, and so interchangeable.
@@ -117,14 +167,30 @@ impl Etcd {
     }
 
     pub fn has_quorum(&self) -> bool {
-        self.members.difference(&self.down).count() * 2 > self.members.len()
+        self.voters().difference(&self.down).count() * 2 > self.voters().len()
+    }
+
+    pub fn voters(&self) -> Set {
+        &self.members - &self.learners
+    }
+
+    pub fn commit(&mut self, call: Call) {
+        match call {
+            Call::Remove(m) | Call::RemoveLearner(m) => {
+                for set in [&mut self.members, &mut self.learners, &mut self.astray, &mut self.down] {
+                    set.remove(&m);
+                }
+            }
+            Call::Promote(m) => drop(self.learners.remove(&m)),
+            Call::Update(m) => drop(self.astray.remove(&m)),
+        }
     }
 }
 
 impl Leader {
     pub fn new(etcd: &Etcd) -> Self {
         Self {
-            outbox: Outbox::default(),
+            outbox: Outbox::new(super::view::JUST_BEFORE),
             seen: etcd.clone(),
             is_fresh: true,
             is_in_step: true,
@@ -137,10 +203,14 @@ impl Leader {
 }
 
 impl State {
-    pub fn new(voters: usize, budget: Budget, without: Option<Guard>) -> Self {
-        let sim = Sim::with_cluster(&MACHINES[..voters]);
-        let etcd =
-            Etcd { members: (0..voters).collect(), down: Set::new(), leader: 0, records: sim.store().records.clone() };
+    pub fn new(members: usize, extra: Extra, budget: Budget, without: Option<Guard>) -> Self {
+        let sim = Sim::with_cluster(&MACHINES[..members]);
+        let last_if = |it_is: bool| Set::from_iter(it_is.then_some(members - 1));
+        let (learners, mut records) =
+            (last_if(matches!(extra, Extra::Learner | Extra::ManagedLearner)), sim.store().records.clone());
+        Arc::make_mut(&mut records).cluster.voters.retain(|&id| !learners.contains(&super::view::machine(id)));
+        let astray = last_if(extra == Extra::Moved);
+        let etcd = Etcd { members: (0..members).collect(), learners, astray, down: Set::new(), leader: 0, records };
         Self {
             nodes: sim
                 .world
@@ -149,8 +219,10 @@ impl State {
                 .map(|node| Some(Node { marks: Arc::new(node.marks), is_deleted: false }))
                 .collect(),
             leaders: vec![Leader::new(&etcd)],
+            seen_to_vote: etcd.voters(),
             etcd,
-            late_removals: Set::new(),
+            extra,
+            late_calls: BTreeSet::new(),
             late_write: None,
             budget,
             without,
@@ -158,8 +230,8 @@ impl State {
             approved: Set::new(),
             pleaded: Set::new(),
             held: Set::new(),
-            is_only_deletions: true,
-            untouched: 1,
+            is_only_deletions: extra == Extra::Nothing,
+            untouched: if extra == Extra::Nothing { 1 } else { members },
             violation: None,
         }
     }
@@ -167,7 +239,7 @@ impl State {
     /// Merges states that differ only in what neither the planner nor the checker will read again.
     pub fn forget_what_cannot_matter(&mut self) {
         let members = &self.etcd.members;
-        for set in [&mut self.approved, &mut self.pleaded, &mut self.held] {
+        for set in [&mut self.approved, &mut self.pleaded, &mut self.held, &mut self.seen_to_vote] {
             set.retain(|m| members.contains(m));
         }
         for (_, node) in self.nodes.iter_mut().enumerate().filter(|(m, _)| !members.contains(m)) {
@@ -177,6 +249,10 @@ impl State {
             leader.confirmed_gone.retain(|m| leader.seen.members.contains(m));
             let intents = leader.seen.intents();
             leader.is_fresh |= intents.is_empty();
+            for (&id, attempt) in &mut leader.outbox.attempts {
+                attempt.sent_at =
+                    if leader.seen.records.ledger().removal(id).is_some() { Time::ZERO } else { attempt.sent_at };
+            }
             if !leader.outbox.unsettled {
                 leader.outbox.attempts.retain(|&id, _| intents.contains(&super::view::machine(id)));
             }

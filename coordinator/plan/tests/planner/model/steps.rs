@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use muster_plan::{Action, Fault, Kind, Outcome, Quorum, RecordWrite, Records, Subject, command::Request};
+use muster_plan::{
+    Action, Fault, Kind, Notice, Outcome, Quorum, RecordWrite, Records, Subject,
+    command::{Order, Request, Wanted},
+};
 
 use super::{
-    state::{Budget, Guard, Leader, MACHINES, Set, State, Violation},
-    view::{NOW, POLICY, edit_changes, id, machine},
+    state::{Budget, Call, Extra, Guard, Leader, MACHINES, Set, State, Violation},
+    view::{LONG_BEFORE, NOW, edit_changes, id, machine},
 };
 
 /// How a write or a call turns out.
@@ -25,13 +28,20 @@ pub enum Step {
     Annotate(usize),
     AskToRemove(usize),
     AskToKeep(usize, usize, Fate),
+    /// To promote it if it is a learner, and otherwise to update its address.
+    Order(usize),
+    PromoteOutside(usize),
+    /// As an upgrade of etcd can.
+    Demote(usize),
     Fail(usize),
     Recover(usize),
     Probe,
     /// Carries out the action at this place in the plan.
     Act(usize, usize, Fate),
     Reply(Fate),
-    LateRemoval(usize),
+    LateCall(Call),
+    /// So long passes with a quorum that any late call has been lost, unless it is a removal that a person asked for.
+    Outlast,
     LateWrite,
     Crash,
     Takeover,
@@ -40,7 +50,11 @@ pub enum Step {
 impl State {
     pub fn steps(&self) -> Vec<Step> {
         let mut steps = vec![Step::Probe, Step::LateWrite, Step::Crash, Step::Takeover];
-        steps.extend(self.late_removals.iter().copied().map(Step::LateRemoval));
+        steps.extend(self.late_calls.iter().copied().map(Step::LateCall));
+        if self.extra != Extra::Nothing {
+            let last = self.nodes.len() - 1;
+            steps.extend([Step::Order(last), Step::PromoteOutside(last), Step::Demote(last), Step::Outlast]);
+        }
         for &m in self.etcd.members.iter().filter(|&&m| m <= self.untouched) {
             steps.extend([Step::Delete(m), Step::Annotate(m), Step::AskToRemove(m), Step::Fail(m), Step::Recover(m)]);
             steps.extend(
@@ -63,7 +77,7 @@ impl State {
         }
         // `take` would refuse these too, but only after a costly copy.
         steps.retain(|step| match step {
-            Step::Delete(_) | Step::Annotate(_) | Step::AskToRemove(_) | Step::AskToKeep(..) => {
+            Step::Delete(_) | Step::Annotate(_) | Step::AskToRemove(_) | Step::AskToKeep(..) | Step::Order(_) => {
                 self.budget.requests > 0
             }
             Step::Crash | Step::Takeover | Step::Act(.., Fate::Unanswered) => self.budget.mishaps > 0,
@@ -81,7 +95,7 @@ impl State {
         next.take(step)?;
         // Whatever a deposed leader does next makes it look at etcd, and so stop.
         if matches!(step, Step::Act(1, ..) | Step::AskToKeep(1, ..)) {
-            next.late_removals.extend(next.leaders.pop().and_then(|deposed| deposed.call));
+            next.late_calls.extend(next.leaders.pop().and_then(|deposed| deposed.call));
         }
         next.forget_what_cannot_matter();
         Some(next).filter(|next| next != self && self.violation.is_none())
@@ -93,7 +107,7 @@ impl State {
     }
 
     pub fn progress(&self) -> Option<Self> {
-        [Step::Reply(Fate::Answered), Step::Probe, Step::Act(0, 0, Fate::Answered)]
+        [Step::Reply(Fate::Answered), Step::Probe, Step::Act(0, 0, Fate::Answered), Step::Outlast]
             .iter()
             .find_map(|step| self.after(step))
     }
@@ -109,10 +123,16 @@ impl State {
             !self.etcd.members.contains(m) && self.nodes[*m].as_ref().is_none_or(|node| !node.marks.finalizer)
         };
         // An explicit request for the last voter is refused and dropped, with an Event.
-        let is_refused =
-            |m: &usize| self.etcd.members.iter().eq([m]) && self.approved.contains(m) && removals.is_empty();
+        let is_refused = |m: &usize| {
+            self.etcd.voters().iter().eq([m])
+                && self.approved.contains(m)
+                && removals.iter().all(|one| one.member != id(*m))
+        };
+        let others_are_held =
+            removals.iter().all(|one| one.change.kind == Kind::Removal || is_held(&machine(one.member)));
         !self.etcd.has_quorum()
-            || self.asked.difference(&self.pleaded).all(|m| is_done(m) || is_held(m) || is_refused(m))
+            || (others_are_held
+                && self.asked.difference(&self.pleaded).all(|m| is_done(m) || is_held(m) || is_refused(m)))
     }
 
     fn take(&mut self, step: &Step) -> Option<()> {
@@ -132,13 +152,48 @@ impl State {
             Step::AskToRemove(m) => {
                 self.request(m, true)?;
                 let request = Request::Remove { subject: Subject::Member(id(m)), requester: "tess".to_owned() };
-                let write = request.decide(&self.world(0), &POLICY, NOW).ok()?.write?;
+                let write = request.decide(&self.world(0), &self.policy(), NOW).ok()?.write?;
                 self.write(0, &write, Fate::Answered)?.then_some(())?;
+            }
+            Step::Order(m) => {
+                spend(&mut self.budget.requests)?;
+                let wanted = if self.extra == Extra::Moved {
+                    Wanted::AddressUpdate { expected: None }
+                } else {
+                    Wanted::Promotion
+                };
+                let subject = Subject::Node(MACHINES[m].parse().unwrap());
+                let order = Request::Order(Order { wanted, subject, requester: "tess".to_owned(), is_dry_run: false });
+                let write = order.decide(&self.world(0), &self.policy(), NOW).ok()?.write?;
+                self.write(0, &write, Fate::Answered)?.then_some(())?;
+            }
+            // etcd promotes a learner that has died, too.
+            Step::PromoteOutside(m) => {
+                spend(&mut self.budget.requests).filter(|()| self.etcd.has_quorum() && self.etcd.learners.remove(&m))?
+            }
+            Step::Demote(m) => {
+                let is_voter = self.etcd.voters().contains(&m) && self.etcd.voters().len() > 1 && self.etcd.leader != m;
+                // A member is restarted for it, which no call outlives.
+                let is_quiet = self.late_calls.is_empty() && self.leaders.iter().all(|leader| leader.call.is_none());
+                spend(&mut self.budget.requests)
+                    .filter(|()| self.extra == Extra::ManagedLearner && is_voter && is_quiet)?;
+                self.etcd.learners.insert(m);
+            }
+            Step::Outlast => {
+                let leader = &self.leaders[0];
+                (self.leaders.len() == 1 && leader.call.is_none() && leader.is_fresh && self.etcd.has_quorum())
+                    .then_some(())?;
+                let pending = self.plan(0).pending;
+                let other = pending.iter().find(|one| one.may_have_been_sent && one.change.kind != Kind::Removal)?;
+                let outbox = &mut self.leaders[0].outbox;
+                outbox.since = LONG_BEFORE;
+                outbox.attempts.entry(other.member).or_default().sent_at = LONG_BEFORE;
+                self.late_calls.retain(|call| matches!(call, Call::Remove(_)));
             }
             Step::AskToKeep(by, m, fate) => {
                 spend(&mut self.budget.requests).filter(|()| self.asked.contains(&m))?;
                 let write = Request::Keep { subject: Subject::Member(id(m)) }
-                    .decide(&self.world(by), &POLICY, NOW)
+                    .decide(&self.world(by), &self.policy(), NOW)
                     .ok()?
                     .write?;
                 self.pleaded.insert(m);
@@ -164,13 +219,13 @@ impl State {
             }
             Step::Act(by, at, fate) => self.act(by, self.plan(by).actions.get(at)?, fate)?,
             Step::Reply(fate) => self.reply(fate)?,
-            Step::LateRemoval(m) => self.etcd.has_quorum().then(|| self.commit_removal(m))?,
+            Step::LateCall(call) => self.etcd.has_quorum().then(|| self.commit(call))?,
             Step::LateWrite => {
                 self.late_write.take().filter(|_| self.etcd.has_quorum()).map(|records| self.commit_write(records))?
             }
             Step::Crash | Step::Takeover => {
                 spend(&mut self.budget.mishaps).filter(|()| self.etcd.has_quorum())?;
-                self.late_removals.extend(self.leaders.iter().filter_map(|leader| leader.call));
+                self.late_calls.extend(self.leaders.iter().filter_map(|leader| leader.call));
                 // One that is idle, or waiting on a call, can do no more than one that has crashed.
                 let is_poised =
                     self.leaders[0].call.is_none() && self.leaders[0].is_fresh && !self.plan(0).actions.is_empty();
@@ -204,11 +259,16 @@ impl State {
                 self.etcd.leader = if is_up { machine(*to) } else { self.etcd.leader };
                 self.finish(by, action, &Outcome::Done);
             }
-            Action::Send { member, .. } => {
-                self.judge_sending(by, machine(*member));
-                let leader = &mut self.leaders[by];
-                leader.outbox.begin(action, NOW.time);
-                leader.call = Some(machine(*member));
+            Action::Send { kind, member, .. } => {
+                let call = Call::new(kind, machine(*member));
+                self.leaders[by].outbox.begin(action, NOW.time);
+                let is_called_off = *kind == Kind::LearnerRemoval && self.etcd.voters().contains(&call.machine());
+                if is_called_off && !self.lacks(Guard::AssumedLastLook) {
+                    self.finish(by, action, &Outcome::OVERTAKEN);
+                } else {
+                    self.judge_sending(by, call);
+                    self.leaders[by].call = Some(call);
+                }
             }
             Action::ConfirmGone { node } => {
                 let m = MACHINES.iter().position(|name| *name == node.name.as_str()).unwrap();
@@ -228,6 +288,11 @@ impl State {
             && (self.leaders[by].is_in_step || self.lacks(Guard::AssumedCompareAndSwap));
         // The history and an intent's figures are only for display, and would tell equal states apart.
         let records = edit_changes(&write.to, |change| change.intent = change.intent.and(Some(Quorum::default())));
+        // A promotion can follow, and then nothing else would show that it was the last voter.
+        self.pleaded.extend(write.notices.iter().filter_map(|notice| match notice {
+            Notice::LastVoterRefused { member, .. } if self.extra != Extra::Nothing => Some(machine(*member)),
+            _ => None,
+        }));
         let leader = &mut self.leaders[by];
         leader.outbox.begin(action, NOW.time);
         let outcome = match fate {
@@ -249,23 +314,25 @@ impl State {
     }
 
     fn reply(&mut self, fate: Fate) -> Option<()> {
-        let m = self.leaders[0].call.take()?;
+        let call = self.leaders[0].call.take()?;
         if fate != Fate::Answered {
             spend(&mut self.budget.mishaps)?;
         }
         let outcome = match fate {
             Fate::Answered if self.etcd.has_quorum() => {
-                self.commit_removal(m);
+                self.commit(call);
                 Outcome::Done
             }
             Fate::Refused => Outcome::OVERTAKEN,
             _ if self.lacks(Guard::AssumedCallDeadline) => return Some(()),
             _ => {
-                self.late_removals.insert(m);
+                self.late_calls.insert(call);
                 Outcome::Unknown(Fault::Outside(String::new()))
             }
         };
-        self.finish(0, &Action::Send { kind: Kind::Removal, member: id(m), through: id(m) }, &outcome);
+        // The outbox reads only the member.
+        let member = id(call.machine());
+        self.finish(0, &Action::Send { kind: Kind::Removal, member, through: member }, &outcome);
         Some(())
     }
 
@@ -284,54 +351,24 @@ impl State {
             self.violation = Some(Violation::HoldEnded);
         }
         self.held = self.etcd.members.iter().copied().filter(has_hold).collect();
+        self.seen_to_vote.extend(records.cluster.voters.iter().copied().map(machine));
         self.etcd.records = records;
         self.leaders.iter_mut().for_each(|leader| leader.is_in_step = false);
         self.late_write.take_if(|_| self.without != Some(Guard::AssumedCompareAndSwap));
     }
 
-    fn commit_removal(&mut self, m: usize) {
-        if self.etcd.members.remove(&m) && !self.asked.contains(&m) {
+    fn commit(&mut self, call: Call) {
+        if matches!(call, Call::Remove(m) if self.etcd.members.contains(&m) && !self.asked.contains(&m)) {
             self.violation = Some(Violation::Unasked);
         }
-        self.late_removals.remove(&m);
-        self.etcd.down.remove(&m);
+        self.late_calls.remove(&call);
+        self.etcd.commit(call);
         self.elect();
     }
 
     fn elect(&mut self) {
-        let mut up = self.etcd.members.difference(&self.etcd.down).copied();
-        self.etcd.leader = up.clone().find(|&m| m == self.etcd.leader).or(up.next()).unwrap_or(0);
-    }
-
-    fn judge_sending(&mut self, by: usize, m: usize) {
-        let leader = &self.leaders[by];
-        // A member that fails after the probe is one of the two stated races. One that failed before is not.
-        let known = if leader.probed_for.contains(&m) { &leader.seen } else { &self.etcd };
-        let mut others: Set = self.late_removals.clone();
-        if by == 0 && self.leaders.len() > 1 {
-            others.extend(self.plan(1).actions.iter().find_map(|action| match action {
-                Action::Send { member, .. } => Some(machine(*member)),
-                _ => None,
-            }));
-        }
-        // A deposed leader answers only for what it could have known.
-        let others: Vec<usize> = others.into_iter().filter(|_| by == 0).collect();
-        let survives = |committed: u32| {
-            let stays = |voter: &&usize| {
-                **voter != m
-                    && !others.iter().enumerate().any(|(at, other)| other == *voter && committed >> at & 1 == 1)
-            };
-            let (down, up): (Vec<usize>, Vec<usize>) =
-                known.members.iter().filter(stays).partition(|voter| known.down.contains(voter));
-            up.len() > down.len()
-        };
-        if !(0..1 << others.len()).all(survives) {
-            self.violation = Some(Violation::Quorum);
-        } else if self.held.contains(&m) && !self.approved.contains(&m) {
-            self.violation = Some(Violation::HoldEnded);
-        } else if self.is_only_deletions && (known.members.len() - 1) * 2 < self.nodes.len() {
-            self.violation = Some(Violation::MassDeletion);
-        }
+        let up = &self.etcd.voters() - &self.etcd.down;
+        self.etcd.leader = up.get(&self.etcd.leader).or(up.first()).copied().unwrap_or(0);
     }
 }
 

@@ -5,24 +5,22 @@ use std::{
     time::Duration,
 };
 
-use muster_common::names::{ClusterId, MemberId};
+use muster_common::{
+    address::Endpoint,
+    names::{ClusterId, MemberId},
+};
 use muster_plan::{
-    Change, Cluster, Contact, Ledger, Member, Node, Now, Plan, Policy, Records, Store, Time, World, plan,
+    Change, Cluster, Contact, Learning, Ledger, Member, Node, Now, Plan, Policy, Records, Store, Time, World, plan,
 };
 
-use super::state::{Guard, MACHINES, State};
+use super::state::{Extra, Guard, MACHINES, State};
 use crate::fixtures;
 
 pub const NOW: Now = Now { time: Duration::from_secs(100), unix: 100 };
-const JUST_BEFORE: Time = Duration::from_millis(99_900);
+pub const JUST_BEFORE: Time = Duration::from_millis(99_900);
 const JUST_AFTER: Time = Duration::from_millis(100_100);
-const LONG_BEFORE: Time = Duration::from_secs(50);
+pub const LONG_BEFORE: Time = Duration::from_secs(50);
 
-pub static POLICY: LazyLock<Policy> = LazyLock::new(|| Policy {
-    live_member_delay: Duration::ZERO,
-    dead_member_delay: Duration::ZERO,
-    ..Policy::default()
-});
 static TEMPLATES: LazyLock<Vec<(Member, Node)>> = LazyLock::new(|| {
     let machine =
         |(at, name): (usize, &&str)| (fixtures::member(name), fixtures::node(name, &format!("uid-{}", at + 1)));
@@ -48,7 +46,17 @@ pub fn edit_changes(records: &Records, edit: impl Fn(&mut Change)) -> Arc<Record
 
 impl State {
     pub fn plan(&self, leader: usize) -> Plan {
-        plan(&self.world(leader), &POLICY, NOW)
+        plan(&self.world(leader), &self.policy(), NOW)
+    }
+
+    pub fn policy(&self) -> Policy {
+        Policy {
+            live_member_delay: Duration::ZERO,
+            dead_member_delay: Duration::ZERO,
+            learner_delay: Duration::ZERO,
+            manage_learners: self.extra == Extra::ManagedLearner,
+            ..Policy::default()
+        }
     }
 
     pub fn world(&self, leader: usize) -> World {
@@ -56,13 +64,27 @@ impl State {
         let (seen, at) =
             (&leader.seen, if leader.is_fresh || self.lacks(Guard::FreshProbe) { NOW.time } else { JUST_BEFORE });
         let member = |&machine: &usize| {
-            let contact = match seen.down.contains(&machine) {
+            let learner = seen.learners.contains(&machine);
+            let is_down = seen.down.contains(&machine) && !(learner && self.lacks(Guard::LearnerCheck));
+            let contact = match is_down {
+                false if learner => Contact::Answering { at },
                 _ if self.lacks(Guard::QuorumCheck) => Contact::Healthy { at },
                 true => Contact::Silent { at, since: LONG_BEFORE },
                 false if seen.has_quorum() => Contact::Healthy { at },
                 false => Contact::Answering { at },
             };
-            (id(machine), Member { contact, ..TEMPLATES[machine].0.clone() })
+            let mut member = Member { contact, learner, ..TEMPLATES[machine].0.clone() };
+            member.learning = match is_down {
+                true => Learning { stalled_since: Some(LONG_BEFORE), ..Learning::default() },
+                false => Learning { current_at: Some(at), keeping_up_since: Some(LONG_BEFORE), ..Learning::default() },
+            };
+            if seen.astray.contains(&machine) {
+                let home = Endpoint::https((fixtures::ip(MACHINES[machine]), 2379).into());
+                member.found_at.extend((!is_down).then_some((home, at)));
+                let astray = fixtures::member("f");
+                (member.peer_urls, member.addresses) = (astray.peer_urls, astray.addresses);
+            }
+            (id(machine), member)
         };
         let node = |(machine, node): (usize, &Option<super::state::Node>)| {
             let (node, template) = (node.as_ref()?, &TEMPLATES[machine].1);
@@ -75,6 +97,7 @@ impl State {
         match self.without {
             Some(Guard::RecordedHolds) => records = edit_changes(&records, |change| change.holds.clear()),
             Some(Guard::PeakMemory) => Arc::make_mut(&mut records).cluster.peaks.clear(),
+            Some(Guard::VoteMemory) => Arc::make_mut(&mut records).cluster.demoted.clear(),
             Some(Guard::UnsettledWrites) => outbox.unsettled = false,
             Some(Guard::OpenIntents) => {
                 records.ledger().pending().keys().for_each(|&id| outbox.attempts.entry(id).or_default().unsent = true)

@@ -1,0 +1,59 @@
+//! The stored form of a change that is not a person's removal: its kind, and the fields that a removal has too.
+
+use muster_common::{Invalid, address::Endpoint};
+use serde::{Deserialize, Serialize};
+
+use crate::change;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Other<T> {
+    kind: Kind,
+    details: T,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Kind {
+    LearnerRemoval,
+    Promotion,
+    AddressUpdate(PeerUrl),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+struct PeerUrl(Endpoint);
+
+impl<T> Other<T> {
+    /// Nothing for a person's removal.
+    pub fn new(kind: &change::Kind, details: T) -> Option<Self> {
+        let kind = match kind {
+            change::Kind::Removal => return None,
+            change::Kind::LearnerRemoval => Kind::LearnerRemoval,
+            change::Kind::Promotion => Kind::Promotion,
+            change::Kind::AddressUpdate { peer_url } => Kind::AddressUpdate(PeerUrl(peer_url.clone())),
+        };
+        Some(Self { kind, details })
+    }
+
+    pub fn into_parts(self) -> (change::Kind, T) {
+        let kind = match self.kind {
+            Kind::LearnerRemoval => change::Kind::LearnerRemoval,
+            Kind::Promotion => change::Kind::Promotion,
+            Kind::AddressUpdate(PeerUrl(peer_url)) => change::Kind::AddressUpdate { peer_url },
+        };
+        (kind, self.details)
+    }
+}
+
+impl TryFrom<String> for PeerUrl {
+    type Error = Invalid;
+
+    fn try_from(url: String) -> Result<Self, Invalid> {
+        url.parse().map(Self)
+    }
+}
+
+impl From<PeerUrl> for String {
+    fn from(PeerUrl(url): PeerUrl) -> Self {
+        url.to_string()
+    }
+}

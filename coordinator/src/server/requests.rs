@@ -1,0 +1,104 @@
+//! Hands an operator's request to the leader's loop, and waits for its answer.
+
+use std::time::Duration;
+
+use muster_common::clock;
+use muster_plan::{
+    Fault, Outcome, Subject,
+    command::{self, Accepted, Order, Refusal},
+};
+use muster_proto::v1;
+use muster_status::{refusal::to_status as refused, wire};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep},
+};
+use tonic::Status;
+
+use super::shared::{Leader, Shared};
+use crate::{
+    control::{Command, Reply},
+    kubernetes,
+};
+
+/// How long a request waits out a new leader's first look at etcd.
+const SETTLING: Duration = Duration::from_secs(2);
+const PACE: Duration = Duration::from_millis(50);
+
+impl Shared {
+    /// Lost quorum also means no leader, and is the more useful thing to be told.
+    pub(super) async fn writer(&self) -> Result<Leader, Status> {
+        self.leader().await.map_err(|no_leader| {
+            let cluster = self.observer.facts.borrow().etcd.cluster();
+            if cluster.is_some_and(|cluster| !cluster.has_quorum(clock::now())) {
+                refused(Refusal::NoQuorum)
+            } else {
+                no_leader
+            }
+        })
+    }
+
+    /// Cancels what is known first, since a delay may be running, and then makes sure that there was no more.
+    pub(super) async fn keep(&self, mut subject: Subject) -> Result<Accepted, Status> {
+        let program = self.observer.facts.borrow().etcd.program().clone();
+        let (give_up, mut kept) = (Instant::now() + SETTLING, Accepted::default());
+        loop {
+            let last = self.command(command::Request::Keep { subject: subject.clone() }).await?;
+            let (cancelled, node_released) =
+                (kept.cancelled.or(last.cancelled.clone()), last.node_released || kept.node_released);
+            kept = Accepted { cancelled, node_released, ..last };
+            let why = match kubernetes::confirm(self.kubernetes.client(), &program, &kept.rests_on).await {
+                Outcome::Done => return Ok(kept),
+                Outcome::Refused(_) => "muster's watch of the Nodes is behind".to_owned(),
+                Outcome::Unknown(fault) => fault.to_string(),
+            };
+            if Instant::now() > give_up {
+                return Err(Status::unavailable(format!(
+                    "a deletion or an annotation that muster has yet to see may still stand ({why}); repeat this"
+                )));
+            }
+            // Its Node may have gone by the next round.
+            subject = kept.member.map_or(subject, Subject::Member);
+            sleep(PACE).await;
+        }
+    }
+
+    pub(super) async fn command(&self, request: command::Request) -> Result<Accepted, Status> {
+        let give_up = Instant::now() + SETTLING;
+        // Keeping is a race against a delay, so it does not wait for a probe.
+        let mut must_probe = !matches!(request, command::Request::Keep { .. });
+        loop {
+            if std::mem::replace(&mut must_probe, true) {
+                self.observer.prober.refresh().await;
+            }
+            let (reply, answer) = oneshot::channel();
+            let command = Command { request: request.clone(), reply };
+            self.commands
+                .try_send(command)
+                .map_err(|_| Status::resource_exhausted("too many requests are waiting; try again"))?;
+            let unsure = |why: &str| {
+                Status::unavailable(format!("the request may or may not be recorded ({why}); it is safe to repeat"))
+            };
+            let failure = match answer.await.map_err(|_| unsure("the leader changed"))? {
+                Ok(Reply { accepted, outcome: Outcome::Done }) => return Ok(accepted),
+                Ok(Reply { outcome: Outcome::Refused(Fault::Overtaken), .. }) => Refusal::NotCurrent,
+                Ok(Reply { outcome: Outcome::Refused(why) | Outcome::Unknown(why), .. }) => {
+                    return Err(unsure(&why.to_string()));
+                }
+                Err(refusal) => refusal,
+            };
+            if failure != Refusal::NotCurrent || Instant::now() > give_up {
+                return Err(refused(failure));
+            }
+            sleep(PACE).await;
+        }
+    }
+
+    pub(super) async fn order(&self, order: Order) -> Result<Option<v1::Decision>, Status> {
+        let Accepted { offer, write, .. } = self.command(command::Request::Order(order.clone())).await?;
+        if let Some(kind) = offer.as_ref().and_then(|offer| offer.kind.as_ref()).filter(|_| write.is_some()) {
+            tracing::info!(subject = %order.subject, requester = order.requester, "{kind} asked for");
+        }
+        Ok(offer.map(|offer| wire::decision(&offer, write.is_some())))
+    }
+}

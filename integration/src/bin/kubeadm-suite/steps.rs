@@ -1,0 +1,70 @@
+//! What the suite's cases wait for and do again and again.
+
+use kube::ResourceExt;
+use muster_lab::{ETCD_LABEL, NODE_ADDRESS, NODE_NAME, api::has_finalizer, wait};
+use serde_json::Value;
+
+use crate::cluster::{Cluster, PATIENCE, name};
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    wait::within(PATIENCE, what, async || {
+        // Each look starts a program or a connection, and the cluster needs the cores.
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        holds().await.then_some(())
+    })
+    .await;
+}
+
+/// The member that each agent has found.
+pub fn claims(status: &Value) -> Vec<String> {
+    let claim = |agent: &Value| ["etcdName", "etcdAddress"].map(|field| agent[field].as_str().unwrap()).join(" ");
+    status["agents"].as_array().unwrap().iter().map(claim).collect()
+}
+
+pub async fn bound(cluster: &Cluster, number: u8) {
+    until(&format!("n{number} is bound"), async || cluster.node(number).await.is_some_and(|node| has_finalizer(&node)))
+        .await;
+    let node = cluster.node(number).await.unwrap();
+    assert_eq!(node.labels()[ETCD_LABEL], "true");
+    assert_eq!(
+        (&node.annotations()[NODE_NAME], &node.annotations()[NODE_ADDRESS]),
+        (&name(number), &cluster.address(number))
+    );
+}
+
+pub async fn delete(cluster: &Cluster, number: u8, left: &str) {
+    until("the deletion is taken", async || {
+        cluster.run("kubectl", &["delete", "node", &name(number), "--wait=false", "--ignore-not-found"]).await.code == 0
+    })
+    .await;
+    cluster.run("kubectl", &["muster", "wait", "--removed", &name(number), "--timeout=3m"]).await.ok();
+    until("the Node is gone", async || cluster.node(number).await.is_none()).await;
+    assert_eq!(cluster.members().await, left);
+}
+
+pub async fn rejoin(cluster: &mut Cluster, number: u8) {
+    cluster.join(number).await;
+    bound(cluster, number).await;
+    healthy(cluster).await;
+}
+
+/// Three voters, three agents that have read kubeadm's files, and two coordinators that are ready.
+pub async fn healthy(cluster: &Cluster) -> Value {
+    until("all is well", async || {
+        let pods = cluster.pods().await;
+        let is_ready = |pod: &&k8s_openapi::api::core::v1::Pod| {
+            pod.status
+                .iter()
+                .flat_map(|status| status.container_statuses.iter().flatten())
+                .any(|container| container.ready)
+        };
+        let status = cluster.run("kubectl", &["muster", "status", "-o=json"]).await;
+        pods.len() == 5
+            && pods.iter().filter(is_ready).count() == 5
+            && status.code == 0
+            && claims(&status.json()) == [1, 2, 3].map(|number| format!("{} {}", name(number), cluster.address(number)))
+    })
+    .await;
+    assert_eq!(cluster.members().await, "n1 n2 n3");
+    cluster.run("kubectl", &["muster", "status", "-o=json"]).await.json()
+}
