@@ -22,7 +22,7 @@ RELEASE := $(TARGET)/$(HOST)/release
 # The tests mostly wait, so they can outnumber the cores.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
 
-.PHONY: help demo test test-loopback test-kubeadm test-upgrade test-install lint model soak bench fuzz compile-static binaries images dist manifests
+.PHONY: help demo test test-loopback test-kubeadm test-drains test-upgrade test-install lint model soak bench fuzz compile-static binaries images dist manifests
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -43,6 +43,9 @@ test-kubeadm: images ## Install the chart on a real kubeadm cluster, as root
 	@integration/kubeadm/requirements.sh
 	@$(call tools,$(KUBEADM)) cargo build --locked --workspace --all-targets && \
 	PATH="$(STATIC):$$PATH" integration/kubeadm/sandbox.sh $(TARGET)/debug/kubeadm-suite $(IMAGES)
+
+test-drains: ## Drain and reboot that cluster's nodes under the drain guard, as root
+	@DRAINS=1 $(MAKE) --no-print-directory test-kubeadm
 
 test-upgrade: ## Run the last release beside this build, and check that nothing of its interface has gone
 	@$(call tools,$(LOOPBACK) etcd-3.5 helm buf) RELEASED=$$(integration/released.sh) && export RELEASED && \

@@ -55,6 +55,16 @@ tests:
       - eval_time: 11m
         expr: count without (alertstate, severity) (ALERTS{alertname="MusterChangeStuck", alertstate="firing"})
         exp_samples: [{labels: '{alertname="MusterChangeStuck"}', value: 1}]
+  - name: kured is told at once
+    input_series:
+      - {series: 'muster_drains_blocked{pod="a"}', values: 0x4 1x5}
+    promql_expr_test:
+      - eval_time: 4m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterDrainsBlocked", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 6m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterDrainsBlocked", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="MusterDrainsBlocked"}', value: 1}]
   - name: a safety hold needs no approval
     input_series:
       - {series: 'muster_holds{reason="QuorumRisk"}', values: 1x20}

@@ -13,7 +13,11 @@ use crate::discover;
 
 /// Reports this node's etcd name, address and role to muster's coordinator.
 #[derive(Debug, clap::Parser)]
-#[command(name = "muster-agent", version)]
+#[command(
+    name = "muster-agent",
+    version,
+    after_help = "`muster-agent guard` does nothing until it is stopped. The drain guard's Pods run it."
+)]
 pub struct Flags {
     /// This node's name in Kubernetes; also read from NODE_NAME
     #[arg(long, value_name = "NAME", required = node_name().is_none(), default_value = Resettable::from(node_name()), hide_default_value = true)]

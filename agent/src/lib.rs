@@ -25,6 +25,12 @@ pub mod session;
 
 pub use flags::Flags;
 
+/// The drain guard's Pod only has to exist.
+pub async fn guard() -> anyhow::Result<()> {
+    shutdown::on_signal().context("cannot listen for signals")?.cancelled().await;
+    Ok(())
+}
+
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let stop = shutdown::on_signal().context("cannot listen for signals")?;
     let files = tls::Files {

@@ -3,7 +3,12 @@
 use std::{collections::HashMap, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use muster_common::{clock, names::NodeUid, retry::Retry, time::Time};
+use muster_common::{
+    clock,
+    names::{MemberId, NodeUid},
+    retry::Retry,
+    time::Time,
+};
 use muster_plan::{
     Action, Fault, Mode, Outbox, Outcome, Policy, World,
     command::{Accepted, Refusal, Request},
@@ -20,6 +25,7 @@ use crate::observe::{Facts, Observer};
 mod announce;
 mod apply;
 mod events;
+mod guard;
 mod pulse;
 #[cfg(test)]
 mod tests;
@@ -31,7 +37,7 @@ pub use pulse::Pulse;
 
 /// The loop runs at least this often.
 const TICK: Duration = Duration::from_secs(1);
-/// How long the watch gets to show a change to a Node before the same change is tried again.
+/// How long the watch gets to show a change to an object before the same change is tried again.
 const ECHO: Duration = Duration::from_secs(1);
 
 /// An operator's request. The loop takes it, so that it cannot interleave with a change's steps.
@@ -53,6 +59,15 @@ enum Lane {
     Node(NodeUid),
     Nodes,
     Membership,
+    /// A member's guard Pod, or the budget.
+    Guard(Option<MemberId>),
+}
+
+impl Lane {
+    /// Its writes show only through a watch, and its objects come and go.
+    fn is_watched(&self) -> bool {
+        matches!(self, Self::Node(_) | Self::Guard(_))
+    }
 }
 
 struct Slot {
@@ -150,10 +165,9 @@ impl Control {
         }
         let now = clock::time();
         let due: Vec<Lane> = plan.actions.iter().filter_map(lane).collect();
-        // Only Nodes come and go. The other lanes keep their backoff between plans.
-        self.slots.retain(|lane, slot| {
-            !matches!(lane, Lane::Node(_)) || due.contains(lane) || slot.again_at.is_none_or(|at| at > now)
-        });
+        // The other lanes keep their backoff between plans.
+        self.slots
+            .retain(|lane, slot| !lane.is_watched() || due.contains(lane) || slot.again_at.is_none_or(|at| at > now));
         for action in plan.actions {
             match (&action, lane(&action)) {
                 (Action::Probe { since }, _) => self.observer.prober.probe(*since),
@@ -217,7 +231,7 @@ impl Control {
             Outcome::Done => {
                 slot.retry.succeeded();
                 self.announcer.done(&slot.action);
-                if matches!(lane, Lane::Node(_)) { ECHO } else { Duration::ZERO }
+                if lane.is_watched() { ECHO } else { Duration::ZERO }
             }
             Outcome::Refused(Fault::Overtaken) => slot.retry.pause(),
             Outcome::Refused(error) | Outcome::Unknown(error) => {
@@ -238,6 +252,7 @@ fn lane(action: &Action) -> Option<Lane> {
         Action::Patch { node, .. } | Action::ConfirmGone { node } => Some(Lane::Node(node.uid.clone())),
         Action::MoveLeader { .. } | Action::Send { .. } => Some(Lane::Membership),
         Action::ConfirmNodes(_) => Some(Lane::Nodes),
+        Action::Guard(action) => Some(Lane::Guard(action.member())),
         Action::Probe { .. } => None,
     }
 }

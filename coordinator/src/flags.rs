@@ -58,6 +58,10 @@ pub struct Flags {
     /// How long the built-in CA's certificates last
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = lifetime)]
     pub certificate_lifetime: Duration,
+    /// Keep a guard Pod on each voter's Node, so that a drain waits until etcd can spare it; needs the chart's objects
+    #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set, num_args = 0..=1,
+          default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub drain_guard: bool,
     #[command(flatten)]
     pub policy: PolicyFlags,
     #[command(flatten)]

@@ -75,13 +75,17 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     });
     let mut server = server::Thread::start(shared, grpc, http)?;
 
+    if flags.drain_guard {
+        observer.start_guard(kubernetes.clone(), namespace.clone());
+    }
     let lease_key = muster_kube::lease::key(&namespace);
-    let lease = lease::Handle::new(kubernetes.clone(), observer.clone(), namespace, me);
+    let lease = lease::Handle::new(kubernetes.clone(), observer.clone(), namespace.clone(), me);
     let mut elector = Elector::new(lease, observer.clone(), policy.mode, holder);
     let (announcer, events) = Announcer::new(policy.mode);
     let applier = Arc::new(Applier {
         observer: observer.clone(),
         kubernetes: kubernetes.clone(),
+        namespace,
         program: flags.program,
         mode: policy.mode,
     });

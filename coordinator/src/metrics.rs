@@ -62,6 +62,11 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
             "1 if a member has just answered a linearizable read",
             (status.verdict() != Verdict::NoQuorum).into(),
         );
+        gauge(
+            "drains_blocked",
+            "1 if no voter can be spared, in a cluster that is meant to have three or more",
+            status.drains_blocked.into(),
+        );
         gauge("etcd_voters", "Voting members", quorum.voters.into());
         gauge("etcd_healthy_voters", "Voters that have just answered a linearizable read", quorum.healthy.into());
         gauge("etcd_failure_tolerance", "How many more voters can fail", quorum.failure_tolerance().into());

@@ -4,8 +4,10 @@ mod agents;
 mod api;
 mod currency;
 mod facts;
+mod guard;
 mod nodes;
 mod observer;
+mod watched;
 
 pub use agents::{Agent, End};
 pub use facts::{Facts, Leadership, Source};

@@ -37,6 +37,10 @@ policy:
   # Unset by default.
   # expectedVoters: 3
 
+drainGuard:
+  # Make a drain of a voter's Node wait until etcd can spare it. Only in enforce mode.
+  enabled: false
+
 # What happens when someone deletes a member's Node: warn, deny or none.
 # deny refuses only for a Ready Node that has asked for neither removal nor keeping.
 admission: warn

@@ -52,13 +52,6 @@ disable_apparmor = true
 sandbox_image = "localhost/pause:1"
 cni.bin_dir = "/usr/lib/cni"
 END
-containerd &>/var/log/containerd.log &
-until ctr version &>/dev/null; do sleep 0.1; done
-for archive in "$images"/*.tar; do
-  ctr -n k8s.io images import "$archive" >/dev/null
-done
-echo booted
-
 # What systemd would do: run a program whenever its files exist.
 supervise() {
   while true; do
@@ -66,8 +59,19 @@ supervise() {
     sleep 0.5
   done
 }
-supervise /var/lib/kubelet/config.yaml kubelet --config=/var/lib/kubelet/config.yaml \
-  --kubeconfig=/etc/kubernetes/kubelet.conf --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf &
-supervise /etc/kubernetes/admin.conf kube-proxy --kubeconfig=/etc/kubernetes/admin.conf --proxy-mode=nftables \
-  --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0 --oom-score-adj=0 &
-wait
+# A power cut kills every other process, and the machine starts again once /run/power exists.
+while true; do
+  containerd &>>/var/log/containerd.log &
+  until ctr version &>/dev/null; do sleep 0.1; done
+  for archive in "$images"/*.tar; do
+    [[ -e /run/power ]] || ctr -n k8s.io images import "$archive" >/dev/null
+  done
+  rm -f /run/power
+  echo booted
+  supervise /var/lib/kubelet/config.yaml kubelet --config=/var/lib/kubelet/config.yaml \
+    --kubeconfig=/etc/kubernetes/kubelet.conf --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf &
+  supervise /etc/kubernetes/admin.conf kube-proxy --kubeconfig=/etc/kubernetes/admin.conf --proxy-mode=nftables \
+    --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0 --oom-score-adj=0 &
+  wait
+  until [[ -e /run/power ]]; do sleep 0.1 || true; done
+done

@@ -4,6 +4,7 @@
 pub mod ca;
 mod call;
 mod config;
+pub mod guard;
 pub mod lease;
 pub mod node;
 

@@ -6,6 +6,7 @@ use muster_common::{names::MemberId, time::Time};
 
 use crate::{
     change::{Change, Kind, Past},
+    guard::GuardAction,
     node::{Marks, Node, NodeRef},
     records::Records,
     store::{List, RecordRevisions, Revision},
@@ -33,6 +34,7 @@ pub enum Action {
     },
     /// Ask the API whether these Nodes are as the cache has them.
     ConfirmNodes(Vec<Expected>),
+    Guard(GuardAction),
     /// Probe every member whose last probe began before this time.
     Probe {
         since: Time,

@@ -27,9 +27,14 @@ pub(crate) fn last_address(
     let doomed: BTreeSet<IpAddr> = (others.chain(just_left).flat_map(|id| served(view, records, id)))
         .chain(lingering.flat_map(|past| past.served.iter().copied()))
         .collect();
-    let another_stays =
-        view.world.api_addresses.iter().any(|api| !own.contains(&api.ip()) && !doomed.contains(&api.ip()));
-    own.first().copied().filter(|_| !another_stays)
+    last_on_machine(view, &own, &doomed)
+}
+
+/// The address that a machine serves, if no other would be left once it and the `lost` ones have gone.
+pub(crate) fn last_on_machine(view: &View, own: &BTreeSet<IpAddr>, lost: &BTreeSet<IpAddr>) -> Option<IpAddr> {
+    let ready = || view.world.api_addresses.iter().map(|api| api.ip());
+    let another_stays = ready().any(|address| !own.contains(&address) && !lost.contains(&address));
+    ready().find(|address| own.contains(address)).filter(|_| !another_stays)
 }
 
 /// The ready API addresses on a member's machine.

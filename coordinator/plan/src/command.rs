@@ -18,10 +18,12 @@ mod check;
 mod order;
 mod refusal;
 mod resolve;
+mod stop;
 
 pub use check::{Check, Checked, Removability, check};
 pub use order::{Offer, Order, Wanted};
 pub use refusal::{Refusal, RefusalKind};
+pub use stop::check_stop;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request {

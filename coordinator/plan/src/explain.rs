@@ -1,6 +1,7 @@
 //! Where holds, findings, refusals and actions become words and commands. Nothing branches on what is written here.
 
 mod actions;
+mod drains;
 mod findings;
 mod holds;
 mod learners;

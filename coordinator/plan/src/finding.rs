@@ -14,7 +14,9 @@ use crate::{
     binding::claims::{self, Unproven},
     change::Trigger,
     cluster::{Alarm, Member, Outage, Stranger},
+    drains::{Absentee, Margin},
     drift::Drift,
+    guard::Phase,
     learner::Learner,
     node::Node,
     policy::Mode,
@@ -99,6 +101,11 @@ pub enum Finding {
         claim: Claim,
         doubt: Doubt,
     },
+    DrainsBlocked(Vec<Absentee>),
+    GuardLifted,
+    /// Its budget or its template is not there, or cannot be read.
+    GuardMissing,
+    Unguarded(Vec<NodeName>),
     LeftoverFinalizer {
         nodes: Vec<NodeName>,
     },
@@ -135,7 +142,14 @@ impl Finding {
             // Some keep one as a spare.
             Self::Learner { learner, .. } => !learner.has_stalled && !learner.has_voted,
             other => {
-                matches!(other, Self::DistributionRemoves | Self::MaybeWiped | Self::NotMember { was_told: true, .. })
+                matches!(
+                    other,
+                    Self::DistributionRemoves
+                        | Self::MaybeWiped
+                        | Self::DrainsBlocked(_)
+                        | Self::GuardLifted
+                        | Self::NotMember { was_told: true, .. }
+                )
             }
         }
     }
@@ -196,6 +210,7 @@ pub(crate) fn all(view: &View, records: &Records) -> Vec<Finding> {
     }
     let in_place = view.world.nodes.values().filter(|node| drifts.iter().all(|drift| drift.node.uid != node.uid));
     found.extend(in_place.filter_map(|node| unbound(view, records, node)));
+    found.extend(of_guard(view, records));
     found.extend(leftover_finalizers(view));
     let is_rancher_server = |node: &Node| node.managed_by_distribution && node.marks.has_role_label();
     found.extend(view.world.nodes.values().any(is_rancher_server).then_some(Finding::DistributionRemoves));
@@ -304,6 +319,26 @@ fn dispute(view: &View, records: &Records, (claimant, holder): (&Node, &NodeName
         Dispute::Movable
     } else {
         Dispute::Immovable
+    }
+}
+
+fn of_guard(view: &View, records: &Records) -> Vec<Finding> {
+    // Without the API nothing can be drained, and nothing is known of the guard.
+    let Some(guard) =
+        view.world.guard.as_ref().filter(|_| view.world.nodes_current && view.cluster.has_quorum(view.now))
+    else {
+        return Vec::new();
+    };
+    match &guard.budget {
+        Some(budget) if budget.is_lifted => vec![Finding::GuardLifted],
+        Some(_) if guard.is_current && guard.template.is_some() => {
+            let margin = Margin::of(view, records);
+            let unguarded = Some(margin.unguarded()).filter(|nodes| !nodes.is_empty());
+            let is_any_running = guard.pods.values().any(|pod| pod.phase == Phase::Running);
+            let blockers = margin.blockers().filter(|_| is_any_running);
+            unguarded.map(Finding::Unguarded).into_iter().chain(blockers.map(Finding::DrainsBlocked)).collect()
+        }
+        _ => vec![Finding::GuardMissing],
     }
 }
 

@@ -23,12 +23,13 @@ pub enum Hold {
 /// The cluster might not survive the change. It is worked out afresh in each plan, and nothing overrides it.
 #[derive(Clone, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]
 pub enum Safety {
-    /// Neither the `unsteady` nor those `out_of_reach` are counted as healthy.
+    /// The `unsteady`, the `drained` and those `out_of_reach` are not counted as healthy.
     QuorumRisk {
         effect: Effect,
         quorum: Quorum,
         unsteady: usize,
         out_of_reach: usize,
+        drained: usize,
     },
     NoQuorum(Outage),
     Corrupt,

@@ -78,6 +78,7 @@ impl Outbox {
             | Action::Patch { .. }
             | Action::ConfirmGone { .. }
             | Action::ConfirmNodes(_)
+            | Action::Guard(_)
             | Action::Probe { .. } => {}
         }
     }

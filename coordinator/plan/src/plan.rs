@@ -7,7 +7,9 @@ use muster_common::time::{Now, Time};
 
 use crate::{
     action::Action,
-    binding, epoch,
+    binding,
+    drains::{self, Margin},
+    epoch,
     finding::{self, Finding},
     gate, lists, marks,
     policy::{Mode, Policy},
@@ -23,6 +25,8 @@ pub struct Plan {
     pub actions: Vec<Action>,
     pub pending: Vec<Pending>,
     pub findings: Vec<Finding>,
+    /// No voter can be spared. It is worked out with or without the guard.
+    pub blocks_drains: bool,
     /// When a delay ends, and planning again may give a different answer.
     pub wake_at: Option<Time>,
 }
@@ -37,19 +41,22 @@ pub fn plan(world: &World, policy: &Policy, now: Now) -> Plan {
     epoch::track(&view, &mut draft);
     gate::carry_over(&view, &mut draft);
     binding::update(&view, &mut draft);
+    drains::record(&view, &mut draft.records);
     let proposals = proposals::all(&view, &draft.records);
     let pending = gate::pass(&view, &mut draft, proposals);
     draft.records.nodes.retain(|_, record| !record.is_empty());
 
     let findings = finding::all(&view, &draft.records);
+    let blocks_drains = Margin::of(&view, &draft.records).blockers().is_some();
     let wake_at = pending.iter().filter_map(|pending| pending.step.ends_at()).min();
     // A stale view is good enough to show, and not to act on.
     let actions = if view.is_current() { actions(&view, draft) } else { Vec::new() };
-    Plan { actions, pending, findings, wake_at }
+    Plan { actions, pending, findings, blocks_drains, wake_at }
 }
 
 fn actions(view: &View, draft: Draft) -> Vec<Action> {
     let mut actions = lists::writes(view, &draft.records);
+    actions.extend(drains::actions(view, &draft.records).into_iter().map(Action::Guard));
     let must_record = draft.records != *view.stored || view.world.outbox.unsettled || view.is_rewound();
     // The missing finalizers may be all that shows the break, so they go back on only once it is dealt with.
     if !(must_record && view.follows_a_break()) {

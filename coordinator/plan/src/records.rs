@@ -61,6 +61,8 @@ pub struct NodeRecord {
     pub keep: bool,
     /// The `remove` annotation now on the Node was refused or cancelled, and is being taken off.
     pub annotation_void: bool,
+    /// The install whose drain guard has been seen on the Node.
+    pub guarded_by: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -82,6 +84,7 @@ impl NodeRecord {
             alias: None,
             keep: false,
             annotation_void: false,
+            guarded_by: None,
         }
     }
 

@@ -12,7 +12,7 @@ use muster_common::{
     time::Time,
 };
 
-use crate::{cluster::Cluster, node::Node, outbox::Outbox, policy::Mode, store::Store};
+use crate::{cluster::Cluster, guard::Guard, node::Node, outbox::Outbox, policy::Mode, store::Store};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct World {
@@ -40,6 +40,8 @@ pub struct World {
     /// Absent until the Lease has been read.
     pub stint: Option<Stint>,
     pub rival: Option<Rival>,
+    /// Absent without `--drain-guard`.
+    pub guard: Option<Guard>,
 }
 
 /// An unbroken stretch of enforce mode, as the Lease names it. Between two, Nodes can change with nothing recorded.

@@ -64,6 +64,12 @@ pub enum Output {
     Json,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Switch {
+    On,
+    Off,
+}
+
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Show the cluster's health, and what to do about it
@@ -74,8 +80,11 @@ pub enum Command {
         #[command(flatten)]
         direct: Direct,
     },
-    /// Say whether these Nodes' members could all be removed safely
+    /// Say whether these Nodes' members could all be removed from etcd safely
     Check {
+        /// Say instead whether their machines could be switched off, as for a reboot
+        #[arg(long)]
+        stop: bool,
         /// Nodes to check, as one set
         #[arg(value_name = "NODE", required_unless_present = "id")]
         nodes: Vec<NodeName>,
@@ -129,6 +138,14 @@ pub enum Command {
         /// Until this Node's member has left etcd
         #[arg(long, value_name = "NODE", group = "condition")]
         removed: Option<NodeName>,
+        /// Until this Node's machine could be switched off safely
+        #[arg(long, value_name = "NODE", group = "condition")]
+        can_stop: Option<NodeName>,
+    },
+    /// Switch the drain guard off, or on again; it needs no coordinator
+    Guard {
+        /// Off lets every drain through
+        state: Switch,
     },
     /// Write certificate files for grpcurl
     Credentials {

@@ -4,6 +4,7 @@
 use std::process::ExitCode;
 
 mod change;
+mod check;
 mod complete;
 mod confirm;
 mod connect;
@@ -11,6 +12,7 @@ mod credentials;
 mod direct;
 mod failure;
 mod flags;
+mod guard;
 mod inspect;
 mod keep;
 mod print;
@@ -41,12 +43,18 @@ async fn run(Flags { global, command }: Flags) -> Result<Exit> {
     match command {
         Command::Status { watch: true, direct, .. } => inspect::watch(&global, &direct).await,
         Command::Status { direct, .. } => within(limit, inspect::status(&global, &direct)).await,
-        Command::Check { nodes, id } => within(limit, removal::check(&global, flags::subjects(nodes, id))).await,
+        Command::Check { nodes, id, stop: true } => {
+            within(limit, check::stop(&global, flags::subjects(nodes, id))).await
+        }
+        Command::Check { nodes, id, .. } => within(limit, check::removal(&global, flags::subjects(nodes, id))).await,
+        Command::Guard { state } => within(limit, guard::switch(&global, state)).await,
         Command::Remove { target, yes } => removal::remove(&global, &target.subject(), yes).await,
         Command::Promote { target, yes } => change::run(&global, &Change::Promotion(target.subject()), yes).await,
         Command::UpdateAddress { node, yes } => change::run(&global, &Change::AddressUpdate(node), yes).await,
         Command::Keep { nodes, id, all } => keep::run(&global, (!all).then(|| flags::subjects(nodes, id)), limit).await,
-        Command::Wait { healthy_voters, removed } => wait::run(&global, healthy_voters, removed).await,
+        Command::Wait { healthy_voters, removed, can_stop } => {
+            wait::run(&global, healthy_voters, removed, can_stop).await
+        }
         Command::Credentials { out, viewer, ttl } => {
             within(limit, credentials::write(&global, &out, viewer, ttl)).await
         }

@@ -1,10 +1,11 @@
-//! `check` and `remove`.
+//! `remove`.
 
 use muster_plan::Subject;
-use muster_proto::v1::{self, CheckRemovalRequest, Removability, RemoveMemberRequest, remove_member_request};
+use muster_proto::v1::{self, Removability, RemoveMemberRequest, remove_member_request};
 use tokio::time::timeout;
 
 use crate::{
+    check::request,
     confirm::confirm,
     connect,
     failure::{Exit, Failure, Result, TIMEOUT, within},
@@ -12,16 +13,6 @@ use crate::{
     print, render,
     watch::{PATIENCE, Steps, Updates, is_current, out_of_time},
 };
-
-pub async fn check(global: &Global, subjects: Vec<Subject>) -> Result<Exit> {
-    let check = connect::client(global, connect::READ).await?.check_removal(request(subjects)).await?.into_inner();
-    if global.wants_json() {
-        print::json(&print::to_json("CheckRemovalResponse", &check)?);
-    } else {
-        print::raw(&render::check(&check));
-    }
-    Ok(check.removability().into())
-}
 
 pub async fn remove(global: &Global, subject: &Subject, is_confirmed: bool) -> Result<Exit> {
     let preflight = async {
@@ -65,17 +56,6 @@ pub async fn remove(global: &Global, subject: &Subject, is_confirmed: bool) -> R
         Ok(Err(failure)) => Err(failure),
         Err(_) => Err(out_of_time(subject, is_recorded)),
     }
-}
-
-fn request(subjects: impl IntoIterator<Item = Subject>) -> CheckRemovalRequest {
-    let mut request = CheckRemovalRequest::default();
-    for subject in subjects {
-        match subject {
-            Subject::Node(name) => request.nodes.push(name.to_string()),
-            Subject::Member(id) => request.member_ids.push(id.to_string()),
-        }
-    }
-    request
 }
 
 async fn follow(updates: &mut Updates<'_>, id: &str) -> Result<()> {

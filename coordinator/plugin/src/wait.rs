@@ -1,16 +1,28 @@
 //! `wait`.
 
+use std::time::Duration;
+
 use muster_common::names::NodeName;
-use tokio::time::timeout;
+use muster_proto::v1::Removability;
+use tokio::time::{sleep, timeout};
 
 use crate::{
+    check,
     failure::{Exit, Failure, Result},
     flags::Global,
     print,
     watch::{PATIENCE, Updates, is_current},
 };
 
-pub async fn run(global: &Global, voters: Option<u32>, node: Option<NodeName>) -> Result<Exit> {
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
+pub async fn run(
+    global: &Global,
+    voters: Option<u32>,
+    node: Option<NodeName>,
+    to_stop: Option<NodeName>,
+) -> Result<Exit> {
+    let mut obstacles = String::new();
     let mut updates = Updates::new(global, None);
     let until_met = async {
         loop {
@@ -20,9 +32,15 @@ pub async fn run(global: &Global, voters: Option<u32>, node: Option<NodeName>) -
                 Some(node) => is_current(&status) && updates.is_removed(node).await?,
                 None => true,
             };
-            if is_removed && status.quorum.unwrap_or_default().healthy >= voters.unwrap_or(0) {
-                return Ok::<_, Failure>(status);
+            if !is_removed || status.quorum.unwrap_or_default().healthy < voters.unwrap_or(0) {
+                continue;
             }
+            let Some(node) = &to_stop else { return Ok::<_, Failure>(status) };
+            match updates.check_stop(node).await? {
+                Some(stop) if stop.safety() == Removability::Safe => return Ok(status),
+                stop => obstacles = stop.as_ref().map(check::reasons).unwrap_or_default(),
+            }
+            sleep(ASK_AGAIN_AFTER).await;
         }
     };
     let Ok(status) = timeout(global.timeout.unwrap_or(PATIENCE), until_met).await else {
@@ -33,7 +51,7 @@ pub async fn run(global: &Global, voters: Option<u32>, node: Option<NodeName>) -
         });
         return Err(Failure::new(
             Exit::TimedOut,
-            format!("timed out. {}{}", updates.state(), request.unwrap_or_default()),
+            format!("timed out. {}{}{obstacles}", updates.state(), request.unwrap_or_default()),
         ));
     };
     let status = status?;

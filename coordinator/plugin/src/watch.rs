@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use muster_common::names::NodeName;
 use muster_plan::{Subject, explain::Remedy};
-use muster_proto::v1::{self, CheckRemovalRequest, Removability, Verdict, WatchStatusRequest};
+use muster_proto::v1::{self, CheckRemovalRequest, CheckStopRequest, Removability, Verdict, WatchStatusRequest};
 use tokio::time::sleep;
 use tonic::Streaming;
 
@@ -78,6 +78,22 @@ impl<'a> Updates<'a> {
             .await?
             .and_then(|update| update.status)
             .ok_or_else(|| Failure::passing("the coordinator hung up"))
+    }
+
+    /// Nothing if the question went unanswered. Time alone can change the answer, so the next update comes regardless.
+    pub async fn check_stop(&mut self, node: &NodeName) -> Result<Option<v1::CheckStopResponse>> {
+        let request = CheckStopRequest { nodes: vec![node.to_string()], member_ids: Vec::new() };
+        let Some(client) = &mut self.client else { return Ok(None) };
+        let answer = client.check_stop(request).await.map_err(Failure::from);
+        self.stream = None;
+        match answer {
+            Ok(check) => Ok(Some(check.into_inner())),
+            Err(failure) if failure.may_pass => {
+                self.client = None;
+                Ok(None)
+            }
+            Err(failure) => Err(failure),
+        }
     }
 
     /// Asks outright, because status cannot tell a Node without a member from a mistyped name.

@@ -21,6 +21,7 @@ use muster_plan::{
 };
 use serde_json::Value;
 
+use super::guard::{GuardWriter, outcome};
 use crate::{
     kubernetes::{self, Kubernetes},
     observe::Observer,
@@ -29,6 +30,7 @@ use crate::{
 pub struct Applier {
     pub observer: Observer,
     pub kubernetes: Kubernetes,
+    pub namespace: String,
     pub program: Program,
     pub mode: Mode,
 }
@@ -70,6 +72,11 @@ impl Applier {
                 };
                 self.call_unfenced(through, send).await
             }
+            Action::Guard(action) => {
+                let template = self.observer.facts.borrow().guard.as_ref().and_then(|guard| guard.template().cloned());
+                let (client, namespace, program) = (self.kubernetes.client(), &self.namespace, &self.program);
+                GuardWriter { client, namespace, program, template }.apply(action).await
+            }
             Action::Probe { since } => {
                 self.observer.prober.probe(since);
                 Outcome::Done
@@ -98,11 +105,7 @@ impl Applier {
     async fn patch(&self, node: &NodeRef, patch: Value) -> Outcome {
         let options = PatchParams { field_manager: Some("muster".to_owned()), ..PatchParams::default() };
         let (nodes, patch) = (self.nodes(), Patch::Strategic(patch));
-        match call("patch_node", DEADLINE, nodes.patch(node.name.as_str(), &options, &patch)).await {
-            Ok(_) => Outcome::Done,
-            Err(error) if error.is_race() => Outcome::OVERTAKEN,
-            Err(error) => Outcome::Unknown(Fault::Outside(error.to_string())),
-        }
+        outcome(call("patch_node", DEADLINE, nodes.patch(node.name.as_str(), &options, &patch)).await.map(drop))
     }
 
     async fn confirm_gone(&self, node: NodeRef) -> Outcome {

@@ -1,30 +1,19 @@
 //! The ready addresses of the Service `default/kubernetes`.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
-};
+use std::{collections::BTreeSet, net::SocketAddr};
 
 use k8s_openapi::api::{core::v1::Endpoints, discovery::v1::EndpointSlice};
-use kube::{ResourceExt, runtime::watcher::Event};
 use muster_common::address::parse_ip;
 
-use super::currency::Currency;
+use super::{currency::Currency, watched::Watched};
 use crate::kubernetes::Update;
 
-type ByObject = BTreeMap<String, BTreeSet<SocketAddr>>;
+type Source = Watched<BTreeSet<SocketAddr>>;
 
 #[derive(Default)]
 pub struct Addresses {
     slices: Source,
     endpoints: Source,
-}
-
-#[derive(Default)]
-struct Source {
-    objects: ByObject,
-    relisting: ByObject,
-    currency: Currency,
 }
 
 impl Addresses {
@@ -50,22 +39,6 @@ impl Addresses {
 
     pub(super) fn currency(&self) -> &Currency {
         &self.source().currency
-    }
-}
-
-impl Source {
-    fn take<K: ResourceExt>(&mut self, update: Update<K>, read: fn(&K) -> BTreeSet<SocketAddr>) {
-        match update {
-            Update::Lost(why) => self.currency.lose(why),
-            Update::Event(Event::Init) => self.relisting.clear(),
-            Update::Event(Event::InitApply(object)) => drop(self.relisting.insert(object.name_any(), read(&object))),
-            Update::Event(Event::InitDone) => {
-                self.objects = std::mem::take(&mut self.relisting);
-                self.currency.regain();
-            }
-            Update::Event(Event::Apply(object)) => drop(self.objects.insert(object.name_any(), read(&object))),
-            Update::Event(Event::Delete(object)) => drop(self.objects.remove(&object.name_any())),
-        }
     }
 }
 

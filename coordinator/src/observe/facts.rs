@@ -21,7 +21,7 @@ use muster_plan::{
 };
 use strum::{EnumIter, IntoStaticStr};
 
-use super::{agents::Agents, api::Addresses, nodes::Nodes};
+use super::{agents::Agents, api::Addresses, guard::GuardObjects, nodes::Nodes};
 use crate::kubernetes::Update;
 
 /// Bounds a plan's cost if a whole cluster's agents are told to claim a role.
@@ -32,6 +32,8 @@ pub struct Facts {
     pub nodes: Nodes,
     pub api: Addresses,
     pub agents: Agents,
+    /// Absent without `--drain-guard`.
+    pub guard: Option<GuardObjects>,
     pub etcd: Belief,
     pub vanished: BTreeMap<NodeUid, Time>,
     pub nodes_confirmed_at: Option<Time>,
@@ -68,6 +70,7 @@ impl Facts {
             nodes: Nodes::new(program),
             api: Addresses::default(),
             agents: Agents::default(),
+            guard: None,
             etcd: Belief::new(program, etcd_endpoints, steady_delay),
             vanished: BTreeMap::new(),
             leadership: None,
@@ -105,6 +108,7 @@ impl Facts {
             nodes_confirmed_at: self.nodes_confirmed_at,
             stint: self.stint.clone(),
             rival: self.rival.clone(),
+            guard: self.guard.as_ref().map(GuardObjects::guard),
             vanished: self.vanished.clone(),
             reports: names.iter().filter_map(|&name| Some((name.clone(), self.agents.report(name)?.clone()))).collect(),
             api_addresses,

@@ -11,12 +11,13 @@ use muster_common::{
     tls,
 };
 use muster_etcd::{Client, Prober};
-use muster_kube::lease;
+use muster_kube::{guard, lease};
 use tokio::sync::{oneshot, watch};
 
 use super::{
     agents::{Agent, End},
     facts::Facts,
+    guard::GuardObjects,
 };
 use crate::kubernetes::Kubernetes;
 
@@ -45,6 +46,12 @@ impl Observer {
         let watcher = self.clone();
         tokio::spawn(async move { watcher.watch_kubernetes(&kubernetes).await });
         tokio::spawn(self.prober.clone().run(etcd_credentials, Some(lease_key)));
+    }
+
+    pub fn start_guard(&self, kubernetes: Kubernetes, namespace: String) {
+        self.note(|facts| facts.guard = Some(GuardObjects::default()));
+        let watcher = self.clone();
+        tokio::spawn(async move { watcher.watch_guard(&kubernetes, &namespace).await });
     }
 
     /// Changes the facts without waking anyone.
@@ -95,6 +102,29 @@ impl Observer {
             self.probe_now();
         }
         Ok(Live { facts: self.facts.clone(), node, id: id.ok_or(End::NodeReplaced)?, ended })
+    }
+
+    async fn watch_guard(&self, kubernetes: &Kubernetes, namespace: &str) {
+        let named = || Config::default().fields(&format!("metadata.name={}", guard::NAME));
+        let pods = kubernetes.follow(
+            "the guard's Pods",
+            |client| Api::namespaced(client, namespace),
+            Config::default().labels(guard::LABEL),
+            |update| self.facts.send_modify(|facts| facts.guard.get_or_insert_default().take_pod(update)),
+        );
+        let budget = kubernetes.follow(
+            "the guard's budget",
+            |client| Api::namespaced(client, namespace),
+            named(),
+            |update| self.facts.send_modify(|facts| facts.guard.get_or_insert_default().take_budget(update)),
+        );
+        let template = kubernetes.follow(
+            "the guard's template",
+            |client| Api::namespaced(client, namespace),
+            named(),
+            |update| self.facts.send_modify(|facts| facts.guard.get_or_insert_default().take_template(update)),
+        );
+        tokio::join!(pods, budget, template);
     }
 
     async fn watch_kubernetes(&self, kubernetes: &Kubernetes) {

@@ -6,9 +6,9 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use muster_common::{clock, tls};
+use muster_common::{address::Endpoint, clock, names::NodeName, tls};
 use muster_plan::{
-    Subject,
+    Subject, World,
     command::{self, Accepted, Order, Wanted},
 };
 use muster_proto::v1::{
@@ -75,26 +75,34 @@ impl Cluster for Service {
         request: Request<v1::CheckRemovalRequest>,
     ) -> Result<Response<v1::CheckRemovalResponse>, Status> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let nodes = request.nodes.iter().map(|name| name.parse().map(Subject::Node));
-        let members = request.member_ids.iter().map(|id| id.parse().map(Subject::Member));
-        let subjects: Vec<Subject> = nodes.chain(members).collect::<Result<_, _>>().map_err(invalid)?;
-        if !(1..=MOST_SUBJECTS).contains(&subjects.len()) {
-            return Err(Status::invalid_argument(format!("give from 1 to {MOST_SUBJECTS} `nodes` or `member_ids`")));
+        let subjects = subjects(&request.nodes, &request.member_ids)?;
+        let forward = async |url: Endpoint| {
+            self.forwarder.call(&url, &caller, request, async |mut to, request| to.check_removal(request).await).await
+        };
+        if let Some(answer) = self.leaders_answer(&caller, forward).await {
+            return answer;
         }
-        if let Some(Leader::At(url)) = self.shared.leader_now().filter(|_| !caller.forwarded) {
-            let forwarded =
-                self.forwarder.call(&url, &caller, request, async |mut to, request| to.check_removal(request).await);
-            match timeout(LEADER_DEADLINE, forwarded).await {
-                Ok(Err(status)) if status.code() == tonic::Code::Unavailable => {}
-                Ok(answer) => return answer,
-                Err(_) => {}
-            }
+        let (world, policy, now) = (self.fresh_world(&subjects).await, &self.shared.policy, clock::now());
+        let removal = command::check(&world, policy, now, &subjects).map_err(refused)?;
+        let stop = command::check_stop(&world, policy, now, &subjects).map_err(refused)?;
+        Ok(Response::new(wire::check(&removal, &stop)))
+    }
+
+    async fn check_stop(
+        &self,
+        request: Request<v1::CheckStopRequest>,
+    ) -> Result<Response<v1::CheckStopResponse>, Status> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let subjects = subjects(&request.nodes, &request.member_ids)?;
+        let forward = async |url: Endpoint| {
+            self.forwarder.call(&url, &caller, request, async |mut to, request| to.check_stop(request).await).await
+        };
+        if let Some(answer) = self.leaders_answer(&caller, forward).await {
+            return answer;
         }
-        self.shared.observer.prober.refresh().await;
-        let named: Vec<_> = subjects.iter().filter_map(Subject::node).cloned().collect();
-        let world = self.shared.observer.facts.borrow().world(&named);
-        let check = command::check(&world, &self.shared.policy, clock::now(), &subjects).map_err(refused)?;
-        Ok(Response::new(wire::check(&check)))
+        let world = self.fresh_world(&subjects).await;
+        let stop = command::check_stop(&world, &self.shared.policy, clock::now(), &subjects).map_err(refused)?;
+        Ok(Response::new(wire::check_stop(&stop)))
     }
 
     async fn remove_member(
@@ -194,6 +202,23 @@ impl Service {
         }
     }
 
+    /// Nothing if this replica is to answer a check itself.
+    async fn leaders_answer<T, F: Future<Output = Result<T, Status>>>(
+        &self,
+        caller: &Caller,
+        forward: impl FnOnce(Endpoint) -> F,
+    ) -> Option<Result<T, Status>> {
+        let Some(Leader::At(url)) = self.shared.leader_now().filter(|_| !caller.forwarded) else { return None };
+        let answer = timeout(LEADER_DEADLINE, forward(url)).await.ok();
+        answer.filter(|answer| !answer.as_ref().is_err_and(|status| status.code() == tonic::Code::Unavailable))
+    }
+
+    async fn fresh_world(&self, subjects: &[Subject]) -> World {
+        self.shared.observer.prober.refresh().await;
+        let named: Vec<NodeName> = subjects.iter().filter_map(Subject::node).cloned().collect();
+        self.shared.observer.facts.borrow().world(&named)
+    }
+
     async fn status(&self, caller: &Caller, request: v1::GetStatusRequest) -> v1::Status {
         let refresh = async {
             if !request.cached {
@@ -224,6 +249,16 @@ impl Service {
             let _ = timeout(Duration::from_secs(1), facts.changed()).await;
         }
     }
+}
+
+fn subjects(nodes: &[String], member_ids: &[String]) -> Result<Vec<Subject>, Status> {
+    let nodes = nodes.iter().map(|name| name.parse().map(Subject::Node));
+    let members = member_ids.iter().map(|id| id.parse().map(Subject::Member));
+    let subjects: Vec<Subject> = nodes.chain(members).collect::<Result<_, _>>().map_err(invalid)?;
+    if !(1..=MOST_SUBJECTS).contains(&subjects.len()) {
+        return Err(Status::invalid_argument(format!("give from 1 to {MOST_SUBJECTS} `nodes` or `member_ids`")));
+    }
+    Ok(subjects)
 }
 
 fn no_target() -> Status {

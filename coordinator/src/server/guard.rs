@@ -43,12 +43,13 @@ enum Access {
     Write,
 }
 
-const METHODS: [(&str, &str, Access); 9] = [
+const METHODS: [(&str, &str, Access); 10] = [
     ("/muster.v1.Enrolment/", "Enrol", Access::Anyone),
     ("/muster.v1.Agent/", "Report", Access::Node),
     ("/muster.v1.Cluster/", "GetStatus", Access::Read),
     ("/muster.v1.Cluster/", "WatchStatus", Access::Read),
     ("/muster.v1.Cluster/", "CheckRemoval", Access::Read),
+    ("/muster.v1.Cluster/", "CheckStop", Access::Read),
     ("/grpc.health.v1.Health/", "Check", Access::Read),
     ("/grpc.health.v1.Health/", "Watch", Access::Read),
     ("/grpc.reflection.v1.ServerReflection/", "ServerReflectionInfo", Access::Read),

@@ -36,7 +36,7 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
         let summary = format!("UNKNOWN: etcd has not answered: {errors}");
         return v1::Status { summary, stale: vec![stale(Part::Members, &errors)], ..v1::Status::default() };
     };
-    let Plan { actions, pending, findings, .. } = plan(world, policy, now);
+    let Plan { actions, pending, findings, blocks_drains, .. } = plan(world, policy, now);
     let quorum = Quorum::of(cluster, |voter| voter.is_healthy(now));
     // Clients take all that is in `removals` and `history` for removals, so the other kinds have fields of their own.
     let (removals, changes): (Vec<&Pending>, Vec<&Pending>) = pending.iter().partition(|one| one.change.kind.removes());
@@ -48,6 +48,7 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
         members: cluster.members.values().map(|listed| member(world, policy, now, cluster, listed)).collect(),
         removals: removals.into_iter().map(wire::removal).collect(),
         changes: changes.into_iter().map(wire::change).collect(),
+        drains_blocked: blocks_drains,
         expected_voters: policy.expected_voters.map_or(0, wire::count),
         findings: findings.iter().map(wire::finding).collect(),
         history: history.into_iter().map(wire::past_removal).collect(),

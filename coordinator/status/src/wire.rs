@@ -29,7 +29,17 @@ pub fn removability(removability: Removability) -> v1::Removability {
     }
 }
 
-pub fn check(check: &Check) -> v1::CheckRemovalResponse {
+pub fn check(removal: &Check, stop: &Check) -> v1::CheckRemovalResponse {
+    let v1::CheckStopResponse { safety, machines, meanwhile } = checked(removal, true);
+    let stop_holds = check_stop(stop).machines.into_iter().flat_map(|machine| machine.holds).collect();
+    v1::CheckRemovalResponse { removability: safety, members: machines, remaining: meanwhile, stop_holds }
+}
+
+pub fn check_stop(stop: &Check) -> v1::CheckStopResponse {
+    checked(stop, false)
+}
+
+fn checked(check: &Check, may_cancel: bool) -> v1::CheckStopResponse {
     let members = check.members.iter().map(|checked| {
         let id = checked.member.as_ref().map(|(id, _)| *id);
         v1::CheckedMember {
@@ -37,14 +47,14 @@ pub fn check(check: &Check) -> v1::CheckRemovalResponse {
             member_id: text(id),
             member_name: text(checked.member.as_ref().map(|(_, name)| excerpt(name, 300))),
             removability: removability(checked.removability).into(),
-            holds: holds(&checked.holds, &checked.subject, true),
+            holds: holds(&checked.holds, &checked.subject, may_cancel),
         }
     });
     let worst = check.members.iter().map(|checked| checked.removability).max();
-    v1::CheckRemovalResponse {
-        removability: worst.map(removability).unwrap_or_default().into(),
-        members: members.collect(),
-        remaining: Some(quorum(check.remaining)),
+    v1::CheckStopResponse {
+        safety: worst.map(removability).unwrap_or_default().into(),
+        machines: members.collect(),
+        meanwhile: Some(quorum(check.remaining)),
     }
 }
 

@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: etcd stops if one more voter fails.
           runbook: docs/runbooks.md#no-failure-tolerance
+      - alert: MusterDrainsBlocked
+        # It fires at once, for kured to block on, and in every ordinary reboot. Do not page on it.
+        expr: max(muster_drains_blocked) > 0
+        labels: {severity: info}
+        annotations:
+          summary: etcd can spare no voter, so no other control-plane node should be drained or rebooted.
+          runbook: docs/runbooks.md#patch-and-reboot
       - alert: MusterEtcdTooFewVoters
         expr: max(muster_findings{kind="TooFewVoters"}) > 0
         for: 15m

@@ -3,6 +3,8 @@
 {{- $profile := get (.Files.Get "files/profiles.yaml" | fromYaml) .Values.profile -}}
 mode: {{ .Values.mode | default $profile.mode }}
 program: {{ .Values.program | default $profile.program | quote }}
+{{- /* A guard that no coordinator keeps in step would block drains, or pass them, for no reason. */}}
+drainGuard: {{ and (dig "enabled" false (.Values.drainGuard | default dict)) (eq (.Values.mode | default $profile.mode) "enforce") }}
 everyNode: {{ or .Values.agent.everyNode $profile.everyNode false }}
 hostPaths: {{ concat $profile.hostPaths .Values.agent.hostPaths | default list | toJson }}
 {{- if or .Values.etcd.secretName (and $profile.etcdSecret (not .Values.etcd.hostFiles)) }}
@@ -89,6 +91,10 @@ tolerations:
   - {key: CriticalAddonsOnly, operator: Exists}
   - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
   - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+  {{- if (include "muster.settings" . | fromYaml).drainGuard }}
+  # With every Node cordoned at once, an evicted replica must still find a place, or the drains wait for each other.
+  - {key: node.kubernetes.io/unschedulable, operator: Exists}
+  {{- end }}
   {{- range .Values.coordinator.tolerations }}
   - {{ toJson . }}
   {{- end }}

@@ -84,6 +84,9 @@ spec:
             {{- range $name, $value := .Values.policy }}
             - --{{ kebabcase $name }}={{ $value }}
             {{- end }}
+            {{- if $settings.drainGuard }}
+            - --drain-guard
+            {{- end }}
             {{- range $own.extraArgs }}
             - {{ . | quote }}
             {{- end }}

@@ -20,4 +20,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [muster], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+  {{- if and (eq . "muster-operator") (include "muster.settings" $ | fromYaml).drainGuard }}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], resourceNames: [muster-guard], verbs: [patch]}
+  {{- end }}
 {{- end }}

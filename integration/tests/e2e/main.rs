@@ -10,6 +10,7 @@ mod chart;
 mod cleanup;
 mod crashes;
 mod crashes_in_joins;
+mod drains;
 mod enrolment;
 mod harness;
 mod holds;

@@ -13,9 +13,20 @@ async fn the_page_of_flags_is_what_help_prints() {
     let mut page = "# Flags\n\nThis page is the programs' own `--help`, and a test keeps it so. Each flag is also an environment\n\
         variable: `--min-voters` is `MUSTER_MIN_VOTERS`. Durations read `500ms`, `2s` or `10m`.\n"
         .to_owned();
-    let subcommands =
-        ["status", "check", "remove", "promote", "update-address", "keep", "wait", "credentials", "release", "version"]
-            .map(|name| format!("kubectl-muster {name}"));
+    let subcommands = [
+        "status",
+        "check",
+        "remove",
+        "promote",
+        "update-address",
+        "keep",
+        "wait",
+        "guard",
+        "credentials",
+        "release",
+        "version",
+    ]
+    .map(|name| format!("kubectl-muster {name}"));
     for line in ["muster-coordinator", "muster-agent", "kubectl-muster"]
         .into_iter()
         .chain(subcommands.iter().map(String::as_str))

@@ -51,15 +51,7 @@ pub struct Check {
 
 pub fn check(world: &World, policy: &Policy, now: Now, subjects: &[Subject]) -> Result<Check, Refusal> {
     let view = View::new(world, policy, now).ok_or(Refusal::NotCurrent)?;
-    let mut targets: Vec<(&Subject, Option<&Member>)> = Vec::new();
-    for subject in subjects {
-        let member = resolve::member(&view, subject)?;
-        if member.is_none() || !targets.iter().any(|(_, listed)| *listed == member) {
-            targets.push((subject, member));
-        }
-    }
-    // The dead go first, as they would in the gate.
-    targets.sort_by_key(|(_, member)| member.is_some_and(|member| !member.is_silent(now)));
+    let targets = targets(&view, subjects)?;
     let asked_about = targets.iter().filter_map(|(_, member)| Some((*member)?.id));
     let pending = view.stored.ledger().pending().iter().filter(|(_, change)| change.kind.removes());
     let leaving: BTreeSet<MemberId> = asked_about.chain(pending.map(|(&id, _)| id)).collect();
@@ -67,10 +59,7 @@ pub fn check(world: &World, policy: &Policy, now: Now, subjects: &[Subject]) -> 
     let mut gone = Effects::new();
     let mut members: Vec<Checked> = Vec::new();
     for (subject, member) in targets {
-        let node = match subject {
-            Subject::Node(name) => Some(name.clone()),
-            Subject::Member(id) => view.stored.holder(*id).map(|(_, record)| record.node.clone()),
-        };
+        let node = node_of(&view, subject);
         let (removability, holds) = match member {
             Some(member) => check_one(&view, member, &leaving, &gone),
             None => match view.cluster.outage(now) {
@@ -83,6 +72,30 @@ pub fn check(world: &World, policy: &Policy, now: Now, subjects: &[Subject]) -> 
         members.push(Checked { subject: subject.clone(), node, member, removability, holds });
     }
     Ok(Check { members, remaining: Quorum::after(view.cluster, &gone, &Effects::new(), |voter| voter.is_healthy(now)) })
+}
+
+/// Each member once, in the order that they would go.
+pub(super) fn targets<'a>(
+    view: &View<'a>,
+    subjects: &'a [Subject],
+) -> Result<Vec<(&'a Subject, Option<&'a Member>)>, Refusal> {
+    let mut targets: Vec<(&Subject, Option<&Member>)> = Vec::new();
+    for subject in subjects {
+        let member = resolve::member(view, subject)?;
+        if member.is_none() || !targets.iter().any(|(_, listed)| *listed == member) {
+            targets.push((subject, member));
+        }
+    }
+    // The dead go first, as they would in the gate.
+    targets.sort_by_key(|(_, member)| member.is_some_and(|member| !member.is_silent(view.now)));
+    Ok(targets)
+}
+
+pub(super) fn node_of(view: &View, subject: &Subject) -> Option<NodeName> {
+    match subject {
+        Subject::Node(name) => Some(name.clone()),
+        Subject::Member(id) => view.stored.holder(*id).map(|(_, record)| record.node.clone()),
+    }
 }
 
 fn check_one(view: &View, member: &Member, leaving: &BTreeSet<MemberId>, gone: &Effects) -> (Removability, Vec<Hold>) {

@@ -140,6 +140,7 @@ impl fmt::Display for Action {
             }
             Self::ConfirmGone { node } => write!(f, "confirm that Node {} is gone", node.name),
             Self::ConfirmNodes(_) => write!(f, "confirm which Nodes are being deleted"),
+            Self::Guard(action) => action.fmt(f),
             Self::Probe { .. } => write!(f, "probe etcd"),
             Self::MoveLeader { from, to } => write!(f, "move etcd's leadership from {from} to {to}"),
             Self::Send { kind, member, .. } => match kind {

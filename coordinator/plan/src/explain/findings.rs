@@ -4,7 +4,10 @@ use std::fmt;
 
 use muster_common::{names::NodeName, report::Claim};
 
-use super::remedy::{Command, Remedy};
+use super::{
+    drains,
+    remedy::{Command, Remedy},
+};
 use crate::{
     change::Subject,
     cluster::{Member, Outage, Sign, Stranger},
@@ -74,6 +77,14 @@ impl Finding {
             Self::Unbound { node, doubt: Doubt::NotItsAddress, .. } => {
                 Remedy::say("If the report is true:").run(Command::LabelAsEtcd(node.clone()))
             }
+            Self::DrainsBlocked(absentees) => drains::for_blocked(absentees),
+            Self::GuardLifted => Remedy::for_lifted_guard(),
+            Self::GuardMissing => {
+                Remedy::say("If that lasts, apply the chart again with drainGuard.enabled, or take --drain-guard out.")
+            }
+            Self::Unguarded(_) => Remedy::say(
+                "One starts in seconds. If not, its Events say why, or the coordinator's log if the Pod is missing.",
+            ),
             Self::LeftoverFinalizer { .. } => Remedy::say("Go back to enforce mode, or:").run(Command::Release),
             Self::DistributionRemoves => Remedy::say("Check before you delete a Node:").run(Command::CheckAnyNode),
         }
@@ -206,6 +217,21 @@ impl fmt::Display for Finding {
                     Doubt::NotItsAddress => "but has no role label and is not the one Node that lists that address",
                 };
                 write!(f, "{}, {doubt}", reports(node, claim))
+            }
+            Self::DrainsBlocked(absentees) if absentees.is_empty() => {
+                write!(f, "drains of the voters' Nodes are blocked, because two voters can spare none")
+            }
+            Self::DrainsBlocked(absentees) => {
+                let reasons: Vec<String> = absentees.iter().map(ToString::to_string).collect();
+                write!(f, "drains of the other voters' Nodes are blocked, because {}", reasons.join(", and "))
+            }
+            Self::GuardLifted => write!(f, "the drain guard is switched off, so nothing stops a drain"),
+            Self::GuardMissing => {
+                write!(f, "muster cannot see the drain guard's budget, template or Pods, so a drain may not be stopped")
+            }
+            Self::Unguarded(nodes) => {
+                let names = nodes.iter().map(NodeName::as_str).collect::<Vec<_>>().join(", ");
+                write!(f, "nothing stops a drain of {names}, where no guard Pod runs")
             }
             Self::LeftoverFinalizer { nodes } => {
                 let names = nodes.iter().map(NodeName::as_str).collect::<Vec<_>>().join(", ");

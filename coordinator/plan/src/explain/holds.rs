@@ -39,14 +39,21 @@ impl Hold {
         let or_decide = |first: Remedy| or_cancel(first.then("To approve:").run(Command::Remove(subject.clone())));
         match self {
             Self::Safety(safety) => match safety {
-                &Safety::QuorumRisk { effect, quorum, unsteady, out_of_reach } => {
+                &Safety::QuorumRisk { effect, quorum, unsteady, out_of_reach, drained } => {
                     or_cancel(Remedy::say(match quorum {
                         Quorum { voters: 2, .. } if effect == Effect::Moves => {
                             "Neither of two voters can be spared: see \"Change a node's address\" in muster's docs/runbooks.md."
                         }
                         Quorum { voters: 0, .. } => "Add another member first.",
+                        Quorum { voters: ..=2, .. } if effect == Effect::Pauses => {
+                            "So few voters can spare none: etcd would be down until the machine is back."
+                        }
                         _ if quorum.healthy + unsteady >= quorum.needed() => "The hold ends if they stay healthy.",
+                        _ if quorum.healthy + unsteady + drained >= quorum.needed() => {
+                            "Finish the work on the drained Nodes, and uncordon them."
+                        }
                         _ if out_of_reach > 0 => "Mend muster's path to the voters that are out of reach.",
+                        _ if effect == Effect::Pauses => "Bring the unhealthy voters back, or stop fewer at once.",
                         _ => "Bring the unhealthy voters back, or remove them first.",
                     }))
                 }
@@ -100,7 +107,7 @@ impl fmt::Display for Safety {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::QuorumRisk { quorum: Quorum { voters: 0, .. }, .. } => write!(f, "no voter would remain"),
-            Self::QuorumRisk { effect, quorum: quorum @ Quorum { voters, healthy }, unsteady, .. } => {
+            Self::QuorumRisk { effect, quorum: quorum @ Quorum { voters, healthy }, unsteady, drained, .. } => {
                 let needed = quorum.needed();
                 let state = if *unsteady > 0 { "steady" } else { "healthy" };
                 let (remaining, without) = match effect {
@@ -112,6 +119,9 @@ impl fmt::Display for Safety {
                     f,
                     "only {healthy} of the {voters}{remaining} voters would be {state}{without}, and etcd needs {needed}"
                 )?;
+                if *drained > 0 {
+                    write!(f, "; {drained} more may be switched off, having been drained")?;
+                }
                 if *unsteady > 0 { write!(f, "; {unsteady} more failed too lately to be relied on") } else { Ok(()) }
             }
             Self::NoQuorum(Outage::OutOfReach) => write!(f, "muster cannot reach etcd's quorum"),

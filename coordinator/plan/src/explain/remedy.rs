@@ -35,7 +35,11 @@ pub enum Command {
     Promote(Subject),
     UpdateAddress(NodeName),
     CheckAnyNode,
+    CheckStop(Vec<Subject>),
     Release,
+    GuardOff,
+    GuardOn,
+    Uncordon(NodeName),
     DeleteNode(NodeName),
     LabelAsEtcd(NodeName),
     Label(NodeName, BTreeMap<String, String>),
@@ -115,6 +119,13 @@ impl fmt::Display for Command {
             Self::PromoteByHand(member) => write!(f, "etcdctl member promote {member}"),
             Self::RemoveByHand(member) => write!(f, "etcdctl member remove {member}"),
             Self::CheckAnyNode => write!(f, "kubectl muster check NODE"),
+            Self::CheckStop(subjects) => {
+                write!(f, "kubectl muster check --stop")?;
+                subjects.iter().try_for_each(|subject| write!(f, " {subject}"))
+            }
+            Self::GuardOff => write!(f, "kubectl muster guard off"),
+            Self::GuardOn => write!(f, "kubectl muster guard on"),
+            Self::Uncordon(node) => write!(f, "kubectl uncordon {node}"),
             Self::Release => write!(f, "kubectl muster release"),
             Self::DeleteNode(node) => write!(f, "kubectl delete node {node}"),
             Self::LabelAsEtcd(node) => write!(f, "kubectl label node {node} node-role.kubernetes.io/etcd=true"),
@@ -247,6 +258,15 @@ impl Remedy {
 
     pub fn for_nothing_to_keep(node: Option<NodeName>) -> Self {
         Self::say("Deleting its Node would still remove it, unless you first run:").run(Command::AnnotateKeep(node))
+    }
+
+    pub fn for_reboot(subjects: Vec<Subject>) -> Self {
+        Self::say("This is about removal from etcd. Before a reboot or a shutdown, ask:")
+            .run(Command::CheckStop(subjects))
+    }
+
+    pub fn for_lifted_guard() -> Self {
+        Self::say("It stays off until:").run(Command::GuardOn)
     }
 
     pub fn for_standing_request(subject: Subject) -> Self {

@@ -6,6 +6,7 @@ use crate::{
     api_servers,
     change::Kind,
     cluster::{Alarm, Contact, Member},
+    drains,
     hold::Safety,
     quorum::{Effect, Effects, Quorum},
     records::Records,
@@ -14,41 +15,68 @@ use crate::{
 
 /// The holds on one member's change, once the changes in `before` have been made.
 pub(crate) fn holds(view: &View, records: &Records, (id, kind): (MemberId, &Kind), before: &Effects) -> Vec<Safety> {
-    let change = (id, kind.effect());
     // Nothing else that muster knows can be trusted then.
     if let Some(outage) = view.cluster.outage(view.now) {
         return vec![Safety::NoQuorum(outage)];
     }
-    let quorum = worst_quorum(view, records, change, before, |member| member.is_healthy(view.now));
-    let others = || view.cluster.voters().filter(|voter| voter.id != change.0 && !before.contains_key(&voter.id));
-    let is_unsteady = |voter: &&Member| voter.is_healthy(view.now) && !may_rely_on(view, voter, change);
-    let is_out_of_reach = |voter: &&Member| matches!(voter.contact(view.now), Contact::OutOfReach { .. });
-    let quorum_risk = (!quorum.has_majority()).then(|| Safety::QuorumRisk {
-        effect: change.1,
-        quorum,
-        unsteady: others().filter(is_unsteady).count(),
-        out_of_reach: others().filter(is_out_of_reach).count(),
-    });
     let (is_corrupt, is_full) = (view.cluster.has_alarm(&Alarm::Corrupt), view.cluster.has_alarm(&Alarm::NoSpace));
-    let in_flight = view.in_flight(records);
-    let stopping = before.iter().chain(&in_flight).filter(|(_, effect)| effect.stops_member()).map(|(&id, _)| id);
-    let last_api_address = api_servers::last_address(view, records, change.0, stopping);
+    let last_api_address = api_servers::last_address(view, records, id, stopping(view, records, before));
+    let own = [
+        // etcd would take the change, but not the intent that must come first.
+        is_full.then_some(Safety::NoSpace { is_also_corrupt: is_corrupt }),
+        view.members().get(&id).and_then(|member| unfit(view, member, kind, Time::ZERO)),
+        quorum_risk(view, records, (id, kind.effect()), before),
+        // Without the API nobody could undo anything, and muster could not hold its Lease.
+        last_api_address.filter(|_| kind.effect().stops_member()).map(|address| Safety::LastApiServer { address }),
+    ];
+    on_everything(view).chain(own.into_iter().flatten()).collect()
+}
+
+/// The holds that no member escapes.
+pub(crate) fn on_everything(view: &View) -> impl Iterator<Item = Safety> {
     [
         // It may hold an intent, or a hold, that this plan cannot see.
         view.store.unreadable.clone().pop_first().map(|(key, problem)| Safety::UnreadableRecord { key, problem }),
         // The member that goes could be the last with good data.
-        is_corrupt.then_some(Safety::Corrupt),
-        // etcd would take the change, but not the intent that must come first.
-        is_full.then_some(Safety::NoSpace { is_also_corrupt: is_corrupt }),
-        view.members().get(&id).and_then(|member| unfit(view, member, kind, Time::ZERO)),
-        // etcd's own check counts a hung member as connected, so it cannot be relied on.
-        quorum_risk,
-        // Without the API nobody could undo anything, and muster could not hold its Lease.
-        last_api_address.filter(|_| change.1.stops_member()).map(|address| Safety::LastApiServer { address }),
+        view.cluster.has_alarm(&Alarm::Corrupt).then_some(Safety::Corrupt),
     ]
     .into_iter()
     .flatten()
-    .collect()
+}
+
+/// etcd's own check counts a hung member as connected, so it cannot be relied on.
+pub(crate) fn quorum_risk(
+    view: &View,
+    records: &Records,
+    change: (MemberId, Effect),
+    before: &Effects,
+) -> Option<Safety> {
+    let quorum = worst_quorum(view, records, change, before, |member| member.is_healthy(view.now));
+    let others = || view.cluster.voters().filter(|voter| voter.id != change.0 && !before.contains_key(&voter.id));
+    let drained = drains::drained(view, records);
+    let is_drained = |voter: &&Member| voter.is_healthy(view.now) && drained.contains_key(&voter.id);
+    let is_unsteady =
+        |voter: &&Member| voter.is_healthy(view.now) && !may_rely_on(view, voter, change) && !is_drained(voter);
+    let is_out_of_reach = |voter: &&Member| matches!(voter.contact(view.now), Contact::OutOfReach { .. });
+    (!quorum.has_majority()).then(|| Safety::QuorumRisk {
+        effect: change.1,
+        quorum,
+        unsteady: others().filter(is_unsteady).count(),
+        out_of_reach: others().filter(is_out_of_reach).count(),
+        drained: others().filter(is_drained).count(),
+    })
+}
+
+/// The members that have stopped serving once `before` has happened, or may at any moment.
+pub(crate) fn stopping(view: &View, records: &Records, before: &Effects) -> impl Iterator<Item = MemberId> + use<> {
+    let all = before.clone().into_iter().chain(possible(view, records));
+    all.filter(|(_, effect)| effect.stops_member()).map(|(id, _)| id)
+}
+
+/// What may happen with no further word from muster. A drained node is about to be switched off.
+fn possible(view: &View, records: &Records) -> Effects {
+    // Pausing harms a majority more than anything that could be in flight for the same voter.
+    view.in_flight(records).into_iter().chain(drains::drained(view, records)).collect()
 }
 
 /// What a change needs of its own member, and probes begun at `since` or later have not shown.
@@ -78,7 +106,7 @@ pub(super) fn worst_quorum(
     is_healthy: impl Fn(&Member) -> bool,
 ) -> Quorum {
     let certain: Effects = before.clone().into_iter().chain([change]).collect();
-    Quorum::after(view.cluster, &certain, &view.in_flight(records), |voter| {
+    Quorum::after(view.cluster, &certain, &possible(view, records), |voter| {
         // Whether a learner is fit to vote is a hold of its own.
         change == (voter.id, Effect::Joins) || (is_healthy(voter) && may_rely_on(view, voter, change))
     })

@@ -4,6 +4,7 @@ use super::proposal::{Proposal, Stage, Wish};
 use crate::{
     change::{Change, Kind, Trigger},
     cluster::Member,
+    drains,
     learner::{self, Care},
     records::Records,
     view::View,
@@ -40,7 +41,7 @@ fn timed(view: &View, records: &Records, member: &Member) -> Option<Change> {
     let shows_nothing = !member.has_started() || member.is_silent(view.now);
     let is_stuck = learner::has_stalled(view, member) || (is_begun(Kind::LearnerRemoval) && shows_nothing);
     let kind = match learner::care(view, records, member) {
-        Care::Managed { is_bound: true, .. } if is_ready && has_steady_voters(view) => Kind::Promotion,
+        Care::Managed { is_bound: true, .. } if is_ready && has_steady_voters(view, records) => Kind::Promotion,
         Care::Managed { may_remove: true, .. } if is_stuck => Kind::LearnerRemoval,
         _ => return None,
     };
@@ -54,6 +55,6 @@ fn has_kept_up(view: &View, member: &Member) -> bool {
 }
 
 /// Nobody has asked, so a cluster that is in any trouble is left as it is.
-fn has_steady_voters(view: &View) -> bool {
-    view.cluster.voters().all(|voter| voter.is_steady(view.now))
+fn has_steady_voters(view: &View, records: &Records) -> bool {
+    view.cluster.voters().all(|voter| voter.is_steady(view.now)) && drains::drained(view, records).is_empty()
 }

@@ -71,6 +71,8 @@ pub(super) struct Node {
     #[serde(default, skip_serializing_if = "is_default")]
     alias: Option<NodeUid>,
     #[serde(default, skip_serializing_if = "is_default")]
+    guarded_by: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
     epoch: u64,
 }
 
@@ -280,14 +282,14 @@ impl From<Removal> for Change {
 
 impl From<&NodeRecord> for Node {
     fn from(record: &NodeRecord) -> Self {
-        let NodeRecord { node, epoch, report, binding, alias, keep, annotation_void } = record.clone();
+        let NodeRecord { node, epoch, report, binding, alias, keep, annotation_void, guarded_by } = record.clone();
         let report = report.map(|report::Report { role, member, addresses }| Report {
             role: role.into(),
             member: member.map(Into::into),
             addresses,
         });
         let binding = binding.map(Into::into);
-        Self { version: VERSION, node, report, binding, keep, annotation_void, alias, epoch: epoch.0 }
+        Self { version: VERSION, node, report, binding, keep, annotation_void, alias, guarded_by, epoch: epoch.0 }
     }
 }
 
@@ -306,6 +308,7 @@ impl From<Node> for NodeRecord {
             alias: stored.alias,
             keep: stored.keep,
             annotation_void: stored.annotation_void,
+            guarded_by: stored.guarded_by,
         }
     }
 }

@@ -20,6 +20,7 @@ use muster_plan::{
 
 use crate::fixtures::{self, id, ip};
 
+mod drains;
 mod joins;
 
 #[derive(Clone, Default)]
@@ -38,6 +39,8 @@ pub struct Sim {
     /// How far the wall clock is ahead.
     clock_error: u64,
     joins: joins::Joins,
+    /// kube-controller-manager has stopped, so the budget's status stands still.
+    is_budget_frozen: bool,
     nodes_made: u32,
     snapshot: Option<World>,
 }
@@ -78,6 +81,8 @@ impl Sim {
         let words: Vec<&str> = line.split_whitespace().collect();
         match words[..] {
             _ if self.joins_event(&words).is_some() => {}
+            _ if self.drains_event(&words).is_some() => {}
+            ["drain", node] => return Some(self.drain(node)),
             ["wait", seconds] => {
                 self.time += Duration::from_secs(seconds.trim_end_matches('s').parse().unwrap());
                 self.probe();
@@ -133,7 +138,7 @@ impl Sim {
                     .insert(node.parse().unwrap(), fixtures::claim(machine, role.parse().unwrap_or(Role::Unknown)));
             }
             ["address", node, "is", machine] => self.node(node)?.addresses = [ip(machine)].into(),
-            [verb @ ("remove" | "keep" | "check" | "promote" | "update-address"), ref subjects @ ..] => {
+            [verb @ ("remove" | "keep" | "check" | "check-stop" | "promote" | "update-address"), ref subjects @ ..] => {
                 return Some(self.command(verb, subjects));
             }
             [verb, ref machines @ ..] => machines.iter().for_each(|machine| _ = self.happen(verb, machine)),
@@ -211,7 +216,8 @@ impl Sim {
                 Request::Order(order).decide(world, policy, now)
             }
             _ => {
-                let check = command::check(world, policy, now, &subjects);
+                let check = if verb == "check" { command::check } else { command::check_stop };
+                let check = check(world, policy, now, &subjects);
                 let each = |check: command::Check| {
                     check
                         .members
@@ -272,6 +278,7 @@ impl Sim {
             Action::Patch { node, to, .. } => self.world.nodes.get_mut(&node.name).unwrap().marks = *to,
             Action::ConfirmGone { node } => drop(self.world.vanished.insert(node.uid, self.time)),
             Action::ConfirmNodes(_) => self.world.nodes_confirmed_at = Some(self.time),
+            Action::Guard(action) => self.guard_action(action),
             Action::Probe { .. } => self.probe(),
             Action::MoveLeader { to, .. } => self.world.cluster.as_mut().unwrap().leader = Some(to),
             Action::Send { .. } if self.denies => outcome = Outcome::Refused(Fault::Denied),

@@ -94,6 +94,10 @@ pub async fn run(lab: &Lab) {
     let (resident, size) =
         (lab.agents["a"].memory("VmRSS"), fs::metadata(built("muster-agent").get_program()).unwrap().len());
     figure("Agent's resident memory", mebibytes(resident), String::new(), judged("≤ 10 MiB", resident <= 10 * 1024));
+    let guard = Process::spawn(built("muster-agent").arg("guard"), lab.path("guard.log"));
+    lab.renewals(1).await;
+    let resident = guard.memory("VmRSS");
+    figure("Drain guard's resident memory", mebibytes(resident), String::new(), judged("< 5 MiB", resident < 5 * 1024));
     figure(
         "Agent's program, which is all of its image",
         format!("{:.1} MB", size as f64 / 1e6),

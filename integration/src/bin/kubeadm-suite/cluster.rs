@@ -21,6 +21,11 @@ use tokio::{
 
 const ENDPOINT: &str = "10.200.0.1:6443";
 pub const PATIENCE: Duration = Duration::from_mins(4);
+const ETCD_FILES: [&str; 3] = [
+    "--cacert=/etc/kubernetes/pki/etcd/ca.crt",
+    "--cert=/etc/kubernetes/pki/etcd/peer.crt",
+    "--key=/etc/kubernetes/pki/etcd/peer.key",
+];
 
 pub struct Cluster {
     machines: BTreeMap<u8, Process>,
@@ -106,6 +111,23 @@ impl Cluster {
         ip(&format!("link delete veth{number}")).await;
         self.machines.remove(&number);
         self.balance_away_from(number);
+    }
+
+    /// Its disk stays, for [`Self::restore_power`].
+    pub async fn cut_power(&self, number: u8) {
+        ip(&format!("link set veth{number} down")).await;
+        self.balance_away_from(number);
+        // That is every process in the machine's own PID namespace, but its first.
+        self.on(number, &["sh", "-c", "kill -KILL -1"]).await.ok();
+    }
+
+    pub async fn restore_power(&self, number: u8) {
+        ip(&format!("link set veth{number} up")).await;
+        self.on(number, &["touch", "/run/power"]).await.ok();
+    }
+
+    pub async fn has_healthy_member(&self, number: u8) -> bool {
+        self.on(number, &[&["etcdctl", "endpoint", "health"][..], &ETCD_FILES].concat()).await.code == 0
     }
 
     pub fn balance_away_from(&self, number: u8) {
@@ -194,14 +216,12 @@ impl Cluster {
 
     /// The names in etcd's own member list.
     pub async fn members(&self) -> String {
-        let files = [
-            "--cacert=/etc/kubernetes/pki/etcd/ca.crt",
-            "--cert=/etc/kubernetes/pki/etcd/peer.crt",
-            "--key=/etc/kubernetes/pki/etcd/peer.key",
-        ];
         let backend = self.backend.borrow().0;
-        let list: Value =
-            self.on(backend, &[&["etcdctl", "member", "list", "-w=json"][..], &files].concat()).await.exits(0).json();
+        let list: Value = self
+            .on(backend, &[&["etcdctl", "member", "list", "-w=json"][..], &ETCD_FILES].concat())
+            .await
+            .exits(0)
+            .json();
         let mut names: Vec<&str> =
             list["members"].as_array().unwrap().iter().map(|member| member["name"].as_str().unwrap_or("?")).collect();
         names.sort_unstable();

@@ -1,17 +1,18 @@
 //! The chart and the images on a real kubeadm cluster, from install to uninstall. It needs root.
-//! Its arguments are muster's image archives.
+//! Its arguments are muster's image archives. With `DRAINS` set, it runs the drain guard's cases instead.
 
 use std::{collections::BTreeSet, path::PathBuf, time::Instant};
 
 use kube::ResourceExt;
-use muster_lab::{NAMESPACE, Output, Process, api::has_finalizer, flag, repository, wait};
+use muster_lab::{NAMESPACE, Output, Process, api::has_finalizer, flag, wait};
 
 mod cluster;
+mod drains;
 mod joins;
 mod steps;
 
 use cluster::{Cluster, PATIENCE, name};
-use steps::{bound, claims, delete, healthy, rejoin, until};
+use steps::{bound, claims, delete, healthy, helm, rejoin, until};
 
 // The load balancer has a thread of its own, so that it still works while a failure is being described.
 #[tokio::main(worker_threads = 1)]
@@ -21,6 +22,9 @@ async fn main() {
     let images: Vec<PathBuf> = std::env::args_os().skip(1).map(PathBuf::from).collect();
     let mut cluster = Cluster::init(&images).await;
     passed("kubeadm init");
+    if std::env::var_os("DRAINS").is_some() {
+        return drains::run(&mut cluster, passed).await;
+    }
 
     helm(&cluster, &["install", "--create-namespace", "--wait"]).await;
     bound(&cluster, 1).await;
@@ -81,11 +85,6 @@ async fn main() {
 
 fn without(number: u8) -> String {
     (1..=3).filter(|&other| other != number).map(name).collect::<Vec<_>>().join(" ")
-}
-
-async fn helm(cluster: &Cluster, args: &[&str]) {
-    let chart = repository().join("deploy/chart");
-    cluster.run("helm", &[args, &["muster", chart.to_str().unwrap(), "--namespace", NAMESPACE]].concat()).await.ok();
 }
 
 /// As the install guide has it. Neither program is then root, and neither has a host path.

@@ -1,7 +1,7 @@
 //! What the suite's cases wait for and do again and again.
 
 use kube::ResourceExt;
-use muster_lab::{ETCD_LABEL, NODE_ADDRESS, NODE_NAME, api::has_finalizer, wait};
+use muster_lab::{ETCD_LABEL, NAMESPACE, NODE_ADDRESS, NODE_NAME, api::has_finalizer, repository, wait};
 use serde_json::Value;
 
 use crate::cluster::{Cluster, PATIENCE, name};
@@ -67,4 +67,9 @@ pub async fn healthy(cluster: &Cluster) -> Value {
     .await;
     assert_eq!(cluster.members().await, "n1 n2 n3");
     cluster.run("kubectl", &["muster", "status", "-o=json"]).await.json()
+}
+
+pub async fn helm(cluster: &Cluster, args: &[&str]) {
+    let chart = repository().join("deploy/chart");
+    cluster.run("helm", &[args, &["muster", chart.to_str().unwrap(), "--namespace", NAMESPACE]].concat()).await.ok();
 }

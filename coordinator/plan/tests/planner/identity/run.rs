@@ -371,6 +371,7 @@ impl Run {
                 self.api_has(all).then_some(())?;
                 self.replica.nodes_confirmed_at = Some(self.now);
             }
+            Action::Guard(_) => panic!("the model has no drain guard"),
             Action::Probe { .. } => self.probe(),
             Action::MoveLeader { to, .. } => self.truth.leader = *self.truth.etcd.members.get(to)?,
             Action::Send { member, .. } => {

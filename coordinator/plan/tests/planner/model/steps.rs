@@ -276,7 +276,9 @@ impl State {
             }
             // `Step::Probe` is always possible, whether or not the plan asks.
             Action::Probe { .. } => return None,
-            Action::Put { .. } | Action::ConfirmNodes(_) => panic!("nothing in the model calls for this: {action}"),
+            Action::Put { .. } | Action::ConfirmNodes(_) | Action::Guard(_) => {
+                panic!("nothing in the model calls for this: {action}")
+            }
         }
         Some(())
     }

@@ -1,0 +1,119 @@
+//! What to write, so that the guard's Pods and its budget say what the margin does.
+
+use std::time::Duration;
+
+use super::margin::{Absence, Margin, Post, pod_on};
+use crate::{
+    cluster::{Contact, Member},
+    guard::{Budget, Guard, GuardAction, GuardPod, Phase},
+    records::Records,
+    view::View,
+};
+
+/// A kubelet that is shutting down rejects each new Pod at once.
+const REPLACE_AFTER: Duration = Duration::from_secs(10);
+
+/// Notes which Nodes have had a guard, so that any leader can tell a drained one from one that is only cordoned.
+pub(crate) fn record(view: &View, records: &mut Records) {
+    for (uid, record) in &mut records.nodes {
+        let voter = record.member_id().filter(|id| view.members().get(id).is_some_and(|member| !member.learner));
+        let Some((guard, voter)) = view.world.guard.as_ref().zip(voter) else {
+            record.guarded_by = None;
+            continue;
+        };
+        if let Some(pod) = view.node(&record.node, uid).and_then(|node| pod_on(view, voter, node)) {
+            record.guarded_by = (!is_spent(view, guard, pod)).then(|| pod.template.install.clone());
+        }
+    }
+}
+
+pub(crate) fn actions(view: &View, next: &Records) -> Vec<GuardAction> {
+    let Some(guard) = &view.world.guard else { return Vec::new() };
+    // The bindings may be in what cannot be read, and every guard would look like a stray.
+    let Some(budget) = guard.budget.as_ref().filter(|_| guard.is_current && view.can_read_records()) else {
+        return doubts(view, guard);
+    };
+    let margin = Margin::of(view, next);
+    // A voter with no Node cannot be drained, and counts for as long as it is steady.
+    let unguarded = margin.posts.iter().filter(|post| post.node.is_none() && post.absence.is_none()).count();
+    let minimum = if budget.is_lifted { 0 } else { margin.needed.saturating_sub(unguarded) };
+
+    let is_posted = |pod: &GuardPod| margin.posts.iter().any(|post| post.pod == Some(pod));
+    let strays = guard.pods.iter().filter(|(_, pod)| !is_posted(pod));
+    let mut actions: Vec<GuardAction> =
+        strays.map(|(&member, pod)| GuardAction::Remove { member, uid: pod.uid.clone() }).collect();
+    let has_strays = !actions.is_empty();
+    let may_vouch = budget.minimum >= Some(minimum);
+    actions.extend(margin.posts.iter().filter_map(|post| for_pod(view, guard, post, may_vouch)));
+
+    // A stray still counts, so the minimum must not come down before it has gone.
+    if budget.minimum < Some(minimum) || (budget.minimum > Some(minimum) && !has_strays) {
+        actions.push(GuardAction::SetMinimum { version: budget.version.clone(), minimum });
+    } else if minimum > 0 {
+        let counted = margin.posts.iter().filter(|post| post.pod.is_some() && !is_in_doubt(post));
+        actions.extend(spend(budget, counted.count()));
+    }
+    actions
+}
+
+/// What is safe to write on any view, since it can only hold drains back.
+fn doubts(view: &View, guard: &Guard) -> Vec<GuardAction> {
+    let has_failed = |member: &Member| {
+        member.contact != Contact::Unknown && !(member.is_healthy(view.now) && member.is_steady(view.now))
+    };
+    let counted =
+        guard.pods.iter().filter(|(id, pod)| pod.is_vouched_for && view.members().get(id).is_some_and(has_failed));
+    counted.map(|(&member, pod)| GuardAction::Vouch { member, uid: pod.uid.clone(), is_vouched_for: false }).collect()
+}
+
+fn for_pod(view: &View, guard: &Guard, post: &Post, may_vouch: bool) -> Option<GuardAction> {
+    let (member, node) = (post.member.id, post.node?);
+    let guarded_by = view.stored.nodes.get(&node.uid).and_then(|record| record.guarded_by.as_ref());
+    let is_on_record = guarded_by.is_some_and(|install| guard.is_installed_as(install));
+    let Some(pod) = post.pod else {
+        let is_due = post.absence != Some(Absence::Drained) && !(node.cordoned && is_on_record);
+        let has_room = guard.template.is_some() && !guard.pods.contains_key(&member);
+        return (is_due && has_room).then(|| GuardAction::Place {
+            member,
+            node: node.to_ref(),
+            is_cordoned: node.cordoned,
+        });
+    };
+    let uid = pod.uid.clone();
+    // Under a spent budget even a Pod that is not ready stays, and a dead member's Node must always be drainable.
+    let is_protected = !post.member.is_dead(view.now, view.policy.dead_member_delay);
+    if is_in_doubt(post) && (pod.is_vouched_for || pod.is_ready) {
+        Some(GuardAction::Vouch { member, uid, is_vouched_for: false })
+    } else if is_spent(view, guard, pod) {
+        // While the record stands, its going would look like a drain.
+        (!is_on_record).then_some(GuardAction::Remove { member, uid })
+    } else if pod.is_protected != is_protected {
+        Some(GuardAction::Protect { member, uid, is_protected })
+    } else {
+        let is_due = post.absence.is_none() && !pod.is_vouched_for && is_on_record && may_vouch;
+        is_due.then_some(GuardAction::Vouch { member, uid, is_vouched_for: true })
+    }
+}
+
+/// A replica that has yet to probe a member has nothing against it.
+fn is_in_doubt(post: &Post) -> bool {
+    post.absence.is_some() && post.member.contact != Contact::Unknown
+}
+
+/// One that runs is not replaced for a new image: a drain could pass while there was none.
+fn is_spent(view: &View, guard: &Guard, pod: &GuardPod) -> bool {
+    let is_outdated = guard.template.as_ref().is_some_and(|template| *template != pod.template);
+    let cannot_run = pod.phase == Phase::Ended || (pod.phase == Phase::Starting && is_outdated);
+    let is_left_over = guard.template.is_some() && !guard.is_installed_as(&pod.template.install);
+    (cannot_run || is_left_over) && pod.seen_at + REPLACE_AFTER <= view.now.time
+}
+
+/// Evictions go by the budget's status, and the kube-controller-manager that writes it may have failed with the member.
+fn spend(budget: &Budget, healthy: usize) -> Option<GuardAction> {
+    let excess = budget.healthy.checked_sub(healthy).filter(|&excess| excess > 0)?;
+    Some(GuardAction::Spend {
+        version: budget.version.clone(),
+        healthy,
+        allowed: budget.allowed.saturating_sub(excess),
+    })
+}
