@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use muster_lab::{Lab, etcd::PEER_PORT, until};
+use muster_lab::{Lab, until};
 
 use crate::{
     history,
@@ -27,7 +27,9 @@ pub async fn abandon(lab: &mut Lab, history: &history::Shared) {
 
 pub async fn misaddress(lab: &Lab, node: &str, history: &history::Shared) {
     history.lock().misaddressed = Some(lab.members[node].id);
-    lab.set_peer_url_by_hand(node, &format!("http://{}", lab.address("astray", PEER_PORT))).await;
+    // muster mends only the host.
+    let astray = lab.members[node].peer_url.replace(&lab.ip(node).to_string(), &lab.ip("astray").to_string());
+    lab.set_peer_url_by_hand(node, &astray).await;
 }
 
 /// Waits until muster has mended what the episode began with, and takes the sixth member away again.
