@@ -189,7 +189,10 @@ async fn the_annotation_protocol_is_k3ss_and_a_failover_repeats_none_of_it() {
     lab.settled_when("the agents are back", |status| status.agents.len() == 3).await;
     assert_eq!(footprint(&lab).await, before);
     let log = lab.coordinators[&standby].log();
-    assert!(!log.contains("did:") && !log.contains("WARN"), "{log}");
+    // A standby probes the member that went until it next lists the members, and may find it stopped.
+    let misses_the_removed = format!("cannot reach etcd at https://{}:", lab.ip("c"));
+    let is_unexpected = |line: &str| line.contains("WARN") && !line.contains(&misses_the_removed);
+    assert!(!log.contains("did:") && !log.lines().any(is_unexpected), "{log}");
 
     lab.join("c").await;
     let rebound = lab.bound("c").await;
