@@ -64,8 +64,8 @@ lint: ## Check formatting, lints, protos, scripts and the rendered manifests
 	$(call tools,helm) helm lint --strict --quiet deploy/chart && deploy/render.sh $(TARGET)/manifests
 	diff -r deploy/manifests $(TARGET)/manifests || { echo "The manifests have drifted: run make manifests"; exit 1; }
 
-model: ## Run the model check with more requests and more failures
-	$(call tools) DEEP=1 cargo test --locked --workspace --test planner -- --nocapture model
+model: ## Run both models deeper than make test does
+	$(call tools) DEEP=1 cargo test --locked --workspace --test planner -- --nocapture model identity
 
 soak: ## Run the fault soak; ARGS=--help lists its options
 	@$(call tools,$(LOOPBACK) etcd-3.5 etcdctl-3.4) \
