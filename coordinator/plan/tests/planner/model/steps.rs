@@ -173,8 +173,9 @@ impl State {
             }
             Step::Demote(m) => {
                 let is_voter = self.etcd.voters().contains(&m) && self.etcd.voters().len() > 1 && self.etcd.leader != m;
-                // A member is restarted for it, which no call outlives.
-                let is_quiet = self.late_calls.is_empty() && self.leaders.iter().all(|leader| leader.call.is_none());
+                // A member is restarted for it, which no call outlives. A deposed leader that sleeps through both
+                // its successor's promotion and this is one of the stated races.
+                let is_quiet = self.late_calls.is_empty() && self.leaders.len() == 1 && self.leaders[0].call.is_none();
                 spend(&mut self.budget.requests)
                     .filter(|()| self.extra == Extra::ManagedLearner && is_voter && is_quiet)?;
                 self.etcd.learners.insert(m);
