@@ -22,7 +22,7 @@ RELEASE := $(TARGET)/$(HOST)/release
 # The tests mostly wait, so they can outnumber the cores.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
 
-.PHONY: help demo test test-loopback test-kubeadm test-drains test-upgrade test-install lint model soak bench fuzz compile-static binaries images dist manifests
+.PHONY: help demo test test-loopback test-kubeadm test-drains test-upgrade test-install lint model soak bench fuzz compile-static compile-released binaries images dist manifests
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -84,6 +84,9 @@ fuzz: ## Fuzz muster's own parsers for FUZZ_SECONDS; it needs a C++ compiler
 
 compile-static:
 	$(call tools) $(static) $(addprefix --bin ,$(PROGRAMS))
+
+compile-released:
+	$(call tools) integration/released.sh
 
 binaries: compile-static ## Build static programs in target/static
 	install -D -t $(STATIC) $(addprefix $(RELEASE)/,$(PROGRAMS))
