@@ -148,3 +148,26 @@ tests:
       - eval_time: 40m
         expr: count without (alertstate, severity) (ALERTS{alertname="MusterCertificateExpiring", alertstate="firing"})
         exp_samples: [{labels: '{alertname="MusterCertificateExpiring", certificate="etcd_client"}', value: 1}]
+  - name: a file is held against its own quota
+    input_series:
+      - {series: 'muster_etcd_db_size_bytes{member="a1",node="a"}', values: 79x9 80x10}
+      - {series: 'muster_etcd_db_quota_bytes{member="a1",node="a"}', values: 100x20}
+      - {series: 'muster_etcd_db_size_bytes{member="b2",node="b"}', values: 150x20}
+      - {series: 'muster_etcd_db_quota_bytes{member="b2",node="b"}', values: 200x20}
+    promql_expr_test:
+      - eval_time: 14m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdLowSpace", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 16m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdLowSpace", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="MusterEtcdLowSpace", member="a1", node="a"}', value: 1}]
+  - name: a recovery does not pass unnoticed
+    input_series:
+      - {series: 'muster_space_recoveries_total{pod="a"}', values: 0x9 1x10}
+    promql_expr_test:
+      - eval_time: 9m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdRanOutOfSpace", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 11m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdRanOutOfSpace", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="MusterEtcdRanOutOfSpace"}', value: 1}]

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: tools.sh NAME...
 # Makes each program available in one folder outside the tree, and prints that folder. It needs no root.
-# Sources, in order: PATH, conda-forge, Debian 13's packages, the makers' own releases.
+# Sources, in order: PATH, conda-forge, Debian's packages, the makers' own releases.
 #   TOOLS_CACHE   the cache (default: ~/.cache/muster)
 #   TOOLS_FROM    which sources to try (default: "path conda debian release")
 #   TOOLS_MIRROR  a server that has each release URL under its host name and path
@@ -19,11 +19,18 @@ case $(uname -sm) in
   *) say "the test clusters need Linux on x86_64 or aarch64"; exit 1 ;;
 esac
 
-# etcd-3.5 is the program etcd, at that version.
-program() { echo "${1%-3.[45]}"; }
+# etcd-3.5 is the program etcd, at that version. etcd-fixed is one with no fault that muster knows of: 3.5.23 or later.
+program() { sed -E 's/-(3\.[45]|fixed)$//' <<<"$1"; }
 
 fits() {
-  [[ -x $2 ]] && { [[ $1 != *-3.[45] ]] || [[ $("$2" --version 2>/dev/null || "$2" version) == *"ersion: ${1##*-}."* ]]; }
+  local version
+  [[ -x $2 ]] || return 1
+  case $1 in
+    *-3.[45]) version=${1##*-}. ;;
+    *-fixed) version='3\.5\.(2[3-9]|[3-9][0-9])' ;;
+    *) return 0 ;;
+  esac
+  [[ $("$2" --version 2>/dev/null || "$2" version) =~ ersion:\ $version ]]
 }
 
 from_path() { PATH=${PATH//"$bin:"/} command -v "$(program "$1")"; }
@@ -52,17 +59,19 @@ from_conda() {
 
 # Works on any machine whose apt uses Debian's archive, and leaves its own apt state alone.
 from_debian() {
-  local package mirror dir=$cache/debian keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+  local package mirror suite=trixie keyring=/usr/share/keyrings/debian-archive-keyring.gpg
   case $1 in
     etcd | etcd-3.5) package=etcd-server ;;
+    etcd-fixed) package=etcd-server suite=forky ;;
     promtool) package=promtool ;;
     *) return 1 ;;
   esac
+  local dir=$cache/debian/$suite
   mirror=$(grep -rhvs '^#' /etc/apt/sources.list /etc/apt/sources.list.d | grep -oE 'https?://[^ ]+/debian/?( |$)' | head -n 1) || true
   [[ -n $mirror && -e $keyring ]] || return 1
-  say "fetching $package from Debian 13"
+  say "fetching $package from Debian $suite"
   mkdir -p "$dir/lists/partial" "$dir/parts"
-  echo "deb [signed-by=$keyring] $mirror trixie main" >"$dir/sources.list"
+  echo "deb [signed-by=$keyring] $mirror $suite main" >"$dir/sources.list"
   local apt=(apt-get -qq -o "Dir::Etc::SourceList=$dir/sources.list" -o "Dir::Etc::SourceParts=$dir/parts"
     -o "Dir::State::Lists=$dir/lists" -o "Dir::Cache=$dir" -o "APT::Sandbox::User=$(id -un)")
   (cd "$dir" && "${apt[@]}" update && "${apt[@]}" download "$package" && dpkg-deb -x "$package"_*.deb . && rm ./*.deb) >&2 || return 1
@@ -80,7 +89,11 @@ from_release() {
   machine=$(uname -m)
   case $1 in
     etcd*)
-      [[ $1 == *-3.4 ]] && version=v3.4.37 || version=v3.5.21
+      case $1 in
+        *-3.4) version=v3.4.37 ;;
+        *-fixed) version=v3.5.30 ;;
+        *) version=v3.5.21 ;;
+      esac
       url=github.com/etcd-io/etcd/releases/download/$version/etcd-$version-linux-$arch.tar.gz sums=${url%/*}/SHA256SUMS ;;
     kube*) url=dl.k8s.io/release/v$kubernetes/bin/linux/$arch/$1 sums=$url.sha256 ;;
     grpcurl)

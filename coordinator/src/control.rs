@@ -152,7 +152,7 @@ impl Control {
             }
             return Vec::new();
         }
-        let named = self.waiting.as_ref().and_then(|command| command.request.subject().node());
+        let named = self.waiting.as_ref().and_then(|command| command.request.subject()?.node());
         let world = self.observer.facts.borrow().world(named.cloned().as_slice());
         let plan = plan(&world, &self.policy, clock::now());
         self.announcer.holds(&plan.pending);

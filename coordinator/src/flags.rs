@@ -2,6 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
+use bytesize::ByteSize;
 use clap::{ArgAction, builder::BoolishValueParser};
 use muster_common::{
     Invalid,
@@ -104,6 +105,13 @@ pub struct PolicyFlags {
     /// How long a learner must have been ready or stalled; keep it longer than any join takes
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = learner_delay)]
     learner_delay: Duration,
+    /// Defragment a voter when it is due, and recover from NOSPACE
+    #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set, num_args = 0..=1,
+          default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    defragment: bool,
+    /// A smaller database is due only when it is near its quota
+    #[arg(long, value_name = "SIZE", default_value = "100MiB", value_parser = size)]
+    defragment_min_size: u64,
     /// Call the cluster degraded while it has fewer voters than this
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     expected_voters: Option<u8>,
@@ -122,6 +130,8 @@ impl From<&PolicyFlags> for Policy {
             hold_live_members: flags.hold_live_members,
             manage_learners: flags.manage_learners,
             learner_delay: flags.learner_delay,
+            defragment: flags.defragment,
+            defragment_min_size: flags.defragment_min_size,
             expected_voters: flags.expected_voters.map(usize::from),
         }
     }
@@ -132,6 +142,11 @@ fn learner_delay(typed: &str) -> Result<Duration, Invalid> {
     Some(duration(typed)?)
         .filter(|delay| delay.as_secs() >= 1)
         .ok_or_else(|| Invalid::new("delay", typed, "use 1s or more, or --manage-learners=false"))
+}
+
+fn size(typed: &str) -> Result<u64, Invalid> {
+    let size = typed.trim().parse::<ByteSize>();
+    size.map(|size| size.0).map_err(|_| Invalid::new("size", typed, "write it like 100MiB or 1GiB"))
 }
 
 fn lifetime(typed: &str) -> Result<Duration, Invalid> {

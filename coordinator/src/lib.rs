@@ -20,12 +20,14 @@ mod metrics;
 mod observe;
 mod server;
 mod status;
+mod sweeping;
 
 use control::{Announcer, Applier, Control, Pulse};
 use elect::{Elector, lease};
 pub use flags::Flags;
 use kubernetes::Kubernetes;
 use observe::Observer;
+use sweeping::Sweeping;
 
 const WAITING_COMMANDS: usize = 16;
 
@@ -90,12 +92,13 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         mode: policy.mode,
     });
     let apply = Box::new(move |action, token| applier.clone().apply(action, token).boxed());
+    let sweeping = Sweeping::new(observer.clone(), policy.clone());
     let control = Control::new(observer.clone(), policy, apply, announcer);
     tokio::spawn(control::send_events(kubernetes.clone(), events));
     observer.start(kubernetes, etcd_credentials, lease_key);
     tokio::select! {
         () = stop.cancelled() => {}
-        _ = async { tokio::join!(elector.run(), control.run(queue, pulse)) } => {}
+        _ = async { tokio::join!(elector.run(), control.run(queue, pulse), sweeping.run()) } => {}
         failure = server.failure() => bail!("the server has stopped: {failure}"),
     }
     // Work has stopped, because its future has been dropped.

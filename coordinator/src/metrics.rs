@@ -1,7 +1,10 @@
 //! Prometheus metrics. Gauges are read off the status at each scrape, so the two cannot disagree.
-//! Every label value is a constant of ours.
+//! Every label value is a constant of ours, a member's hex ID, or the name of its Node.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    sync::{LazyLock, atomic::AtomicU64},
+    time::Duration,
+};
 
 use muster_common::{VERSION, calls, clock::unix_now};
 use muster_plan::{Alarm, Change, FindingKind, Hold, Kind, Mode, Trigger};
@@ -21,6 +24,7 @@ type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 static REMOVALS: LazyLock<Family<Labels<1>, Counter>> = LazyLock::new(Family::default);
 static CHANGES: LazyLock<Family<Labels<1>, Counter>> = LazyLock::new(Family::default);
+static RECOVERIES: LazyLock<Counter> = LazyLock::new(Counter::default);
 
 /// What a scrape shows besides the status.
 pub struct Extras {
@@ -34,6 +38,15 @@ pub struct Extras {
 pub fn closed(change: &Change) {
     CHANGES.get_or_create(&[("kind", (&change.kind).into())]).inc();
     REMOVALS.get_or_create(&[("trigger", change.trigger.into())]).inc_by(change.kind.removes().into());
+}
+
+/// In a recovery, which has no ledger.
+pub fn defragmented() {
+    CHANGES.get_or_create(&[("kind", (&Kind::Defragmentation).into())]).inc();
+}
+
+pub fn recovered() {
+    RECOVERIES.inc();
 }
 
 pub fn render(status: &v1::Status, extras: Extras) -> String {
@@ -50,7 +63,9 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
         CHANGES.get_or_create(&[("kind", kind)]).inc_by(0);
     }
     registry.register("changes", "Changes of each kind that this replica has finished", CHANGES.clone());
+    registry.register("space_recoveries", "Recoveries from NOSPACE that this replica has finished", RECOVERIES.clone());
     calls::register(&mut registry);
+    register_space(&mut registry, &status.members);
 
     let mut gauge = |name: &str, help: &str, value: f64| registry.register(name, help, ConstGauge::new(value));
     gauge("leader", "1 if this replica holds the Lease", extras.leading.into());
@@ -82,7 +97,7 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
         count(status.findings.iter().filter(|finding| finding.kind == <&str>::from(FindingKind::Orphan))),
     );
     gauge("expected_voters", "--expected-voters, or 0", status.expected_voters.into());
-    gauge("pending_changes", "Promotions and address updates that are not done", count(status.changes.iter()));
+    gauge("pending_changes", "Changes other than removals that are not done", count(status.changes.iter()));
     gauge("pending_removals", "Removals asked for and not done", count(status.removals.iter()));
     gauge(
         "pending_removal_age_seconds",
@@ -91,7 +106,7 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
     );
 
     let mut family = |name: &str, help: &str, label: &'static str, values: Vec<(&'static str, f64)>| {
-        let family: Family<Labels<1>, Gauge<f64, std::sync::atomic::AtomicU64>> = Family::default();
+        let family: Family<Labels<1>, Gauge<f64, AtomicU64>> = Family::default();
         values.into_iter().for_each(|(key, value)| _ = family.get_or_create(&[(label, key)]).set(value));
         registry.register(name, help, family);
     };
@@ -124,6 +139,20 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
     // Writing to a String cannot fail.
     let _ = encode(&mut text, &registry);
     text
+}
+
+fn register_space(registry: &mut Registry, members: &[v1::Member]) {
+    let mut register = |name: &str, help: &str, bytes: fn(&v1::Member) -> u64| {
+        let family: Family<[(&str, String); 2], Gauge<u64, AtomicU64>> = Family::default();
+        // Zero means that the member has not said.
+        for member in members.iter().filter(|member| bytes(member) > 0) {
+            family.get_or_create(&[("member", member.id.clone()), ("node", member.node.clone())]).set(bytes(member));
+        }
+        registry.register(name, help, family);
+    };
+    register("etcd_db_size_bytes", "Each member's database file", |member| member.db_size_bytes);
+    register("etcd_db_in_use_bytes", "How much of that file is in use", |member| member.db_in_use_bytes);
+    register("etcd_db_quota_bytes", "The size at which the member stops all writes", |member| member.db_quota_bytes);
 }
 
 fn count<T>(items: impl Iterator<Item = T>) -> f64 {

@@ -34,6 +34,9 @@ policy:
   removeAnnotation: true
   manageLearners: false
   learnerDelay: 5m
+  # Defragment when it is due, and recover from NOSPACE.
+  defragment: false
+  defragmentMinSize: 100MiB
   # Unset by default.
   # expectedVoters: 3
 

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, io, time::Duration};
 
-use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, StatusResponse, Txn, TxnOp};
+use etcd_client::{
+    AlarmAction, AlarmOptions, AlarmType, CompactionOptions, Compare, CompareOp, GetOptions, KeyValue, StatusResponse,
+    Txn, TxnOp,
+};
 use muster_common::{
     address::Endpoint,
     calls,
@@ -21,11 +24,17 @@ use tonic::{Code, transport::Channel};
 const WRITE_DEADLINE: Duration = Duration::from_secs(2);
 /// An answer that takes longer is too old to act on.
 const LAST_LOOK: Duration = Duration::from_secs(1);
+/// etcd goes on with a compaction or a defragmentation after this, and the probes then show its end.
+const LONG_WORK: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("no answer in {0:?}")]
     Timeout(Duration),
+    #[error("no answer in {LONG_WORK:?}")]
+    StillRunning,
+    #[error("{0}")]
+    AlreadyCompacted(String),
     #[error("{0}")]
     Denied(String),
     #[error("{0}")]
@@ -56,6 +65,7 @@ impl From<etcd_client::Error> for Error {
         match tls::describe(&status) {
             said if status.code() == Code::OutOfRange && said.contains("too large") => Self::TooLarge(said),
             said if DENIALS.iter().any(|words| said.contains(words)) => Self::Denied(said),
+            said if said.contains("has been compacted") => Self::AlreadyCompacted(said),
             said if said.contains("member not found") => Self::NoSuchMember(said),
             said if REFUSALS.iter().any(|words| said.contains(words)) => Self::Refused(said),
             said => Self::Failed(said),
@@ -68,7 +78,8 @@ impl From<Error> for Outcome {
         let fault = Fault::Outside(error.to_string());
         match error {
             Error::Denied(_) => Self::Refused(Fault::Denied),
-            Error::Refused(_) => Self::Refused(fault),
+            Error::Refused(_) | Error::AlreadyCompacted(_) => Self::Refused(fault),
+            Error::StillRunning => Self::Unknown(Fault::StillRunning),
             // The change may still commit.
             Error::Timeout(_) | Error::TooLarge(_) | Error::NoSuchMember(_) | Error::Failed(_) => Self::Unknown(fault),
         }
@@ -199,6 +210,37 @@ impl Client {
     pub async fn set_peer_url(&self, member: MemberId, url: &Endpoint) -> Result<(), Error> {
         let mut cluster = self.grpc.cluster_client();
         call("member_update", WRITE_DEADLINE, cluster.member_update(member.0, [url.to_string()])).await.map(drop)
+    }
+
+    /// Returns once this member has freed the pages, even if another's call began it.
+    pub(crate) async fn compact(&self, revision: Revision) -> Result<(), Error> {
+        let options = Some(CompactionOptions::new().with_physical());
+        match long_call("compact", self.grpc.kv_client().compact(revision, options)).await {
+            Err(Error::AlreadyCompacted(_)) => Ok(()),
+            result => result,
+        }
+    }
+
+    pub(crate) async fn defragment(&self) -> Result<(), Error> {
+        long_call("defragment", self.grpc.maintenance_client().defragment()).await
+    }
+
+    /// By name and by owner: `etcdctl alarm disarm` would take CORRUPT off too.
+    pub(crate) async fn disarm_no_space(&self, owner: MemberId) -> Result<(), Error> {
+        let (mut maintenance, mut options) = (self.grpc.maintenance_client(), AlarmOptions::new());
+        options.with_member(owner.0);
+        let disarm = maintenance.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(options));
+        call("disarm", WRITE_DEADLINE, disarm).await.map(drop)
+    }
+}
+
+async fn long_call<T>(
+    name: &'static str,
+    work: impl Future<Output = Result<T, etcd_client::Error>>,
+) -> Result<(), Error> {
+    match call(name, LONG_WORK, work).await {
+        Err(Error::Timeout(_)) => Err(Error::StillRunning),
+        result => result.map(drop),
     }
 }
 

@@ -4,8 +4,10 @@
 mod client;
 mod door;
 mod flags;
+mod page;
 mod probe;
 mod prober;
+mod space;
 mod witness;
 
 pub use client::{Client, Condition, Error};

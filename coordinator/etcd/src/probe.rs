@@ -9,7 +9,7 @@ use muster_common::{
     text,
 };
 use muster_plan::{
-    Alarm, Details,
+    Alarm, Details, Space,
     belief::{Answer, Content},
     store::{PREFIX, Unreadable},
 };
@@ -153,9 +153,12 @@ async fn content(
 }
 
 fn details(status: &StatusResponse) -> Details {
+    let bytes = |signed: i64| u64::try_from(signed).unwrap_or(0);
+    // Before 3.6 the quota is only on the metrics page.
+    let quota = Some(bytes(status.db_size_quota())).filter(|&quota| quota > 0);
     Details {
         version: text::excerpt(status.version(), 40),
-        db_size: status.db_size().try_into().unwrap_or(0),
+        space: Space { size: bytes(status.db_size()), in_use: bytes(status.raft_used_db_size()), quota },
         raft_index: status.raft_index(),
         error: String::new(),
     }

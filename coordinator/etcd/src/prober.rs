@@ -38,7 +38,7 @@ const PATIENCE_WITH_OTHERS: Duration = Duration::from_millis(100);
 
 /// Keeps a [`Belief`] up to date. `S` is the belief itself, or a larger state that it is part of.
 pub struct Prober<S> {
-    state: watch::Sender<S>,
+    pub(crate) state: watch::Sender<S>,
     /// Every member is due a probe that begins at this time or later.
     due: watch::Sender<Time>,
     /// The connections that gave the last readings.
@@ -97,7 +97,7 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
         let _ = timeout_at(clock::instant(until), state.wait_for(all)).await;
     }
 
-    fn belief<T>(&self, read: impl FnOnce(&Belief) -> T) -> T {
+    pub(crate) fn belief<T>(&self, read: impl FnOnce(&Belief) -> T) -> T {
         read(self.state.borrow().as_ref())
     }
 
@@ -125,6 +125,7 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
         let mut due = self.due.subscribe();
         let (mut lag, mut last_failure, mut is_routine): (Duration, Option<Failure>, bool) = Default::default();
         while let Ok(client) = Client::new(&endpoint, credentials.clone()).await {
+            let mut quota_task: Option<AbortOnDropHandle<()>> = None;
             loop {
                 let started = clock::time();
                 let is_brief = is_routine && self.belief(|belief| belief.is_brief_enough(&endpoint, started));
@@ -149,6 +150,10 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
                 // A failure speaks for its last moments, however long it was waited for.
                 let from = if answer.is_ok() { started } else { started.max(clock::time().saturating_sub(PERIOD)) };
                 self.take(&endpoint, Reading { started: from, finished: clock::time(), answer });
+                if last_failure.is_none() && quota_task.is_none() {
+                    let task = self.clone().keep_asking_for_quota(endpoint.clone(), client.clone());
+                    quota_task = Some(AbortOnDropHandle::new(tokio::spawn(task)));
+                }
                 is_routine = until_due(&mut due, started).await;
                 // A connection to a machine that lost power stays open, so silence calls for a new one.
                 if last_failure.is_some()

@@ -1,30 +1,18 @@
-//! Asks etcd's leader which followers it hears from. Only its metrics say, and it serves those on its client port.
+//! Asks etcd's leader which followers it hears from. Only its metrics say.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use http_body_util::{BodyExt, Limited};
-use muster_common::{calls, clock, names::MemberId};
+use muster_common::{clock, names::MemberId};
 use muster_plan::belief::Testimony;
-use tokio::time::timeout;
-use tonic::body::Body;
-use tower::{BoxError, ServiceExt};
 
-use crate::client::Client;
+use crate::{client::Client, page};
 
-const DEADLINE: Duration = Duration::from_secs(5);
-/// The page is about 160 KB.
-const MOST_BYTES: usize = 4 << 20;
 const RECEIVED: &str = "etcd_network_peer_received_bytes_total{From=\"";
 const LEADS: &str = "etcd_server_is_leader 1";
 
 pub async fn ask(client: &Client, leader: MemberId) -> Testimony {
-    let fetch = async {
-        let response = client.channel.clone().oneshot(http::Request::get("/metrics").body(Body::empty())?).await?;
-        Ok::<_, BoxError>(Limited::new(response.into_body(), MOST_BYTES).collect().await?.to_bytes())
-    };
     let started = clock::time();
-    let page = calls::timed("etcd", "metrics", async { timeout(DEADLINE, fetch).await? }).await;
-    let received = page.ok().and_then(|page| received(&String::from_utf8_lossy(&page)));
+    let received = page::fetch(client).await.and_then(|page| received(&page));
     Testimony { leader, started, finished: clock::time(), received }
 }
 

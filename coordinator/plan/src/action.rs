@@ -152,6 +152,8 @@ pub enum Fault {
     NoMemberWithQuorum,
     /// By etcd's own authentication.
     Denied,
+    /// The deadline has passed on a call that etcd goes on with regardless.
+    StillRunning,
     /// etcd's or the API's own words, for people only.
     Outside(String),
 }

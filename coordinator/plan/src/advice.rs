@@ -31,7 +31,10 @@ pub enum Advice {
 /// `is_removable` is whether a check says that it could go now, with no hold.
 pub fn on(world: &World, policy: &Policy, now: Now, member: &Member, is_removable: bool) -> Option<Advice> {
     let view = View::new(world, policy, now)?;
+    let is_defragmenting = view.stored.ledger().get(member.id).is_some_and(|change| change.sizes.is_some());
     match member.contact(now) {
+        // A sweep leaves no record.
+        Contact::OutOfReach { .. } if is_defragmenting || view.cluster.is_full() => return None,
         Contact::OutOfReach { .. } if view.cluster.has_quorum(now) && member.has_started() => {
             return Some(Advice::MendThePath);
         }

@@ -12,6 +12,7 @@ use crate::{
     hold::Approval,
     node::NodeRef,
     quorum::{Effect, Quorum},
+    space::Sizes,
 };
 
 /// Every kind of change that muster makes. The variants' names are part of the API and the metrics, so none may be
@@ -26,6 +27,7 @@ pub enum Kind {
     AddressUpdate {
         peer_url: Endpoint,
     },
+    Defragmentation,
 }
 
 impl Kind {
@@ -34,6 +36,7 @@ impl Kind {
             Self::Removal | Self::LearnerRemoval => Effect::Leaves,
             Self::Promotion => Effect::Joins,
             Self::AddressUpdate { .. } => Effect::Moves,
+            Self::Defragmentation => Effect::Pauses,
         }
     }
 
@@ -66,6 +69,15 @@ pub struct Change {
     pub was_silent: bool,
     /// Stored before the call to etcd is sent: the voters that there would be afterwards.
     pub intent: Option<Quorum>,
+    /// Only a defragmentation has them.
+    pub sizes: Option<Sizes>,
+}
+
+impl Change {
+    /// For one that is over. Only a defragmentation is closed without having been made.
+    pub fn has_failed(&self) -> bool {
+        self.sizes.is_some_and(|sizes| sizes.after.is_none())
+    }
 }
 
 /// The variants' names are part of the API and the metrics, so none may be renamed.
@@ -75,7 +87,7 @@ pub enum Trigger {
     NodeVanished,
     Annotation,
     Request,
-    /// `--learner-delay` has passed.
+    /// `--learner-delay` has passed, or a defragmentation is due.
     Timer,
     /// Only in the history: it happened without muster having been asked.
     Outside,

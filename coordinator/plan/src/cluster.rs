@@ -13,7 +13,7 @@ use muster_common::{
 };
 use strum::{Display, EnumString, VariantNames};
 
-use crate::learning::Learning;
+use crate::{learning::Learning, space::Space};
 
 /// A probe older than this says nothing: the replica itself may have been paused.
 const RECENT: Duration = Duration::from_secs(4);
@@ -25,6 +25,8 @@ pub struct Cluster {
     /// When the last linearizable listing began. Absent if the list is only one member's own belief.
     pub listed_at: Option<Time>,
     pub leader: Option<MemberId>,
+    /// The store's, at the last linearizable read.
+    pub revision: i64,
     /// By the member that raised each. An alarm outlives its member, and member zero means that etcd cannot tell.
     pub alarms: BTreeSet<(MemberId, Alarm)>,
     pub strangers: BTreeMap<Endpoint, Stranger>,
@@ -86,6 +88,8 @@ pub struct Member {
     pub contact: Contact,
     /// Having failed, it is relied on again only from this time.
     pub steady_at: Time,
+    /// When this replica last saw it begin to fail.
+    pub failed_at: Option<Time>,
     /// How long a call to it takes.
     pub lag: Duration,
     pub details: Details,
@@ -125,7 +129,7 @@ pub enum Sign {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Details {
     pub version: String,
-    pub db_size: u64,
+    pub space: Space,
     pub raft_index: u64,
     pub error: String,
 }
@@ -220,6 +224,21 @@ impl Contact {
 impl Cluster {
     pub fn voters(&self) -> impl Iterator<Item = &Member> {
         self.members.values().filter(|member| !member.learner)
+    }
+
+    /// The voters in the order of a defragmentation. If one goes wrong, it is best found out on a follower.
+    pub fn leader_last(&self) -> impl Iterator<Item = &Member> {
+        let those = |leads: bool| self.voters().filter(move |voter| (self.leader == Some(voter.id)) == leads);
+        those(false).chain(those(true))
+    }
+
+    /// Whether it could spare a voter at full health.
+    pub fn has_margin(&self) -> bool {
+        self.voters().count() > 2
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.has_alarm(&Alarm::NoSpace)
     }
 
     /// One linearizable read proves it.

@@ -15,12 +15,14 @@ use crate::{
 };
 
 mod check;
+mod defrag;
 mod order;
 mod refusal;
 mod resolve;
 mod stop;
 
 pub use check::{Check, Checked, Removability, check};
+pub use defrag::{Defrag, Outlook, Warning};
 pub use order::{Offer, Order, Wanted};
 pub use refusal::{Refusal, RefusalKind};
 pub use stop::check_stop;
@@ -30,6 +32,7 @@ pub enum Request {
     Remove { subject: Subject, requester: String },
     Keep { subject: Subject },
     Order(Order),
+    Defrag(Defrag),
 }
 
 /// A request that was taken.
@@ -40,6 +43,7 @@ pub struct Accepted {
     /// What makes the request durable. Absent if there is nothing to do.
     pub write: Option<RecordWrite>,
     pub offer: Option<Offer>,
+    pub outlook: Option<Outlook>,
     pub cancelled: Option<Kind>,
     pub node_released: bool,
     /// The answer is true only if the API has these Nodes as the watch has shown them.
@@ -47,9 +51,10 @@ pub struct Accepted {
 }
 
 impl Request {
-    pub fn subject(&self) -> &Subject {
+    pub fn subject(&self) -> Option<&Subject> {
         match self {
-            Self::Remove { subject, .. } | Self::Keep { subject } | Self::Order(Order { subject, .. }) => subject,
+            Self::Remove { subject, .. } | Self::Keep { subject } | Self::Order(Order { subject, .. }) => Some(subject),
+            Self::Defrag(defrag) => defrag.subject.as_ref(),
         }
     }
 
@@ -61,6 +66,10 @@ impl Request {
             Self::Order(order) => {
                 let (offer, write) = order.decide(&view)?;
                 Ok(Accepted { member: Some(offer.member), write, offer: Some(offer), ..Accepted::default() })
+            }
+            Self::Defrag(defrag) => {
+                let (outlook, write) = defrag.decide(&view)?;
+                Ok(Accepted { write, outlook: Some(outlook), ..Accepted::default() })
             }
         }
     }
@@ -101,7 +110,8 @@ fn keep(view: &View, subject: &Subject) -> Result<Accepted, Refusal> {
     }
     let cancelled = match pending {
         _ if node_released || draft.records.nodes != view.stored.nodes => Some(Kind::Removal),
-        None if in_flight.is_some() => return Err(Refusal::Busy(id)),
+        // A defragmentation leaves the member as it is.
+        None if in_flight.is_some_and(|effect| effect != Effect::Pauses) => return Err(Refusal::Busy(id)),
         pending => pending.map(|change| change.kind.clone()),
     };
     // Or the timer would undo this with the next plan.
@@ -119,7 +129,7 @@ fn keep(view: &View, subject: &Subject) -> Result<Accepted, Refusal> {
         cancelled,
         node_released,
         rests_on,
-        offer: None,
+        ..Accepted::default()
     })
 }
 

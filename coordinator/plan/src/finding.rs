@@ -1,6 +1,6 @@
 //! What a person should look at, and muster will not mend by itself.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use muster_common::{
     address::Endpoint,
@@ -16,12 +16,14 @@ use crate::{
     cluster::{Alarm, Member, Outage, Stranger},
     drains::{Absentee, Margin},
     drift::Drift,
+    flaws,
     guard::Phase,
     learner::Learner,
     node::Node,
     policy::Mode,
     records::{Kept, Records},
     store::Unreadable,
+    sweeper::{self, Obstacle, SweepStep},
     view::View,
     world::Rival,
 };
@@ -38,6 +40,22 @@ pub enum Finding {
         is_corrupt: bool,
         /// The voters that no corruption alarm names are a majority, so theirs is the data to keep.
         has_sound_majority: bool,
+        /// `--defragment` ends NOSPACE unasked.
+        is_automatic: bool,
+        mode: Mode,
+        /// Why a sweep has not.
+        obstacle: Option<Obstacle>,
+    },
+    /// The fullest member, and how many more are short of space.
+    LowSpace {
+        member: Member,
+        node: Option<NodeName>,
+        others: usize,
+        mode: Mode,
+    },
+    KnownFault {
+        version: String,
+        skips_routine: bool,
     },
     UnreadableRecord {
         key: String,
@@ -146,6 +164,7 @@ impl Finding {
                     other,
                     Self::DistributionRemoves
                         | Self::MaybeWiped
+                        | Self::KnownFault { .. }
                         | Self::DrainsBlocked(_)
                         | Self::GuardLifted
                         | Self::NotMember { was_told: true, .. }
@@ -157,6 +176,7 @@ impl Finding {
     pub fn node(&self) -> Option<&NodeName> {
         match self {
             Self::Orphan { likely_node, .. } => likely_node.as_ref(),
+            Self::LowSpace { node, .. } => node.as_ref(),
             Self::AddressDrift { node, .. }
             | Self::Learner { node, .. }
             | Self::Conflict { node, .. }
@@ -170,6 +190,7 @@ impl Finding {
         match self {
             Self::Alarm { member: Some(member), .. }
             | Self::Diverged { member }
+            | Self::LowSpace { member, .. }
             | Self::Orphan { member, .. }
             | Self::Learner { member, .. }
             | Self::AddressDrift { member, .. } => Some(member.id),
@@ -199,6 +220,7 @@ pub(crate) fn all(view: &View, records: &Records) -> Vec<Finding> {
     let is_bare = view.members().len() == 1 && view.can_read_records() && view.stored.cluster.cluster_id.is_none();
     found.extend((is_bare && !view.world.nodes_listed).then_some(Finding::MaybeWiped));
     found.extend(alarms(view));
+    found.extend(low_space(view, records));
     found.extend(too_few_voters(view));
     // A wrong address makes a Node and its member look like strangers, and the advice for those would part them.
     let drifts: Vec<Drift> = view.world.nodes.values().filter_map(|node| Drift::of(view, records, node)).collect();
@@ -214,6 +236,7 @@ pub(crate) fn all(view: &View, records: &Records) -> Vec<Finding> {
     found.extend(leftover_finalizers(view));
     let is_rancher_server = |node: &Node| node.managed_by_distribution && node.marks.has_role_label();
     found.extend(view.world.nodes.values().any(is_rancher_server).then_some(Finding::DistributionRemoves));
+    found.extend(known_faults(view));
     found
 }
 
@@ -221,11 +244,34 @@ fn alarms(view: &View) -> Vec<Finding> {
     let is_corrupt = view.cluster.has_alarm(&Alarm::Corrupt);
     let is_sound = |voter: &&Member| !view.cluster.alarms.contains(&(voter.id, Alarm::Corrupt));
     let has_sound_majority = view.cluster.voters().filter(is_sound).count() * 2 > view.cluster.voters().count();
+    let mode = view.policy.mode;
+    let is_automatic = view.policy.defragment && mode == Mode::Enforce;
+    let obstacle = if let Some(SweepStep::Stuck(obstacle)) = sweeper::step(view) { Some(obstacle) } else { None };
     let findings = view.cluster.alarms.iter().map(|(owner, alarm)| {
         let (member, alarm) = (view.members().get(owner).cloned(), alarm.clone());
-        Finding::Alarm { member, alarm, is_corrupt, has_sound_majority }
+        let obstacle = obstacle.clone().filter(|_| alarm == Alarm::NoSpace);
+        Finding::Alarm { member, alarm, is_corrupt, has_sound_majority, is_automatic, mode, obstacle }
     });
     findings.collect()
+}
+
+/// Every member has the same data and the same remedy, so one finding speaks for all.
+fn low_space(view: &View, records: &Records) -> Option<Finding> {
+    let low = || view.members().values().filter(|member| member.details.space.is_low());
+    let fullest =
+        low().max_by_key(|member| member.details.space.percent_of_quota()).filter(|_| !view.cluster.is_full())?;
+    let node = records.holder(fullest.id).map(|(_, record)| record.node.clone());
+    Some(Finding::LowSpace { member: fullest.clone(), node, others: low().count() - 1, mode: view.policy.mode })
+}
+
+fn known_faults(view: &View) -> Vec<Finding> {
+    let versions: BTreeSet<&String> = view.members().values().map(|member| &member.details.version).collect();
+    let flawed = versions.into_iter().filter(|version| flaws::of(version).next().is_some());
+    let note = |version: &String| Finding::KnownFault {
+        version: version.clone(),
+        skips_routine: view.policy.defragment && !flaws::is_safe_to_defragment(version),
+    };
+    flawed.map(note).collect()
 }
 
 fn orphan(view: &View, records: &Records, member: &Member) -> Option<Finding> {

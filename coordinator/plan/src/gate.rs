@@ -22,6 +22,12 @@ mod stall;
 
 use schedule::Candidate;
 
+/// A pending change, as its concern has it.
+enum Open {
+    Wanted(Wish),
+    Idle(Step),
+}
+
 /// Takes the force out of what was asked for before a restore or a break. It comes before any concern reads the ledger.
 pub(crate) fn carry_over(view: &View, draft: &mut Draft) {
     let in_flight = view.in_flight(view.stored);
@@ -46,7 +52,7 @@ pub(crate) fn carry_over(view: &View, draft: &mut Draft) {
 
 pub(crate) fn pass(view: &View, draft: &mut Draft, proposals: Vec<Proposal>) -> Vec<Pending> {
     let in_flight = view.in_flight(&draft.records);
-    let mut open: Vec<(MemberId, Option<Wish>)> = Vec::new();
+    let mut open: Vec<(MemberId, Open)> = Vec::new();
     for proposal in proposals {
         open.extend(enter(view, draft, proposal));
     }
@@ -55,21 +61,21 @@ pub(crate) fn pass(view: &View, draft: &mut Draft, proposals: Vec<Proposal>) -> 
     for (&member, change) in view.stored.ledger().pending().iter().filter(|(member, _)| !proposed.contains(member)) {
         if in_flight.contains_key(&member) {
             let until = view.lands_by(member, change).unwrap_or(view.now.time + Duration::from_secs(1));
-            open.push((member, Some(Wish { awaiting: Some(Step::Outlasting { until }), ..Wish::routine() })));
+            open.push((member, Open::Wanted(Wish { awaiting: Some(Step::Outlasting { until }), ..Wish::routine() })));
         } else {
             draft.drop_change(member);
         }
     }
 
     open.sort_by_key(|(member, _)| *member);
-    let candidates = open.into_iter().filter_map(|(member, wish)| assess(view, draft, member, wish, &in_flight));
+    let candidates = open.into_iter().filter_map(|(member, open)| assess(view, draft, member, open, &in_flight));
     let mut pending = schedule::run(view, candidates.collect(), draft);
     stall::explain(view, &mut pending);
     pending
 }
 
-/// Brings the ledger into line with one proposal. Returns it if it is now pending, with its wish unless it is made.
-fn enter(view: &View, draft: &mut Draft, proposal: Proposal) -> Option<(MemberId, Option<Wish>)> {
+/// Brings the ledger into line with one proposal. Returns it if it is now pending.
+fn enter(view: &View, draft: &mut Draft, proposal: Proposal) -> Option<(MemberId, Open)> {
     let Proposal { member, change, stage } = proposal;
     let cluster = &mut draft.records.cluster;
     // A member has one change at a time, and another kind's must end first.
@@ -85,7 +91,7 @@ fn enter(view: &View, draft: &mut Draft, proposal: Proposal) -> Option<(MemberId
             if wish.rests_on_silence || view.follows_observing() {
                 cluster.ledger.note_silence(member);
             }
-            Some((member, Some(wish)))
+            Some((member, Open::Wanted(wish)))
         }
         // Left standing, it would lie in wait and fire when the next member joins.
         Stage::Refused => {
@@ -94,7 +100,7 @@ fn enter(view: &View, draft: &mut Draft, proposal: Proposal) -> Option<(MemberId
             draft.notices.push(Notice::LastVoterRefused { node: change.node, member });
             None
         }
-        Stage::Made => Some((member, None)),
+        Stage::Idle(step) => Some((member, Open::Idle(step))),
         Stage::Over { served } => {
             let past = Past { member, finished_at: view.now.unix, served, change };
             cluster.ledger.close(past.clone());
@@ -105,11 +111,11 @@ fn enter(view: &View, draft: &mut Draft, proposal: Proposal) -> Option<(MemberId
 }
 
 /// A change on its own merits, before its turn is considered.
-fn assess(view: &View, draft: &Draft, member: MemberId, wish: Option<Wish>, in_flight: &Effects) -> Option<Candidate> {
+fn assess(view: &View, draft: &Draft, member: MemberId, open: Open, in_flight: &Effects) -> Option<Candidate> {
     let change = draft.records.ledger().get(member)?;
-    let (holds, step) = match &wish {
-        None => (Vec::new(), Step::UpdatingNode),
-        Some(wish) => {
+    let (holds, step) = match &open {
+        Open::Idle(step) => (Vec::new(), step.clone()),
+        Open::Wanted(wish) => {
             let safety = safety::holds(view, &draft.records, (member, &change.kind), &Effects::new());
             let approvals = change.holds.iter().filter(|_| !wish.is_approved).cloned().map(Hold::Approval);
             let holds: Vec<Hold> = safety.into_iter().map(Hold::Safety).chain(approvals).collect();
@@ -123,7 +129,9 @@ fn assess(view: &View, draft: &Draft, member: MemberId, wish: Option<Wish>, in_f
     let subject = node.map_or(Subject::Member(member), |node| Subject::Node(node.name.clone()));
     let may_have_been_sent = in_flight.contains_key(&member);
     let pending = Pending { member, subject, change: change.clone(), holds, step, fault: None, may_have_been_sent };
-    let (urgency, rests_on_silence) =
-        wish.map_or((Urgency::Routine, false), |wish| (wish.urgency, wish.rests_on_silence));
+    let (urgency, rests_on_silence) = match open {
+        Open::Wanted(wish) => (wish.urgency, wish.rests_on_silence),
+        Open::Idle(_) => (Urgency::Routine, false),
+    };
     Some(Candidate { pending, urgency, rests_on_silence })
 }

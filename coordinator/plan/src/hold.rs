@@ -50,10 +50,25 @@ pub enum Safety {
     NotAtAddress {
         address: Host,
     },
+    /// A defragmentation needs every voter.
+    NotSteady {
+        member: MemberId,
+        state: Unsteady,
+    },
     /// etcd's own authentication has refused the call. It is tried again and again.
     NoAccess,
     /// Evidence that is needed has not come for a while.
     Unconfirmed(Missing),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unsteady {
+    FailedLately,
+    NotAnswering,
+    /// `blocks_removal` means that etcd is out of space, so muster could not take the member out.
+    Down {
+        blocks_removal: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

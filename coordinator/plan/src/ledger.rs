@@ -45,6 +45,10 @@ impl Ledger {
         self.get(member).filter(|change| change.kind == Kind::Removal)
     }
 
+    pub fn last_defragmentation(&self, member: MemberId) -> Option<&Past> {
+        self.history.iter().find(|past| past.member == member && past.change.kind == Kind::Defragmentation)
+    }
+
     pub fn is_leaving(&self, member: MemberId) -> bool {
         self.get(member).is_some_and(|change| change.kind.removes())
     }
@@ -105,8 +109,16 @@ impl Ledger {
 
     pub(crate) fn close(&mut self, past: Past) {
         self.pending.remove(&past.member);
+        // Defragmentations recur, so they are counted apart and each member has one, or they would push all else out.
+        let is_routine = |past: &Past| past.change.kind == Kind::Defragmentation;
+        let mut alike: usize = 1;
+        self.history.retain(|old| {
+            let is_alike = is_routine(old) == is_routine(&past);
+            let is_replaced = is_alike && is_routine(old) && old.member == past.member;
+            alike += usize::from(is_alike && !is_replaced);
+            !is_alike || (!is_replaced && alike <= HISTORY)
+        });
         self.history.insert(0, past);
-        self.history.truncate(HISTORY);
     }
 
     fn edit(&mut self, member: MemberId, edit: impl FnOnce(&mut Change)) {

@@ -9,6 +9,7 @@ use muster_common::{names::MemberId, time::Time};
 
 use crate::{
     action::{Action, Fault, Outcome, RecordWrite},
+    change::Kind,
     node::NodeRef,
 };
 
@@ -39,6 +40,8 @@ pub struct Attempt {
     pub after: Time,
     /// When the last call ended that etcd did not plainly refuse.
     pub sent_at: Time,
+    /// That call was a defragmentation, which leaves no sure sign, and etcd said that it had worked.
+    pub was_done: bool,
     pub failed_moves: u8,
     pub fault: Option<Fault>,
 }
@@ -99,8 +102,9 @@ impl Outbox {
             }
             Action::Record(_) => self.record_fault = fault,
             // Only a plain refusal shows that this call cannot commit later.
-            Action::Send { member, .. } => {
+            Action::Send { member, kind, .. } => {
                 let attempt = self.end_call(*member, outcome, now);
+                attempt.was_done = *kind == Kind::Defragmentation && *outcome == Outcome::Done;
                 if !matches!(outcome, Outcome::Refused(_)) {
                     (attempt.unsent, attempt.sent_at) = (false, now);
                 }

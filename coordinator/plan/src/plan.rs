@@ -16,6 +16,7 @@ use crate::{
     progress::Pending,
     proposals,
     records::Records,
+    sweeper::{self, SweepStep},
     view::{Draft, View},
     world::World,
 };
@@ -27,6 +28,8 @@ pub struct Plan {
     pub findings: Vec<Finding>,
     /// No voter can be spared. It is worked out with or without the guard.
     pub blocks_drains: bool,
+    /// Present while etcd is out of space.
+    pub sweep: Option<SweepStep>,
     /// When a delay ends, and planning again may give a different answer.
     pub wake_at: Option<Time>,
 }
@@ -51,7 +54,7 @@ pub fn plan(world: &World, policy: &Policy, now: Now) -> Plan {
     let wake_at = pending.iter().filter_map(|pending| pending.step.ends_at()).min();
     // A stale view is good enough to show, and not to act on.
     let actions = if view.is_current() { actions(&view, draft) } else { Vec::new() };
-    Plan { actions, pending, findings, blocks_drains, wake_at }
+    Plan { actions, pending, findings, blocks_drains, sweep: sweeper::step(&view), wake_at }
 }
 
 fn actions(view: &View, draft: Draft) -> Vec<Action> {

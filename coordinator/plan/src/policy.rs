@@ -18,6 +18,8 @@ pub struct Policy {
     pub manage_learners: bool,
     pub learner_delay: Duration,
     pub expected_voters: Option<usize>,
+    pub defragment: bool,
+    pub defragment_min_size: u64,
 }
 
 impl Default for Policy {
@@ -34,6 +36,8 @@ impl Default for Policy {
             manage_learners: false,
             learner_delay: Duration::from_mins(5),
             expected_voters: None,
+            defragment: false,
+            defragment_min_size: 100 << 20,
         }
     }
 }

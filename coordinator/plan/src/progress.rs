@@ -43,6 +43,10 @@ pub enum Step {
     Outlasting {
         until: Time,
     },
+    /// It is a defragmentation, and another member's comes first.
+    AwaitingTurn,
+    /// The call has been made, or may have been, and its end has not been seen.
+    Defragmenting,
     /// Nothing is missing but its turn.
     Queued,
     Retrying {

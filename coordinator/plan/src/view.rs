@@ -15,12 +15,15 @@ use crate::{
     policy::{Mode, Policy},
     quorum::Effects,
     records::{Binding, Kept, NodeRecord, Records},
+    space::Sizes,
     store::Store,
     world::World,
 };
 
 /// How long a call that got no answer is allowed for. Its caller hangs up after 2 seconds.
 const LATE: Duration = Duration::from_secs(30);
+/// A member that is out of muster's reach looks like one that is defragmenting, and must not block changes for ever.
+const LONGEST_DEFRAGMENTATION: Duration = Duration::from_mins(15);
 
 /// The planner's input, once etcd has answered at least once.
 pub(crate) struct View<'a> {
@@ -134,7 +137,9 @@ impl<'a> View<'a> {
     pub fn lands_by(&self, member: MemberId, change: &Change) -> Option<Time> {
         let outbox = &self.world.outbox;
         let last_call = outbox.attempts.get(&member).map_or(outbox.since, |attempt| attempt.sent_at.max(outbox.since));
-        (change.kind != Kind::Removal && outbox.calling != Some(member)).then_some(last_call + LATE)
+        let is_blocked = self.members().get(&member).is_some_and(|member| !member.is_healthy(self.now));
+        let allowed = if change.kind == Kind::Defragmentation && is_blocked { LONGEST_DEFRAGMENTATION } else { LATE };
+        (change.kind != Kind::Removal && outbox.calling != Some(member)).then_some(last_call + allowed)
     }
 
     /// A change as it is when first asked for.
@@ -150,7 +155,13 @@ impl<'a> View<'a> {
             holds: Vec::new(),
             was_silent: false,
             intent: None,
+            sizes: None,
         }
+    }
+
+    pub fn new_defragmentation(&self, records: &Records, member: &Member, trigger: Trigger) -> Change {
+        let sizes = Some(Sizes { before: member.details.space.size, after: None });
+        Change { sizes, ..self.new_change(records, Kind::Defragmentation, (member.id, &member.name), trigger) }
     }
 }
 

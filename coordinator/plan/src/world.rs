@@ -12,7 +12,7 @@ use muster_common::{
     time::Time,
 };
 
-use crate::{cluster::Cluster, guard::Guard, node::Node, outbox::Outbox, policy::Mode, store::Store};
+use crate::{cluster::Cluster, guard::Guard, node::Node, outbox::Outbox, policy::Mode, store::Store, sweep::Sweep};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct World {
@@ -37,6 +37,8 @@ pub struct World {
     /// etcd has been seen to go back in time, and the records have not been written since.
     pub rewound: bool,
     pub outbox: Outbox,
+    /// Present while etcd is out of space, and for `defrag --direct`.
+    pub sweep: Option<Sweep>,
     /// Absent until the Lease has been read.
     pub stint: Option<Stint>,
     pub rival: Option<Rival>,

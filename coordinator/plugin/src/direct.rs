@@ -26,12 +26,12 @@ const ETCD_FILES: [[&str; 4]; 4] = [
 const SECOND_ROUND: Duration = Duration::from_millis(1500);
 
 pub struct Etcd {
-    belief: watch::Sender<Belief>,
-    prober: Prober<Belief>,
+    pub belief: watch::Sender<Belief>,
+    pub prober: Prober<Belief>,
 }
 
 impl Etcd {
-    pub fn probe(direct: &Direct) -> Result<Self> {
+    pub fn probe(direct: &Direct, steady_delay: Duration) -> Result<Self> {
         let found = direct.tls.etcd_ca.is_none().then(etcd_files).flatten();
         let credentials = found.as_ref().unwrap_or(&direct.tls).watch(&direct.etcd_endpoints).map_err(|error| {
             Failure::new(
@@ -39,7 +39,7 @@ impl Etcd {
                 format!("{error:#}. On a control-plane host, as root, they are found without flags"),
             )
         })?;
-        let belief = watch::Sender::new(Belief::new(&direct.program, direct.etcd_endpoints.clone(), Duration::ZERO));
+        let belief = watch::Sender::new(Belief::new(&direct.program, direct.etcd_endpoints.clone(), steady_delay));
         let prober = Prober::new(belief.clone());
         tokio::spawn(prober.clone().run(credentials, None));
         Ok(Self { belief, prober })
@@ -55,7 +55,8 @@ impl Etcd {
                 !cluster.members.values().any(|member| matches!(member.contact, Contact::Unanswered { .. }))
             })
         };
-        let _ = timeout(SECOND_ROUND, self.belief.subscribe().wait_for(is_settled)).await;
+        let knows_all = |belief: &Belief| is_settled(belief) && belief.knows_quotas();
+        let _ = timeout(SECOND_ROUND, self.belief.subscribe().wait_for(knows_all)).await;
         let belief = self.belief.borrow();
         muster_status::of_etcd(&belief, &belief.world(), &Policy::default(), clock::now())
     }

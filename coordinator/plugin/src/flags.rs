@@ -41,7 +41,7 @@ pub struct Global {
     /// Output format
     #[arg(short, long, global = true, value_name = "FORMAT")]
     pub output: Option<Output>,
-    /// When to give up; by default 5m for a change and for wait, never for --watch, and otherwise 30s
+    /// When to give up; by default 5m for a change and for wait, 30m for defrag, never for --watch, and otherwise 30s
     #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
     pub timeout: Option<Duration>,
     /// Coordinators to call, instead of port-forwarding to their Pods
@@ -116,6 +116,20 @@ pub enum Command {
         /// Do not ask for confirmation
         #[arg(short, long)]
         yes: bool,
+    },
+    /// Give the free space in etcd's files back, one voter at a time, and end a NOSPACE alarm
+    Defrag {
+        /// Only this Node's member
+        #[arg(value_name = "NODE")]
+        node: Option<NodeName>,
+        /// Only the member with this ID
+        #[arg(long, value_name = "HEX", conflicts_with = "node")]
+        id: Option<MemberId>,
+        /// Do not ask for confirmation
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        direct: Direct,
     },
     /// Cancel pending changes, and keep the members in etcd as they are
     Keep {

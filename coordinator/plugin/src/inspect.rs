@@ -23,7 +23,8 @@ use crate::{
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 pub async fn status(global: &Global, direct: &Direct) -> Result<Exit> {
-    let status = if direct.direct { Etcd::probe(direct)?.status().await } else { fetch(global, false).await? };
+    let status =
+        if direct.direct { Etcd::probe(direct, Duration::ZERO)?.status().await } else { fetch(global, false).await? };
     if global.wants_json() {
         print::json(&print::to_json("Status", &status)?);
     } else {
@@ -34,7 +35,7 @@ pub async fn status(global: &Global, direct: &Direct) -> Result<Exit> {
 
 /// Ends, with the last verdict, at `--timeout` or when nobody is reading.
 pub async fn watch(global: &Global, direct: &Direct) -> Result<Exit> {
-    let etcd = direct.direct.then(|| Etcd::probe(direct)).transpose()?;
+    let etcd = direct.direct.then(|| Etcd::probe(direct, Duration::ZERO)).transpose()?;
     let mut updates = Updates::new(global, None);
     let mut shown: Option<v1::Status> = None;
     let follow = async {

@@ -3,12 +3,15 @@
 
 use std::process::ExitCode;
 
+use muster_plan::Subject;
+
 mod change;
 mod check;
 mod complete;
 mod confirm;
 mod connect;
 mod credentials;
+mod defrag;
 mod direct;
 mod failure;
 mod flags;
@@ -51,6 +54,9 @@ async fn run(Flags { global, command }: Flags) -> Result<Exit> {
         Command::Remove { target, yes } => removal::remove(&global, &target.subject(), yes).await,
         Command::Promote { target, yes } => change::run(&global, &Change::Promotion(target.subject()), yes).await,
         Command::UpdateAddress { node, yes } => change::run(&global, &Change::AddressUpdate(node), yes).await,
+        Command::Defrag { node, id, yes, direct } => {
+            defrag::run(&global, &direct, node.map(Subject::Node).or(id.map(Subject::Member)), yes).await
+        }
         Command::Keep { nodes, id, all } => keep::run(&global, (!all).then(|| flags::subjects(nodes, id)), limit).await,
         Command::Wait { healthy_voters, removed, can_stop } => {
             wait::run(&global, healthy_voters, removed, can_stop).await

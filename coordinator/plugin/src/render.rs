@@ -6,8 +6,9 @@ use std::{
     time::Duration,
 };
 
+use bytesize::ByteSize;
 use muster_common::{address::Endpoint, clock::unix_now};
-use muster_plan::{Mode, Subject, Trigger, explain::Remedy};
+use muster_plan::{Kind, Mode, Space, Subject, Trigger, explain::Remedy};
 use muster_proto::v1::{self, Health, Removability, Verdict};
 use prost_types::Timestamp;
 
@@ -26,6 +27,13 @@ pub fn status(status: &v1::Status, wide: bool) -> String {
         errors
             .map(|member| prose(&format!("{}: {}", label(&member.node, &member.name, &member.id), member.error), ""))
             .collect(),
+    );
+    parts.extend(
+        status
+            .recovery
+            .iter()
+            .filter(|recovery| recovery.remedy.is_empty())
+            .map(|recovery| prose(&format!("Recovery from NOSPACE: {}.", recovery.step), "") + &holds(&recovery.holds)),
     );
     parts.extend(removals(&status.removals));
     parts.extend(status.changes.iter().map(change));
@@ -112,14 +120,14 @@ fn removals(all: &[v1::Removal]) -> Vec<String> {
 
 fn removal(removal: &v1::Removal) -> String {
     let who = label(&removal.node, &removal.member_name, &removal.member_id);
-    let why = cause(&removal.trigger, &removal.requester);
+    let why = cause("", &removal.trigger, &removal.requester);
     prose(&format!("Removal of {who} ({why} {}): {}.", ago(removal.asked_at), removal.step), "")
         + &holds(&removal.holds)
 }
 
 fn change(change: &v1::Change) -> String {
     let what = subject(&change.kind, label(&change.node, &change.member_name, &change.member_id), &change.peer_url);
-    let why = cause(&change.trigger, &change.requester);
+    let why = cause(&change.kind, &change.trigger, &change.requester);
     prose(&format!("{what} ({why} {}): {}.", ago(change.asked_at), change.step), "") + &holds(&change.holds)
 }
 
@@ -140,7 +148,7 @@ pub fn holds(holds: &[v1::Hold]) -> String {
 
 fn members(status: &v1::Status, wide: bool) -> String {
     let has_quorum = status.verdict() != Verdict::NoQuorum;
-    let shown = [true, true, true, true, true, true, has_quorum, wide || !has_quorum, wide, wide];
+    let shown = [true, true, true, true, true, true, has_quorum, wide || !has_quorum, wide, wide, wide, wide];
     let rows = status.members.iter().map(|member| {
         let host = |url: &String| url.parse::<Endpoint>().map_or(url.clone(), |peer| peer.host.to_string());
         let peer =
@@ -171,11 +179,26 @@ fn members(status: &v1::Status, wide: bool) -> String {
                 removable(member.removability()).to_owned(),
                 if_up(member.raft_index.to_string()),
                 member.version.clone(),
-                if_up(format!("{:.1} MiB", member.db_size_bytes as f64 / f64::from(1 << 20))),
+                size(member.db_size_bytes),
+                size(member.db_in_use_bytes),
+                size(member.db_quota_bytes),
             ],
         )
     });
-    let header = ["NODE", "MEMBER", "ID", "PEER", "ROLE", "HEALTH", "REMOVABLE", "RAFT INDEX", "VERSION", "DB SIZE"];
+    let header = [
+        "NODE",
+        "MEMBER",
+        "ID",
+        "PEER",
+        "ROLE",
+        "HEALTH",
+        "REMOVABLE",
+        "RAFT INDEX",
+        "VERSION",
+        "DB SIZE",
+        "IN USE",
+        "QUOTA",
+    ];
     print::table(&only(shown, header), rows.collect())
 }
 
@@ -185,12 +208,19 @@ fn only<T, const N: usize>(shown: [bool; N], cells: [T; N]) -> Vec<T> {
 
 fn history(status: &v1::Status, wide: bool) -> String {
     let removals = status.history.iter().map(|past| {
-        let (who, why) = (label(&past.node, &past.member_name, &past.member_id), cause(&past.trigger, &past.requester));
+        let (who, why) =
+            (label(&past.node, &past.member_name, &past.member_id), cause("", &past.trigger, &past.requester));
         (past.finished_at, format!("Removed {}: {who} ({why}).", ago(past.finished_at)))
     });
     let changes = status.past_changes.iter().map(|past| {
         let what = subject(&past.kind, label(&past.node, &past.member_name, &past.member_id), &past.peer_url);
-        (past.finished_at, format!("{what}, {} ({}).", ago(past.finished_at), cause(&past.trigger, &past.requester)))
+        let sizes = match (past.size_before_bytes, past.size_after_bytes) {
+            (0, _) => String::new(),
+            (_, 0) => ": not seen to finish".to_owned(),
+            (before, after) => format!(": from {} to {}", size(before), size(after)),
+        };
+        let why = cause(&past.kind, &past.trigger, &past.requester);
+        (past.finished_at, format!("{what}, {} ({why}){sizes}.", ago(past.finished_at)))
     });
     let mut lines: Vec<(Option<Timestamp>, String)> = removals.chain(changes).collect();
     lines.sort_by_key(|(at, _)| Reverse(at.map(|at| at.seconds)));
@@ -198,7 +228,13 @@ fn history(status: &v1::Status, wide: bool) -> String {
 }
 
 fn footer(status: &v1::Status, wide: bool) -> String {
-    let mut lines: Vec<String> = Vec::new();
+    let space = |member: &v1::Member| {
+        let quota = Some(member.db_quota_bytes).filter(|&quota| quota > 0);
+        Space { size: member.db_size_bytes, in_use: member.db_in_use_bytes, quota }
+    };
+    let spaces = status.members.iter().map(space).filter(|space| space.size > 0);
+    let fullest = spaces.max_by_key(|space| (space.percent_of_quota(), space.size));
+    let mut lines: Vec<String> = Vec::from_iter(fullest.map(|space| format!("Fullest database: {space}.")));
     if let Some(leader) = &status.leader {
         let agents: u64 = status.agent_versions.values().copied().map(u64::from).sum();
         lines.push(format!(
@@ -212,6 +248,11 @@ fn footer(status: &v1::Status, wide: bool) -> String {
         lines.push(format!("Control-plane endpoints: {}", status.controlplane_endpoints.join(" ")));
     }
     prose(&lines.join("\n"), "")
+}
+
+/// Zero stands for a size that is not known.
+pub fn size(bytes: u64) -> String {
+    if bytes == 0 { String::new() } else { ByteSize(bytes).to_string() }
 }
 
 fn removable(removability: Removability) -> &'static str {
@@ -229,12 +270,14 @@ pub fn label<'a>(node: &'a str, member: &'a str, id: &'a str) -> &'a str {
     [node, member].into_iter().find(|name| !name.is_empty()).unwrap_or(id)
 }
 
-fn cause(trigger: &str, requester: &str) -> String {
+/// `kind` is empty for a removal.
+fn cause(kind: &str, trigger: &str, requester: &str) -> String {
     let what = match trigger.parse() {
         Ok(Trigger::Request) => return format!("asked by {requester}"),
         Ok(Trigger::NodeDeleted) => "Node deleted",
         Ok(Trigger::NodeVanished) => "Node vanished",
         Ok(Trigger::Annotation) => "asked by annotation",
+        Ok(Trigger::Timer) if kind == <&str>::from(Kind::Defragmentation) => "fell due",
         Ok(Trigger::Timer) => "--learner-delay passed",
         Ok(Trigger::Outside) => "not by muster",
         // A later coordinator may have more.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use muster_common::names::MemberId;
-use muster_plan::{Action, Kind, Mode, NodeRef, Notice, Past, Pending, explain::Event};
+use muster_plan::{Action, Change, Kind, Mode, NodeRef, Notice, Past, Pending, explain::Event};
 use tokio::sync::mpsc;
 
 use crate::metrics;
@@ -95,6 +95,7 @@ fn closed(Past { member, change, .. }: &Past) {
         Kind::Removal | Kind::LearnerRemoval => "removed",
         Kind::Promotion => "promoted",
         Kind::AddressUpdate { .. } => "moved",
+        Kind::Defragmentation => return defragmented(*member, change),
     };
     let (trigger, remaining): (&str, _) = (change.trigger.into(), change.intent);
     tracing::info!(
@@ -111,6 +112,18 @@ fn closed(Past { member, change, .. }: &Past) {
         if remaining.is_some() { format!("member {done}") } else { format!("member was {done} by something else") },
     );
     metrics::closed(change);
+}
+
+fn defragmented(member: MemberId, change: &Change) {
+    let (node, trigger): (&str, &str) = (name(change.node.as_ref()), change.trigger.into());
+    let requester = change.requester.as_deref().unwrap_or("none");
+    let (before, after) = (change.sizes.map(|sizes| sizes.before), change.sizes.and_then(|sizes| sizes.after));
+    if change.has_failed() {
+        tracing::warn!(%member, node, trigger, requester, before, "defragmentation was not seen to finish");
+    } else {
+        tracing::info!(%member, node, trigger, requester, before, after, "member defragmented");
+        metrics::closed(change);
+    }
 }
 
 fn name(node: Option<&NodeRef>) -> &str {

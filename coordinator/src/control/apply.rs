@@ -64,7 +64,9 @@ impl Applier {
             Action::ConfirmNodes(nodes) => self.confirm_nodes(&nodes).await,
             Action::MoveLeader { from, to } => self.call_unfenced(from, async |etcd| etcd.move_leader(to).await).await,
             Action::Send { kind, member, through } => {
+                let prober = self.observer.prober.clone();
                 let send = async move |etcd: Client| match kind {
+                    Kind::Defragmentation => prober.defragment(&etcd, member).await,
                     Kind::Removal => etcd.remove(member).await,
                     Kind::LearnerRemoval => etcd.remove_learner(member).await,
                     Kind::Promotion => etcd.promote(member).await,

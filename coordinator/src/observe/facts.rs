@@ -13,9 +13,9 @@ use muster_common::{
     names::{NodeName, NodeUid, Program},
     time::Time,
 };
-use muster_kube::node::Slim;
+use muster_kube::{lease::Replica, node::Slim};
 use muster_plan::{
-    Outbox, Records, Rival, Stint, Store, World,
+    Outbox, Records, Rival, Stint, Store, Sweep, World,
     belief::Belief,
     store::{LEADER_KEY, Revision, Writes},
 };
@@ -39,7 +39,13 @@ pub struct Facts {
     pub nodes_confirmed_at: Option<Time>,
     /// Present while this replica holds the Lease.
     pub leadership: Option<Leadership>,
+    /// The token that it last put in the leader key. It outlives the leadership.
+    placed_token: Option<String>,
+    /// Whoever the Lease names, even if it has expired.
+    pub last_holder: Option<Replica>,
     pub outbox: Outbox,
+    /// Present while etcd is out of space.
+    pub sweep: Option<Sweep>,
     /// In observe mode, the records that would have been stored.
     shadow: Option<Store>,
     pub stint: Option<Stint>,
@@ -74,6 +80,9 @@ impl Facts {
             etcd: Belief::new(program, etcd_endpoints, steady_delay),
             vanished: BTreeMap::new(),
             leadership: None,
+            placed_token: None,
+            last_holder: None,
+            sweep: None,
             outbox: Outbox::default(),
             nodes_confirmed_at: None,
             shadow: None,
@@ -113,6 +122,7 @@ impl Facts {
             reports: names.iter().filter_map(|&name| Some((name.clone(), self.agents.report(name)?.clone()))).collect(),
             api_addresses,
             outbox: self.outbox.clone(),
+            sweep: self.sweep.clone(),
             ..of_etcd
         }
     }
@@ -137,6 +147,9 @@ impl Facts {
 
     /// Takes in one of this replica's own writes.
     pub fn wrote(&mut self, writes: Writes, revision: Revision) {
+        if let Some(token) = writes.get(LEADER_KEY) {
+            self.placed_token.clone_from(token);
+        }
         self.etcd.wrote(writes, revision, clock::time());
         let store = self.etcd.store();
         self.vanished.retain(|uid, _| store.is_some_and(|store| store.records.nodes.contains_key(uid)));
@@ -175,11 +188,16 @@ impl Facts {
 
     /// Whether the leader key has this replica's token.
     pub fn is_fenced(&self) -> bool {
-        let entry = self.etcd.keys().entries.get(LEADER_KEY);
-        self.leadership
-            .as_ref()
-            .zip(entry)
-            .is_some_and(|(leadership, entry)| entry.value == leadership.token.as_bytes())
+        self.leadership.as_ref().is_some_and(|leadership| self.leader_key_is(&leadership.token))
+    }
+
+    /// Whether no other replica has placed a token since this one did.
+    pub fn had_fence(&self) -> bool {
+        self.placed_token.as_ref().is_some_and(|token| self.leader_key_is(token))
+    }
+
+    fn leader_key_is(&self, token: &str) -> bool {
+        self.etcd.keys().entries.get(LEADER_KEY).is_some_and(|entry| entry.value == token.as_bytes())
     }
 }
 

@@ -9,10 +9,11 @@ use futures::{
 use muster_common::{address::Endpoint, clock, names::NodeName, tls};
 use muster_plan::{
     Subject, World,
-    command::{self, Accepted, Order, Wanted},
+    command::{self, Accepted, Defrag, Order, Wanted},
 };
 use muster_proto::v1::{
-    self, cluster_server::Cluster, keep_member_request, promote_member_request, remove_member_request,
+    self, cluster_server::Cluster, defragment_request, keep_member_request, promote_member_request,
+    remove_member_request,
 };
 use muster_status::{refusal::to_status as refused, steady, wire};
 use tokio::{
@@ -29,6 +30,8 @@ use super::{
 
 /// How long a standby waits for the leader's status before it gives its own.
 const LEADER_DEADLINE: Duration = Duration::from_millis(1500);
+/// Longer, because giving up on a replica that did take the request would make two sweeps.
+const SWEEPER_DEADLINE: Duration = Duration::from_secs(4);
 const MOST_WATCHES: usize = 256;
 const WATCH_PACE: Duration = Duration::from_millis(50);
 const MOST_SUBJECTS: usize = 64;
@@ -79,7 +82,7 @@ impl Cluster for Service {
         let forward = async |url: Endpoint| {
             self.forwarder.call(&url, &caller, request, async |mut to, request| to.check_removal(request).await).await
         };
-        if let Some(answer) = self.leaders_answer(&caller, forward).await {
+        if let Some(answer) = self.leaders_answer(&caller, LEADER_DEADLINE, forward).await {
             return answer;
         }
         let (world, policy, now) = (self.fresh_world(&subjects).await, &self.shared.policy, clock::now());
@@ -97,7 +100,7 @@ impl Cluster for Service {
         let forward = async |url: Endpoint| {
             self.forwarder.call(&url, &caller, request, async |mut to, request| to.check_stop(request).await).await
         };
-        if let Some(answer) = self.leaders_answer(&caller, forward).await {
+        if let Some(answer) = self.leaders_answer(&caller, LEADER_DEADLINE, forward).await {
             return answer;
         }
         let world = self.fresh_world(&subjects).await;
@@ -191,6 +194,31 @@ impl Cluster for Service {
         let order = Order { wanted, subject, requester, is_dry_run: request.dry_run };
         Ok(Response::new(v1::UpdateAddressResponse { decision: self.shared.order(order).await? }))
     }
+
+    async fn defragment(
+        &self,
+        request: Request<v1::DefragmentRequest>,
+    ) -> Result<Response<v1::DefragmentResponse>, Status> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let subject = request.target.as_ref().map(|target| match target {
+            defragment_request::Target::Node(name) => name.parse().map(Subject::Node),
+            defragment_request::Target::MemberId(id) => id.parse().map(Subject::Member),
+        });
+        let (subject, requester) = (subject.transpose().map_err(invalid)?, caller.identity.to_string());
+        let defrag = Defrag { subject, requester, is_dry_run: request.dry_run };
+        let forward = async |url: Endpoint| {
+            self.forwarder.call(&url, &caller, request, async |mut to, request| to.defragment(request).await).await
+        };
+        self.shared.observer.prober.refresh().await;
+        if self.shared.is_out_of_space() {
+            let answer = self.leaders_answer(&caller, SWEEPER_DEADLINE, forward).await;
+            return answer.unwrap_or_else(|| self.shared.sweep(&defrag).map(Response::new));
+        }
+        match self.shared.writer().await? {
+            Leader::At(url) => forward(url).await,
+            Leader::Here => self.shared.defrag(defrag).await.map(Response::new),
+        }
+    }
 }
 
 impl Service {
@@ -202,14 +230,15 @@ impl Service {
         }
     }
 
-    /// Nothing if this replica is to answer a check itself.
+    /// Nothing if this replica is to answer itself.
     async fn leaders_answer<T, F: Future<Output = Result<T, Status>>>(
         &self,
         caller: &Caller,
+        deadline: Duration,
         forward: impl FnOnce(Endpoint) -> F,
     ) -> Option<Result<T, Status>> {
-        let Some(Leader::At(url)) = self.shared.leader_now().filter(|_| !caller.forwarded) else { return None };
-        let answer = timeout(LEADER_DEADLINE, forward(url)).await.ok();
+        let url = self.shared.better_informed().filter(|_| !caller.forwarded)?;
+        let answer = timeout(deadline, forward(url)).await.ok();
         answer.filter(|answer| !answer.as_ref().is_err_and(|status| status.code() == tonic::Code::Unavailable))
     }
 
@@ -226,7 +255,7 @@ impl Service {
             }
         };
         let from_leader = async {
-            let Some(Leader::At(url)) = self.shared.leader_now().filter(|_| !request.local) else { return None };
+            let url = self.shared.better_informed().filter(|_| !request.local)?;
             let call = self.forwarder.call(&url, caller, request, async |mut to, request| to.get_status(request).await);
             timeout(LEADER_DEADLINE, call).await.ok()?.ok()?.into_inner().status
         };

@@ -56,7 +56,7 @@ const METHODS: [(&str, &str, Access); 10] = [
     ("/grpc.reflection.v1alpha.ServerReflection/", "ServerReflectionInfo", Access::Read),
 ];
 
-const WRITES: [&str; 4] = ["RemoveMember", "KeepMember", "PromoteMember", "UpdateAddress"];
+const WRITES: [&str; 5] = ["RemoveMember", "KeepMember", "PromoteMember", "UpdateAddress", "Defragment"];
 
 pub fn around(routes: Routes) -> Guarded {
     let limits = Arc::new(Limits::new());

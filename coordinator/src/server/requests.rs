@@ -5,10 +5,11 @@ use std::time::Duration;
 use muster_common::clock;
 use muster_plan::{
     Fault, Outcome, Subject,
-    command::{self, Accepted, Order, Refusal},
+    command::{self, Accepted, Defrag, Order, Refusal},
+    sweeper,
 };
 use muster_proto::v1;
-use muster_status::{refusal::to_status as refused, wire};
+use muster_status::{refusal::to_status as refused, space, wire};
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep},
@@ -100,5 +101,31 @@ impl Shared {
             tracing::info!(subject = %order.subject, requester = order.requester, "{kind} asked for");
         }
         Ok(offer.map(|offer| wire::decision(&offer, write.is_some())))
+    }
+
+    pub(super) async fn defrag(&self, defrag: Defrag) -> Result<v1::DefragmentResponse, Status> {
+        let Accepted { outlook, write, .. } = self.command(command::Request::Defrag(defrag.clone())).await?;
+        if write.is_some() {
+            tracing::info!(requester = defrag.requester, "defragmentation asked for");
+        }
+        Ok(space::outlook(&outlook.unwrap_or_default(), write.is_some()))
+    }
+
+    /// A full etcd can record nothing, so this request lasts only as long as the process.
+    pub(super) fn sweep(&self, defrag: &Defrag) -> Result<v1::DefragmentResponse, Status> {
+        let named = defrag.subject.as_ref().and_then(Subject::node).cloned();
+        let mut answer = Err(Refusal::NotCurrent);
+        self.observer.facts.send_modify(|facts| {
+            let (world, now) = (facts.world(named.as_slice()), clock::now());
+            answer = defrag.outlook(&world, &self.policy, now).map(|outlook| {
+                let is_accepted = outlook.is_recovery && outlook.holds.is_empty() && !defrag.is_dry_run;
+                if is_accepted {
+                    tracing::warn!(requester = defrag.requester, "recovery from NOSPACE asked for");
+                    facts.sweep = Some(sweeper::asked_for(&world, &self.policy, now, outlook.only));
+                }
+                space::outlook(&outlook, is_accepted)
+            });
+        });
+        answer.map_err(refused)
     }
 }

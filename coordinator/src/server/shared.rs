@@ -66,6 +66,22 @@ impl Shared {
         self.leader_now().ok_or_else(|| Status::unavailable("no coordinator leads; see `kubectl muster status`"))
     }
 
+    pub(super) fn is_out_of_space(&self) -> bool {
+        let facts = self.observer.facts.borrow();
+        facts.etcd.is_full().unwrap_or(facts.sweep.is_some())
+    }
+
+    /// Where the leader is, if it is another replica. A full etcd has none, and the last one stands in, so that every
+    /// request ends up with the same sweep.
+    pub(super) fn better_informed(&self) -> Option<Endpoint> {
+        if !self.is_out_of_space() {
+            return if let Some(Leader::At(url)) = self.leader_now() { Some(url) } else { None };
+        }
+        let facts = self.observer.facts.borrow();
+        let is_sweeping = facts.sweep.as_ref().is_some_and(|sweep| sweep.warrant.is_some());
+        facts.last_holder.as_ref().filter(|holder| !holder.is(&self.me) && !is_sweeping)?.url.clone()
+    }
+
     pub(super) fn leader_now(&self) -> Option<Leader> {
         match &*self.holder.borrow() {
             LeaseHolder::Me => Some(Leader::Here),

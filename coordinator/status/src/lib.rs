@@ -2,6 +2,7 @@
 #![doc(hidden)]
 
 pub mod refusal;
+pub mod space;
 mod status;
 pub mod wire;
 

@@ -17,7 +17,7 @@ use muster_plan::{
 };
 use muster_proto::v1::{self, Health, Life, Verdict};
 
-use crate::wire;
+use crate::{space, wire};
 
 /// A part of a status that can be out of date.
 #[derive(Clone, Copy, Debug, strum::Display)]
@@ -36,13 +36,15 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
         let summary = format!("UNKNOWN: etcd has not answered: {errors}");
         return v1::Status { summary, stale: vec![stale(Part::Members, &errors)], ..v1::Status::default() };
     };
-    let Plan { actions, pending, findings, blocks_drains, .. } = plan(world, policy, now);
+    let Plan { actions, pending, findings, blocks_drains, sweep, .. } = plan(world, policy, now);
     let quorum = Quorum::of(cluster, |voter| voter.is_healthy(now));
     // Clients take all that is in `removals` and `history` for removals, so the other kinds have fields of their own.
     let (removals, changes): (Vec<&Pending>, Vec<&Pending>) = pending.iter().partition(|one| one.change.kind.removes());
     let (history, past_changes): (Vec<&Past>, Vec<&Past>) =
         store.records.ledger().history().iter().partition(|past| past.change.kind.removes());
+    let is_sweeping = world.sweep.as_ref().is_some_and(|sweep| sweep.warrant.is_some());
     let mut status = v1::Status {
+        recovery: sweep.filter(|_| is_sweeping).map(|step| space::recovery(&step, policy.mode)),
         cluster_id: cluster.id.to_string(),
         quorum: Some(wire::quorum(quorum)),
         members: cluster.members.values().map(|listed| member(world, policy, now, cluster, listed)).collect(),
@@ -92,7 +94,9 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
 /// Less the figures that move all the time, so that two statuses can be compared for news.
 pub fn steady(status: &v1::Status) -> v1::Status {
     let mut status = status.clone();
-    status.members.iter_mut().for_each(|member| (member.raft_index, member.db_size_bytes) = (0, 0));
+    for member in &mut status.members {
+        (member.raft_index, member.db_size_bytes, member.db_in_use_bytes) = (0, 0, 0);
+    }
     let holds = status.changes.iter_mut().flat_map(|change| &mut change.holds);
     holds.for_each(|hold| _ = hold.numbers.remove("behind"));
     status.stale.iter_mut().for_each(|stale| stale.reason.clear());
@@ -164,7 +168,9 @@ fn member(world: &World, policy: &Policy, now: Now, cluster: &Cluster, member: &
         life: life.into(),
         advice: wire::text(advice::on(world, policy, now, member, is_removable).map(Remedy::from)),
         version: member.details.version.clone(),
-        db_size_bytes: member.details.db_size,
+        db_size_bytes: member.details.space.size,
+        db_in_use_bytes: member.details.space.in_use,
+        db_quota_bytes: member.details.space.quota.unwrap_or(0),
         raft_index: member.details.raft_index,
         alarms: alarms(cluster, |owner| owner == member.id),
         removability: checked.map(|checked| wire::removability(checked.removability)).unwrap_or_default().into(),

@@ -109,7 +109,20 @@ pub fn past_change(past: &Past) -> v1::PastChange {
     let v1::PastRemoval { member_id, member_name, node, trigger, requester, finished_at, remaining: afterwards } =
         past_removal(past);
     let (kind, peer_url) = kind_and_url(&past.change.kind);
-    v1::PastChange { kind, member_id, member_name, node, trigger, requester, finished_at, afterwards, peer_url }
+    v1::PastChange {
+        kind,
+        member_id,
+        member_name,
+        node,
+        trigger,
+        requester,
+        finished_at,
+        afterwards,
+        peer_url,
+        asked_at: timestamp(past.change.asked_at),
+        size_before_bytes: past.change.sizes.map_or(0, |sizes| sizes.before),
+        size_after_bytes: past.change.sizes.and_then(|sizes| sizes.after).unwrap_or(0),
+    }
 }
 
 pub fn decision(offer: &Offer, recorded: bool) -> v1::Decision {
@@ -144,7 +157,7 @@ pub fn finding(finding: &Finding) -> v1::Finding {
     }
 }
 
-fn holds(holds: &[Hold], subject: &Subject, may_cancel: bool) -> Vec<v1::Hold> {
+pub(crate) fn holds(holds: &[Hold], subject: &Subject, may_cancel: bool) -> Vec<v1::Hold> {
     let hold = |hold: &Hold| v1::Hold {
         reason: hold.reason().to_owned(),
         message: hold.to_string(),
@@ -168,6 +181,6 @@ pub(crate) fn count(number: usize) -> u32 {
 }
 
 /// Absent past the year 9999, which JSON cannot show.
-fn timestamp(unix: u64) -> Option<Timestamp> {
+pub(crate) fn timestamp(unix: u64) -> Option<Timestamp> {
     unix.try_into().ok().filter(|&seconds| seconds < 253_402_300_800).map(|seconds| Timestamp { seconds, nanos: 0 })
 }

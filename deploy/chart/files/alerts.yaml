@@ -42,7 +42,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: A promotion or an address update has been pending for 10 minutes.
+          summary: A promotion, an address update or a defragmentation has been pending for 10 minutes.
           runbook: docs/runbooks.md#change-stuck
       - alert: MusterRemovalNeedsApproval
         expr: max by (reason) (muster_holds{reason=~"MassDeletion|MinVoters|MemberAlive|OtherNode|Restored"}) > 0
@@ -58,6 +58,20 @@ groups:
         annotations:
           summary: A removal that needs no approval has been pending for over 10 minutes.
           runbook: docs/runbooks.md#removal-stuck
+      - alert: MusterEtcdLowSpace
+        expr: max by (member, node) (muster_etcd_db_size_bytes / muster_etcd_db_quota_bytes) >= 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: etcd member {{ $labels.member }} is at {{ $value | humanizePercentage }} of its quota, where writes stop.
+          runbook: docs/runbooks.md#low-space
+      - alert: MusterEtcdRanOutOfSpace
+        # A recovery can be over between two scrapes, and MusterEtcdAlarm then never fires.
+        expr: sum(increase(muster_space_recoveries_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: etcd ran out of space in the last hour, and muster has recovered it.
+          runbook: docs/runbooks.md#low-space
       - alert: MusterEtcdAlarm
         expr: max by (alarm) (muster_etcd_alarms) > 0
         labels: {severity: critical}

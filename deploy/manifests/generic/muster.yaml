@@ -304,6 +304,8 @@ spec:
             - --etcd-cert=/var/run/secrets/muster/etcd/tls.crt
             - --etcd-key=/var/run/secrets/muster/etcd/tls.key
             - --dead-member-delay=5s
+            - --defragment=false
+            - --defragment-min-size=100MiB
             - --hold-live-members=false
             - --learner-delay=5m
             - --live-member-delay=2s

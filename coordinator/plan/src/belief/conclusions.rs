@@ -17,7 +17,7 @@ use super::{
     state::{Belief, QUORUM_LOST_FOR},
 };
 use crate::{
-    cluster::{Cluster, Details, Member},
+    cluster::{Alarm, Cluster, Details, Member},
     store::List,
     world::World,
 };
@@ -53,6 +53,7 @@ impl Belief {
                 .leader(&self.followed)
                 .map(|(leader, _)| leader)
                 .filter(|id| members.contains_key(id)),
+            revision: best.map_or(0, |answer| answer.revision),
             alarms: best.map(|answer| answer.alarms.clone()).unwrap_or_default(),
             strangers: self.strangers().map(|(heard, stranger)| (heard.from.clone(), stranger)).collect(),
             api_takes_writes: renewed_since && self.lease.is_live(self.lives.now),
@@ -60,22 +61,25 @@ impl Belief {
     }
 
     fn described(&self, listed: &Member) -> Member {
-        let (contact, steady_at) = self.lives.of(listed.id);
-        let own = self.readings.best_from(&self.followed, listed.id).map(|heard| heard.answer);
+        let (contact, steadiness) = self.lives.of(listed.id);
+        let heard = self.readings.best_from(&self.followed, listed.id);
+        let own = heard.map(|heard| heard.answer);
         let error = self.readings.at_urls_of(listed).flatten().next().map(|last| match &last.reading.answer {
             Ok(other) if other.member == listed.id => "what answers under its ID has other data".to_owned(),
             Ok(other) => format!("member {} of cluster {} answers at its address", other.member, other.cluster),
             Err(failure) => failure.words.clone(),
         });
-        let details =
+        let mut details =
             own.map_or(Details { error: error.unwrap_or_default(), ..Details::default() }, |own| own.details.clone());
+        details.space.quota = details.space.quota.or(heard.and_then(|heard| *self.quotas.get(heard.from)?));
         // What is known of a silent member comes by way of the leader.
         let lag = own.or(self.readings.quorum(&self.followed).map(|heard| heard.answer)).map(|answer| answer.lag);
         let answers = self.readings.ours(&self.followed).filter(|heard| heard.answer.member == listed.id);
         Member {
             addresses: self.addresses(listed),
             contact,
-            steady_at,
+            steady_at: steadiness.steady_at(),
+            failed_at: steadiness.failed_at(),
             lag: lag.unwrap_or_default(),
             details,
             found_at: answers.map(|heard| (heard.from.clone(), heard.at)).collect(),
@@ -125,6 +129,17 @@ impl Belief {
     /// Whether probes that are asked for should come with the leader's word, which costs more than they all do.
     pub fn needs_fresh_word(&self) -> bool {
         self.lives.need_fresh_word()
+    }
+
+    /// Nothing unless a member with quorum says: one that is being defragmented says nothing at all.
+    pub fn is_full(&self) -> Option<bool> {
+        let alarms = &self.readings.quorum(&self.followed)?.answer.alarms;
+        Some(alarms.iter().any(|(_, alarm)| *alarm == Alarm::NoSpace))
+    }
+
+    /// Whether every member that answers has been asked for its quota.
+    pub fn knows_quotas(&self) -> bool {
+        self.readings.ours(&self.followed).all(|heard| self.quotas.contains_key(heard.from))
     }
 
     /// Whether an endpoint's silence matters. A seed may have left etcd long ago.

@@ -98,6 +98,21 @@ impl Belief {
         self.followed.keyspace.take_write(writes, revision, &self.program, now);
     }
 
+    /// A defragmentation that this replica asked for has worked, so the member's pause was no failure.
+    pub fn excuse(&mut self, member: MemberId, now: Time) {
+        self.lives.excuse(member, now);
+    }
+
+    pub fn take_quota(&mut self, endpoint: &Endpoint, quota: Option<u64>) {
+        self.quotas.insert(endpoint.clone(), quota);
+        self.quotas.retain(|endpoint, _| self.readings.0.contains_key(endpoint));
+    }
+
+    /// The question went unanswered, so the last answer stands.
+    pub fn miss_quota(&mut self, endpoint: &Endpoint) {
+        self.take_quota(endpoint, self.quotas.get(endpoint).copied().flatten());
+    }
+
     pub fn hint(&mut self, hints: Hints) {
         self.hints = hints;
         self.readings.keep_only(self.wanted_endpoints());

@@ -78,8 +78,12 @@ impl Lives {
         (self.members, self.witness) = Default::default();
     }
 
-    pub fn of(&self, member: MemberId) -> (Contact, Time) {
-        self.members.get(&member).map(|life| (life.contact, life.steadiness.steady_at())).unwrap_or_default()
+    pub fn of(&self, member: MemberId) -> (Contact, Steadiness) {
+        self.members.get(&member).map(|life| (life.contact, life.steadiness)).unwrap_or_default()
+    }
+
+    pub fn excuse(&mut self, member: MemberId, now: Time) {
+        self.members.entry(member).and_modify(|life| life.steadiness.excuse(now));
     }
 
     /// Since when this replica has been awake and has seen a quorum.

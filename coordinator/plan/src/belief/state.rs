@@ -44,6 +44,8 @@ pub struct Belief {
     /// The addresses of the host names in peer URLs.
     pub(super) resolved: BTreeMap<String, BTreeSet<IpAddr>>,
     pub(super) readings: Readings,
+    /// Each endpoint that has been asked, and its answer if it gave one.
+    pub(super) quotas: BTreeMap<Endpoint, Option<u64>>,
     pub(super) followed: Followed,
     pub(super) lives: Lives,
     pub(super) learners: Learners,
@@ -78,6 +80,7 @@ impl Belief {
             agents: BTreeMap::new(),
             lease: LeaseLog::default(),
             resolved: BTreeMap::new(),
+            quotas: BTreeMap::new(),
             followed: Followed::default(),
             lives: Lives::default(),
             learners: Learners::default(),

@@ -6,6 +6,8 @@ use muster_common::time::Time;
 
 /// With the usual 10 seconds, that is 5 minutes.
 const LONGEST: u32 = 30;
+/// How long a member has to apply what it missed during a pause. One that takes longer has something else wrong.
+const CATCHES_UP_IN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Steadiness {
@@ -13,10 +15,21 @@ pub(super) struct Steadiness {
     wait: Duration,
     healthy_since: Option<Time>,
     has_lapsed: bool,
+    failed_at: Option<Time>,
+    /// When a pause ended that this replica itself had asked for.
+    excused_at: Option<Time>,
 }
 
 impl Steadiness {
+    pub fn excuse(&mut self, now: Time) {
+        // It was steady when it was asked. The probe that shows it well may have come just before etcd's answer.
+        *self = if self.has_lapsed { Self { excused_at: Some(now), ..*self } } else { Self::default() };
+    }
+
     pub fn healthy(&mut self, now: Time) {
+        if self.excused_at.is_some_and(|at| now <= at + CATCHES_UP_IN) {
+            *self = Self::default();
+        }
         self.healthy_since.get_or_insert(now);
         self.has_lapsed = false;
     }
@@ -25,9 +38,14 @@ impl Steadiness {
         if std::mem::replace(&mut self.has_lapsed, true) {
             return;
         }
+        self.failed_at = Some(now);
         // One that has stayed healthy for as long again as it had to is forgiven, or every reboot would count for ever.
         let is_relapse = self.healthy_since.take().is_some_and(|since| now < since + 2 * self.wait);
         self.wait = if is_relapse { (2 * self.wait).min(LONGEST * delay) } else { delay };
+    }
+
+    pub fn failed_at(self) -> Option<Time> {
+        self.failed_at
     }
 
     /// When it counts again, if it stays healthy.

@@ -35,6 +35,7 @@ pub enum Refusal {
     Leaving(MemberId),
     NoMember(Subject),
     Learner(MemberId),
+    NotAVoter(MemberId),
     SeveralPeerUrls(MemberId),
     PeerUrlTaken {
         peer_url: Endpoint,

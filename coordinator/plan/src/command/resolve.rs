@@ -58,7 +58,8 @@ fn of_node<'a>(view: &View<'a>, name: &NodeName) -> Result<Option<&'a Member>, R
     if let Some(likely) = orphans.find(may_be_its) {
         return Err(Refusal::Unbound { node: name.clone(), likely: likely.id });
     }
-    let mut past_nodes = view.stored.ledger().history().iter().filter_map(|past| past.change.node.as_ref());
+    let departed = view.stored.ledger().history().iter().filter(|past| past.change.kind.removes());
+    let mut past_nodes = departed.filter_map(|past| past.change.node.as_ref());
     match node {
         Some(_) => Ok(None),
         None if past_nodes.any(|past| past.name == *name) => Ok(None),

@@ -10,6 +10,7 @@ use crate::{
     hold::Hold,
     node::{Marks, NodeRef},
     progress::Pending,
+    space::Sizes,
 };
 
 /// A Kubernetes Event about a Node.
@@ -37,6 +38,7 @@ impl Event {
             Kind::Removal | Kind::LearnerRemoval => ("RemovalHeld", "stays"),
             Kind::Promotion => ("PromotionHeld", "stays a learner"),
             Kind::AddressUpdate { .. } => ("AddressUpdateHeld", "keeps its peer URL"),
+            Kind::Defragmentation => ("DefragmentationHeld", "is not defragmented yet"),
         };
         let message = format!("{}: member {member} {stays}: {hold}. {remedy}", hold.reason());
         Some(Self { node: pending.change.node.clone()?, severity: Severity::Warning, reason, message })
@@ -84,11 +86,16 @@ impl Event {
                     Kind::Removal | Kind::LearnerRemoval => ("MemberRemoved", "removed".to_owned()),
                     Kind::Promotion => ("MemberPromoted", "promoted".to_owned()),
                     Kind::AddressUpdate { peer_url } => ("AddressUpdated", format!("given the peer URL {peer_url}")),
+                    Kind::Defragmentation => match change.sizes? {
+                        sizes @ Sizes { after: Some(_), .. } => ("MemberDefragmented", sizes.to_string()),
+                        sizes => ("DefragmentationFailed", sizes.to_string()),
+                    },
                 };
+                let severity = if change.has_failed() { Warning } else { Normal };
                 let (name, trigger): (&str, &str) = (&change.member_name, change.trigger.into());
                 let by = change.requester.as_ref().map(|requester| format!(" by {requester}")).unwrap_or_default();
                 let message = format!("etcd member {member} ({name}) has been {done} (trigger: {trigger}{by})");
-                (change.node.as_ref()?, Normal, reason, message)
+                (change.node.as_ref()?, severity, reason, message)
             }
         };
         Some(Self { node: node.clone(), severity, reason, message })
@@ -101,6 +108,7 @@ impl fmt::Display for Kind {
             Self::Removal | Self::LearnerRemoval => "removal",
             Self::Promotion => "promotion",
             Self::AddressUpdate { .. } => "address update",
+            Self::Defragmentation => "defragmentation",
         })
     }
 }
@@ -125,6 +133,7 @@ impl fmt::Display for Fault {
             Self::Overtaken => "something changed since it was planned",
             Self::NoMemberWithQuorum => "no member has quorum",
             Self::Denied => "etcdserver: permission denied",
+            Self::StillRunning => "it is still running",
             Self::Outside(words) => words,
         })
     }
@@ -146,6 +155,7 @@ impl fmt::Display for Action {
             Self::Send { kind, member, .. } => match kind {
                 Kind::Removal => write!(f, "remove member {member}"),
                 Kind::LearnerRemoval => write!(f, "remove the stalled learner {member}"),
+                Kind::Defragmentation => write!(f, "defragment member {member}"),
                 Kind::Promotion => write!(f, "promote member {member}"),
                 Kind::AddressUpdate { peer_url } => write!(f, "give member {member} the peer URL {peer_url}"),
             },

@@ -7,10 +7,11 @@ use muster_common::{names::NodeName, report::Claim};
 use super::{
     drains,
     remedy::{Command, Remedy},
+    space,
 };
 use crate::{
     change::Subject,
-    cluster::{Member, Outage, Sign, Stranger},
+    cluster::{Alarm, Member, Outage, Sign, Stranger},
     finding::{Dispute, Doubt, Finding},
     policy::Mode,
     records::Kept,
@@ -22,7 +23,12 @@ impl Finding {
     pub fn remedy(&self) -> Remedy {
         match self {
             Self::NoQuorum(outage) => Remedy::for_outage(*outage),
-            Self::Alarm { member, alarm, is_corrupt, has_sound_majority } => {
+            Self::Alarm { alarm: Alarm::NoSpace, is_corrupt: false, is_automatic, mode, obstacle, .. } => {
+                space::for_alarm(*is_automatic, obstacle.as_ref(), *mode)
+            }
+            Self::LowSpace { member, mode, .. } => space::for_low(member.details.space, *mode),
+            Self::KnownFault { version, skips_routine } => space::for_flaws(version, *skips_routine),
+            Self::Alarm { member, alarm, is_corrupt, has_sound_majority, .. } => {
                 Remedy::for_alarm(alarm, member.is_some() && *has_sound_majority, *is_corrupt)
             }
             Self::UnreadableRecord { key, problem } => Remedy::for_unreadable(key, problem),
@@ -171,10 +177,18 @@ impl fmt::Display for Finding {
             Self::MaybeWiped => {
                 write!(f, "this etcd has one member and none of muster's records, as a wiped member would")
             }
-            Self::Alarm { member: None, alarm, .. } => {
-                write!(f, "etcd has the alarm {alarm}, and it names no present member")
+            Self::Alarm { member, alarm, obstacle, .. } => {
+                match member {
+                    Some(member) => write!(f, "{} has raised {alarm}", label(member))?,
+                    None => write!(f, "etcd has the alarm {alarm}, and it names no present member")?,
+                }
+                obstacle.iter().try_for_each(|obstacle| write!(f, "; {obstacle}"))
             }
-            Self::Alarm { member: Some(member), alarm, .. } => write!(f, "{} has raised {alarm}", label(member)),
+            Self::LowSpace { member, others, .. } => {
+                write!(f, "{} is at {}", label(member), member.details.space)?;
+                if *others > 0 { write!(f, "; {} members in all are low", others + 1) } else { Ok(()) }
+            }
+            Self::KnownFault { version, .. } => write!(f, "in etcd {version}, {}", space::flaws_of(version)),
             Self::UnreadableRecord { key, problem } => write!(f, "all removals are held, because of {key}: {problem}"),
             Self::OtherCluster { endpoint, stranger } => write!(f, "{endpoint} belongs to {stranger}, and is ignored"),
             Self::Learner { node, member, learner, .. } => {

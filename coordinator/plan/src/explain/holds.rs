@@ -6,7 +6,7 @@ use super::remedy::{Command, Remedy};
 use crate::{
     change::{Kind, Subject},
     cluster::{Alarm, Outage},
-    hold::{Approval, Hold, Missing, Safety},
+    hold::{Approval, Hold, Missing, Safety, Unsteady},
     learning::NEAR,
     progress::{Pending, Step},
     quorum::{Effect, Quorum},
@@ -70,6 +70,17 @@ impl Hold {
                 Safety::NotAtAddress { .. } => or_cancel(Remedy::say(
                     "It must listen there, with a certificate for it: see \"Change a node's address\" in muster's docs/runbooks.md.",
                 )),
+                &Safety::NotSteady { member, state } => match state {
+                    Unsteady::FailedLately => or_cancel(Remedy::say("The hold ends if it stays healthy.")),
+                    Unsteady::NotAnswering => {
+                        or_cancel(Remedy::say("It may be defragmenting already. If not, see its error in status."))
+                    }
+                    Unsteady::Down { blocks_removal: false } => Remedy::say("Bring it back, or remove it first."),
+                    Unsteady::Down { blocks_removal: true } => {
+                        Remedy::say("Bring it back. muster cannot record a removal now, so if it has gone for good:")
+                            .run(Command::RemoveByHand(member))
+                    }
+                },
                 Safety::NoAccess => or_cancel(Remedy::for_denial()),
                 Safety::Unconfirmed(Missing::Life) => or_decide(Remedy::say("Find out on the machine itself.")),
                 Safety::Unconfirmed(Missing::FreshProbes) => {
@@ -132,6 +143,14 @@ impl fmt::Display for Safety {
             }
             Self::NotCaughtUp { behind: Some(_) } => write!(f, "the learner is over {NEAR} entries behind the leader"),
             Self::NotAtAddress { address } => write!(f, "the member does not answer at {address} with its own IDs"),
+            Self::NotSteady { member, state } => {
+                let state = match state {
+                    Unsteady::FailedLately => "failed too lately to be relied on",
+                    Unsteady::NotAnswering => "serves muster no read",
+                    Unsteady::Down { .. } => "is down",
+                };
+                write!(f, "voter {member} {state}, and defragmenting needs them all")
+            }
             Self::NoAccess => write!(f, "etcd's own authentication says permission denied"),
             Self::Unconfirmed(Missing::Life) => write!(f, "nothing shows whether the member is alive or dead"),
             Self::Unconfirmed(Missing::FreshProbes) => write!(f, "the members do not answer in time for a last check"),
@@ -167,8 +186,10 @@ impl fmt::Display for Approval {
 impl Pending {
     /// What is happening now.
     pub fn doing(&self) -> String {
-        if let Some(fault) = &self.fault {
-            return format!("retrying after: {fault}");
+        match (&self.fault, &self.step) {
+            (Some(fault), Step::Defragmenting) => return format!("making sure that it has ended, after: {fault}"),
+            (Some(fault), _) => return format!("retrying after: {fault}"),
+            (None, _) => {}
         }
         let doing = match &self.step {
             Step::Held => "held",
@@ -177,13 +198,15 @@ impl Pending {
             Step::AwaitingSilence { .. } => "waiting to be sure that the member is dead",
             Step::AwaitingBatch { .. } | Step::ConfirmingBatch { .. } => "waiting in case more Nodes are being deleted",
             Step::Outlasting { .. } => "no longer wanted; waiting in case an earlier call still lands",
-            Step::Queued => "waiting for another change",
+            Step::Defragmenting => "defragmenting",
+            Step::Queued | Step::AwaitingTurn => "waiting for another change",
             Step::Retrying { .. } => "retrying",
             Step::MovingLeader => "moving etcd's leadership",
             Step::Sending => match self.change.kind {
                 Kind::Removal | Kind::LearnerRemoval => "removing the member",
                 Kind::Promotion => "promoting the learner",
                 Kind::AddressUpdate { .. } => "updating the peer URL",
+                Kind::Defragmentation => "defragmenting",
             },
             Step::UpdatingNode => "updating the Node",
         };

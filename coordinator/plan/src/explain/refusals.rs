@@ -46,6 +46,9 @@ impl fmt::Display for Refusal {
                 "member {member} is a learner, and etcd would give it a vote along with the address; \
                  remove it, and join the node again"
             ),
+            Self::NotAVoter(member) => {
+                write!(f, "member {member} is a learner, and etcd defragments only voters; finish its join first")
+            }
             Self::SeveralPeerUrls(member) => write!(
                 f,
                 "member {member} does not have exactly one TCP peer URL, and an update replaces them all; \
@@ -62,7 +65,7 @@ impl fmt::Display for Refusal {
             }
             Self::Mode(mode) => write!(
                 f,
-                "muster is in {mode} mode, which changes no membership; \
+                "muster is in {mode} mode, which changes nothing in etcd; \
                  use --mode enforce, or see \"In observe mode\" in muster's docs/runbooks.md"
             ),
             Self::UnreadableRecord { key } => {

@@ -34,6 +34,8 @@ pub enum Command {
     KeepAll,
     Promote(Subject),
     UpdateAddress(NodeName),
+    Defrag,
+    DefragDirect,
     CheckAnyNode,
     CheckStop(Vec<Subject>),
     Release,
@@ -118,6 +120,8 @@ impl fmt::Display for Command {
             Self::UpdateAddress(node) => write!(f, "kubectl muster update-address {node}"),
             Self::PromoteByHand(member) => write!(f, "etcdctl member promote {member}"),
             Self::RemoveByHand(member) => write!(f, "etcdctl member remove {member}"),
+            Self::Defrag => write!(f, "kubectl muster defrag"),
+            Self::DefragDirect => write!(f, "kubectl muster defrag --direct"),
             Self::CheckAnyNode => write!(f, "kubectl muster check NODE"),
             Self::CheckStop(subjects) => {
                 write!(f, "kubectl muster check --stop")?;
@@ -185,7 +189,7 @@ impl Remedy {
     pub(super) fn for_alarm(alarm: &Alarm, is_owners_fault: bool, is_corrupt: bool) -> Self {
         match alarm {
             Alarm::NoSpace if is_corrupt => Self::say("Deal with the CORRUPT alarm first."),
-            Alarm::NoSpace => Self::say("Compact and defragment etcd, then:").run(Command::DisarmAlarms),
+            Alarm::NoSpace => Self::say("See the finding Alarm, which says how to make room."),
             Alarm::Corrupt if is_owners_fault => {
                 Self::say("Replace the data of the member that raised it, then:").run(Command::DisarmAlarms)
             }

@@ -1,5 +1,7 @@
 //! The safety check. It judges any change by its effect on the voters, in the worst case of what is in flight.
 
+use std::time::Duration;
+
 use muster_common::{names::MemberId, time::Time};
 
 use crate::{
@@ -7,11 +9,14 @@ use crate::{
     change::Kind,
     cluster::{Alarm, Contact, Member},
     drains,
-    hold::Safety,
+    hold::{Missing, Safety, Unsteady},
     quorum::{Effect, Effects, Quorum},
     records::Records,
     view::View,
 };
+
+/// The oldest probe of a near member that a change may be sent on.
+pub(crate) const FRESH: Duration = Duration::from_secs(1);
 
 /// The holds on one member's change, once the changes in `before` have been made.
 pub(crate) fn holds(view: &View, records: &Records, (id, kind): (MemberId, &Kind), before: &Effects) -> Vec<Safety> {
@@ -19,7 +24,10 @@ pub(crate) fn holds(view: &View, records: &Records, (id, kind): (MemberId, &Kind
     if let Some(outage) = view.cluster.outage(view.now) {
         return vec![Safety::NoQuorum(outage)];
     }
-    let (is_corrupt, is_full) = (view.cluster.has_alarm(&Alarm::Corrupt), view.cluster.has_alarm(&Alarm::NoSpace));
+    if *kind == Kind::Defragmentation {
+        return on_everything(view).chain(on_defragmenting(view, records, id)).collect();
+    }
+    let (is_corrupt, is_full) = (view.cluster.has_alarm(&Alarm::Corrupt), view.cluster.is_full());
     let last_api_address = api_servers::last_address(view, records, id, stopping(view, records, before));
     let own = [
         // etcd would take the change, but not the intent that must come first.
@@ -30,6 +38,32 @@ pub(crate) fn holds(view: &View, records: &Records, (id, kind): (MemberId, &Kind
         last_api_address.filter(|_| kind.effect().stops_member()).map(|address| Safety::LastApiServer { address }),
     ];
     on_everything(view).chain(own.into_iter().flatten()).collect()
+}
+
+/// The pause is short and ends by itself, so the API may stall for it, and so may a cluster that could never spare a
+/// voter. A person is warned of both, and the timer does neither. It is also the cure for NOSPACE.
+fn on_defragmenting(view: &View, records: &Records, id: MemberId) -> Option<Safety> {
+    // Under NOSPACE no drain and no change can be finished or called off, and writes have stopped already.
+    if view.cluster.is_full() {
+        return unsteady(view, Time::ZERO);
+    }
+    let earlier = view.in_flight(records).into_keys().find(|&other| other != id);
+    let risk =
+        || quorum_risk(view, records, (id, Effect::Pauses), &Effects::new()).filter(|_| view.cluster.has_margin());
+    unsteady(view, Time::ZERO).or(earlier.map(|other| Safety::Unconfirmed(Missing::EndOf(other)))).or_else(risk)
+}
+
+/// Even where a majority would be left: a voter that does not answer may be one that is being defragmented.
+fn unsteady(view: &View, since: Time) -> Option<Safety> {
+    let is_fit = |voter: &&Member| voter.is_steady(view.now) && voter.healthy_since(since);
+    let unfit = view.cluster.voters().filter(|voter| !is_fit(voter));
+    let worst = unfit.min_by_key(|voter| (voter.is_healthy(view.now), !voter.is_silent(view.now)))?;
+    let state = match worst {
+        _ if worst.is_healthy(view.now) => Unsteady::FailedLately,
+        _ if worst.is_silent(view.now) => Unsteady::Down { blocks_removal: view.cluster.is_full() },
+        _ => Unsteady::NotAnswering,
+    };
+    Some(Safety::NotSteady { member: worst.id, state })
 }
 
 /// The holds that no member escapes.
@@ -83,6 +117,7 @@ fn possible(view: &View, records: &Records) -> Effects {
 pub(super) fn unfit(view: &View, member: &Member, kind: &Kind, since: Time) -> Option<Safety> {
     match kind {
         Kind::Removal | Kind::LearnerRemoval => None,
+        Kind::Defragmentation => unsteady(view, since),
         // etcd promotes one that has died or been cut off, and the new majority may need its vote. Only one that is
         // replicating can have what was written just before `since`, which is the intent.
         Kind::Promotion => {

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, time::Duration};
 
 use muster_common::{names::MemberId, time::Time};
 
-use super::safety;
+use super::safety::{self, FRESH};
 use crate::{
     action::{Action, Expected},
     change::Kind,
@@ -17,8 +17,6 @@ use crate::{
     view::{Draft, View},
 };
 
-/// The oldest probe of a near member that a change may be sent on.
-const FRESH: Duration = Duration::from_secs(1);
 /// Moving the leadership saves about a second of stalled writes. It is not worth blocking a change for.
 const MOST_FAILED_MOVES: u8 = 3;
 
@@ -142,9 +140,14 @@ fn advance(
     let silence_is_fresh = !rests_on_silence || target.contact.at() >= Some(intended_at);
     let has_just_answered = kind.removes() || target.alive_since(oldest(target.slack()));
     let is_fit = has_just_answered && safety::unfit(view, target, kind, intended_at).is_none();
-    let is_proven = list_is_fresh && silence_is_fresh && is_fit && afterwards.has_majority();
-    // Never through a member that may stop before it has answered.
-    let will_answer = |voter: &Member| voter.id != target.id || !kind.effect().stops_member();
+    let is_defragmentation = *kind == Kind::Defragmentation;
+    let survives = if is_defragmentation { view.cluster.voters().all(is_fresh) } else { afterwards.has_majority() };
+    let is_proven = list_is_fresh && silence_is_fresh && is_fit && survives;
+    // A member defragments only itself. Nothing else goes through one that may stop before it has answered.
+    let will_answer = |voter: &Member| match voter.id == target.id {
+        true => is_defragmentation || !kind.effect().stops_member(),
+        false => !is_defragmentation,
+    };
     let fit = view.cluster.voters().filter(|voter| will_answer(voter) && is_fresh(voter));
     let through = fit.min_by_key(|voter| Unfitness {
         is_follower: view.cluster.leader != Some(voter.id),

@@ -17,7 +17,7 @@ const TOO_LONG: Duration = Duration::from_secs(10);
 pub(super) fn explain(view: &View, all: &mut [Pending]) {
     all.iter_mut().for_each(|pending| explain_one(view, pending));
     let is_slow = |other: &&Pending| match other.step {
-        Step::AwaitingSilence { .. } | Step::Retrying { .. } | Step::Outlasting { .. } => true,
+        Step::AwaitingSilence { .. } | Step::Retrying { .. } | Step::Outlasting { .. } | Step::Defragmenting => true,
         _ => other.may_have_been_sent && (other.fault.is_some() || !other.holds.is_empty()),
     };
     let Some(first) = all.iter().find(is_slow).map(|other| other.member) else { return };
@@ -33,7 +33,8 @@ fn explain_one(view: &View, pending: &mut Pending) {
     let of_call = outbox.attempts.get(&pending.member).and_then(|attempt| attempt.fault.as_ref());
     let of_node = outbox.node_fault.as_ref().filter(|(node, _)| Some(node) == pending.change.node.as_ref());
     pending.fault = match pending.step {
-        Step::Held | Step::Outlasting { .. } => None,
+        Step::Held | Step::Outlasting { .. } | Step::AwaitingTurn => None,
+        Step::Defragmenting => of_call.filter(|&fault| *fault != Fault::StillRunning).cloned(),
         Step::UpdatingNode | Step::ConfirmingNode => {
             of_node.map(|(_, fault)| fault).or(outbox.record_fault.as_ref()).cloned()
         }

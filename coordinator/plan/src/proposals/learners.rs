@@ -21,7 +21,7 @@ pub(super) fn propose<'a>(view: &'a View, records: &'a Records) -> impl Iterator
         let unjudged = records
             .ledger()
             .get(member.id)
-            .filter(|change| change.trigger == Trigger::Timer && !view.world.nodes_listed);
+            .filter(|change| change.trigger == Trigger::Timer && change.sizes.is_none() && !view.world.nodes_listed);
         let change = match promotion.filter(|change| change.requester.is_some()).or(unjudged) {
             Some(asked) => asked.clone(),
             None => timed(view, records, member)?,

@@ -19,8 +19,8 @@ pub(crate) enum Stage {
     Wanted(Wish),
     /// It was asked for outright, of the last voter. The request is dropped.
     Refused,
-    /// etcd shows it as made, and the Node has yet to be told.
-    Made,
+    /// It is pending, and nothing is to be sent for it now, so no hold applies.
+    Idle(Step),
     Over {
         served: BTreeSet<IpAddr>,
     },

@@ -117,7 +117,7 @@ fn departures<'a>(view: &'a View, records: &'a Records) -> impl Iterator<Item = 
         let stage = match records.holder(member) {
             None => Stage::Over { served: api_servers::served(view, view.stored, member) },
             Some(_) if change.trigger == Trigger::Outside => return None,
-            Some(_) => Stage::Made,
+            Some(_) => Stage::Idle(Step::UpdatingNode),
         };
         Some(Proposal { member, change, stage })
     })

@@ -7,7 +7,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use muster_common::{names::MemberId, time::Time};
 
-use crate::{change::Past, records::Records};
+use crate::{
+    change::{Change, Past},
+    records::Records,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ages(BTreeMap<Happening, Time>);
@@ -16,13 +19,15 @@ pub struct Ages(BTreeMap<Happening, Time>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Happening {
     Peak { voters: usize, unix: u64 },
-    Departure { member: MemberId, unix: u64 },
+    Request { member: MemberId, unix: u64 },
+    Ending { member: MemberId, unix: u64 },
 }
 
 impl Ages {
     pub(crate) fn updated(&self, records: &Records, now: Time) -> Self {
         let peaks = records.cluster.peaks.iter().map(|(&voters, &unix)| Happening::Peak { voters, unix });
-        let all = peaks.chain(records.ledger().history().iter().map(departure));
+        let requests = records.ledger().pending().iter().map(|(&member, change)| request(member, change));
+        let all = peaks.chain(requests).chain(records.ledger().history().iter().map(ending));
         Self(all.map(|happening| (happening, self.0.get(&happening).copied().unwrap_or(now))).collect())
     }
 
@@ -31,7 +36,11 @@ impl Ages {
     }
 
     pub(crate) fn of_past(&self, past: &Past, now: Time) -> Duration {
-        self.of(departure(past), now)
+        self.of(ending(past), now)
+    }
+
+    pub(crate) fn asked_at(&self, member: MemberId, change: &Change, now: Time) -> Time {
+        now.saturating_sub(self.of(request(member, change), now))
     }
 
     /// What is not stored yet is happening now.
@@ -40,6 +49,10 @@ impl Ages {
     }
 }
 
-fn departure(past: &Past) -> Happening {
-    Happening::Departure { member: past.member, unix: past.finished_at }
+fn request(member: MemberId, change: &Change) -> Happening {
+    Happening::Request { member, unix: change.asked_at }
+}
+
+fn ending(past: &Past) -> Happening {
+    Happening::Ending { member: past.member, unix: past.finished_at }
 }

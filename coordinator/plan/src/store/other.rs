@@ -16,6 +16,7 @@ enum Kind {
     LearnerRemoval,
     Promotion,
     AddressUpdate(PeerUrl),
+    Defragmentation,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,6 +30,7 @@ impl<T> Other<T> {
             change::Kind::Removal => return None,
             change::Kind::LearnerRemoval => Kind::LearnerRemoval,
             change::Kind::Promotion => Kind::Promotion,
+            change::Kind::Defragmentation => Kind::Defragmentation,
             change::Kind::AddressUpdate { peer_url } => Kind::AddressUpdate(PeerUrl(peer_url.clone())),
         };
         Some(Self { kind, details })
@@ -38,6 +40,7 @@ impl<T> Other<T> {
         let kind = match self.kind {
             Kind::LearnerRemoval => change::Kind::LearnerRemoval,
             Kind::Promotion => change::Kind::Promotion,
+            Kind::Defragmentation => change::Kind::Defragmentation,
             Kind::AddressUpdate(PeerUrl(peer_url)) => change::Kind::AddressUpdate { peer_url },
         };
         (kind, self.details)

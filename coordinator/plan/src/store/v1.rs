@@ -26,6 +26,7 @@ use crate::{
     ledger::Ledger,
     node, quorum,
     records::{self, ClusterRecord, NodeRecord},
+    space,
 };
 
 pub(super) const VERSION: u32 = 1;
@@ -88,6 +89,8 @@ struct Removal {
     intent: Option<Quorum>,
     #[serde(default, skip_serializing_if = "is_default")]
     was_silent: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sizes: Option<Sizes>,
     #[serde(default, skip_serializing_if = "is_default")]
     epoch: u64,
 }
@@ -146,6 +149,7 @@ macro_rules! twin {
 twin!(struct NodeRef = node { name: NodeName, uid: NodeUid });
 twin!(struct Quorum = quorum { voters: usize, healthy: usize });
 twin!(#[derive(PartialEq)] struct Kept = records { node: NodeName, labels: BTreeMap<String, String> });
+twin!(struct Sizes = space { before: u64, after: Option<u64> });
 twin!(struct Claim = report { name: MemberName, address: IpAddr });
 twin!(enum Trigger = change { NodeDeleted, NodeVanished, Annotation, Request, Timer, Outside });
 twin! {
@@ -247,8 +251,19 @@ impl From<Past> for change::Past {
 /// Without its kind, which is in where it is stored.
 impl From<&Change> for Removal {
     fn from(change: &Change) -> Self {
-        let Change { kind: _, member_name, node, trigger, requester, asked_at, epoch, holds, was_silent, intent } =
-            change.clone();
+        let Change {
+            kind: _,
+            member_name,
+            node,
+            trigger,
+            requester,
+            asked_at,
+            epoch,
+            holds,
+            was_silent,
+            intent,
+            sizes,
+        } = change.clone();
         Self {
             member_name,
             node: node.map(Into::into),
@@ -257,6 +272,7 @@ impl From<&Change> for Removal {
             asked_at,
             holds: holds.into_iter().map(Into::into).collect(),
             intent: intent.map(Into::into),
+            sizes: sizes.map(Into::into),
             was_silent,
             epoch: epoch.0,
         }
@@ -276,6 +292,7 @@ impl From<Removal> for Change {
             holds: stored.holds.into_iter().map(Into::into).collect(),
             was_silent: stored.was_silent,
             intent: stored.intent.map(Into::into),
+            sizes: stored.sizes.map(Into::into),
         }
     }
 }

@@ -35,6 +35,7 @@ const QUORUM: &str = "no change is sent that its probe showed would cost quorum"
 const APPROVAL: &str = "no approval hold ends by itself";
 const MASS: &str = "deletions alone never halve a healthy cluster";
 const TIMER: &str = "no timer sends the removal of a member that votes, or has been seen to";
+const ONE_PAUSE: &str = "no defragmentation is sent while another member's may be running";
 const FINISHES: &str = "once faults stop, every request is done or under a stated hold";
 
 impl Model for Check {
@@ -60,6 +61,7 @@ impl Model for Check {
             Property::<Self>::always(APPROVAL, |_, state| state.violation != Some(Violation::HoldEnded)),
             Property::<Self>::always(MASS, |_, state| state.violation != Some(Violation::MassDeletion)),
             Property::<Self>::always(TIMER, |_, state| state.violation != Some(Violation::TimerOnAVoter)),
+            Property::<Self>::always(ONE_PAUSE, |_, state| state.violation != Some(Violation::TwoPaused)),
             Property::<Self>::always(FINISHES, Self::finishes),
         ];
         all.into_iter().filter(|property| self.without.is_none_or(|guard| protects(guard) == property.name)).collect()
@@ -105,6 +107,7 @@ fn protects(guard: Guard) -> &'static str {
         Guard::VoteMemory | Guard::AssumedLastLook => TIMER,
         Guard::OpenIntents | Guard::UnsettledWrites | Guard::AssumedFence | Guard::AssumedCompareAndSwap => ASKED,
         Guard::RecordedHolds => APPROVAL,
+        Guard::PauseMemory => ONE_PAUSE,
         Guard::PeakMemory => MASS,
         Guard::AssumedCallDeadline => FINISHES,
     }
@@ -144,6 +147,15 @@ fn every_invariant_holds_with_a_learner_or_a_member_that_moved() {
     runs.into_iter().for_each(|(members, extra, limits)| holds(members, extra, limits));
 }
 
+#[test]
+fn every_invariant_holds_with_defragmentation() {
+    let runs = match std::env::var_os("DEEP") {
+        None => [(3, [1, 1, 1]), (5, [0, 1, 1])],
+        Some(_) => [(3, [2, 1, 1]), (5, [1, 1, 1])],
+    };
+    runs.into_iter().for_each(|(voters, limits)| holds(voters, Extra::Fragmented, limits));
+}
+
 fn holds(members: usize, extra: Extra, limits: [u8; 3]) {
     let checker = Check::run(members, extra, budget(limits), None);
     println!("{members} members, {extra:?}, {:?}: {} states", budget(limits), checker.unique_state_count());
@@ -155,9 +167,17 @@ fn holds(members: usize, extra: Extra, limits: [u8; 3]) {
 #[test]
 fn each_guard_is_needed() {
     for guard in Guard::iter() {
-        let limits = if protects(guard) == ASKED { [3, 0, 1] } else { [2, 1, 1] };
+        let limits = match protects(guard) {
+            ASKED => [3, 0, 1],
+            ONE_PAUSE => [1, 0, 1],
+            _ => [2, 1, 1],
+        };
         let is_of_learners = protects(guard) == TIMER || guard == Guard::LearnerCheck;
-        let (members, extra) = if is_of_learners { (2, Extra::ManagedLearner) } else { (3, Extra::Nothing) };
+        let (members, extra) = match guard {
+            _ if is_of_learners => (2, Extra::ManagedLearner),
+            Guard::PauseMemory => (5, Extra::Fragmented),
+            _ => (3, Extra::Nothing),
+        };
         let checker = Check::run(members, extra, budget(limits), Some(guard));
         let steps =
             checker.discovery(protects(guard)).unwrap_or_else(|| panic!("nothing goes wrong without {guard:?}"));

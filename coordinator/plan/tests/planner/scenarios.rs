@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use muster_plan::{Action, Notice, Step};
+use muster_plan::{Action, Notice, Step, sweeper::SweepStep};
 
 use crate::{sim::Sim, transcripts};
 
@@ -33,6 +33,7 @@ fn the_planner_does_what_its_scenarios_say() {
                 held.extract_if(.., |hold| !still.contains(hold)).map(|hold| format!("no longer held: {hold}")),
             );
         };
+        lines.extend(sim.sweep().iter().map(ToString::to_string));
         sim.run(|sim, action| {
             show_ends(sim, &mut lines);
             lines.extend(describe(action));
@@ -62,6 +63,7 @@ fn describe(action: &Action) -> Vec<String> {
         Notice::RequestLapsed { member, .. } => format!("void the request for {member}"),
         Notice::Restored => "notice a restore".to_owned(),
         Notice::Dropped { member, change } => format!("drop the {} of {member}", change.kind),
+        Notice::Closed(past) if past.change.has_failed() => format!("give up the defragmentation of {}", past.member),
         Notice::Closed(past) => {
             format!("close the {} of {} ({:?})", past.change.kind, past.member, past.change.trigger)
         }
@@ -81,5 +83,12 @@ fn state(sim: &Sim) -> BTreeSet<String> {
         let step = (pending.step != Step::Held).then(|| pending.doing());
         holds.chain(step).map(|text| format!("status of {}: {text}", pending.member))
     });
-    removals.chain(plan.findings.iter().map(|finding| format!("status: {:?}: {finding}", finding.kind()))).collect()
+    let sweep = plan.sweep.iter().filter_map(|step| match step {
+        SweepStep::Held(holds) => Some(format!("status of the recovery: {}", holds[0])),
+        _ => None,
+    });
+    removals
+        .chain(sweep)
+        .chain(plan.findings.iter().map(|finding| format!("status: {:?}: {finding}", finding.kind())))
+        .collect()
 }

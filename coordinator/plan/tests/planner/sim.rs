@@ -22,6 +22,7 @@ use crate::fixtures::{self, id, ip};
 
 mod drains;
 mod joins;
+mod space;
 
 #[derive(Clone, Default)]
 pub struct Sim {
@@ -39,6 +40,7 @@ pub struct Sim {
     /// How far the wall clock is ahead.
     clock_error: u64,
     joins: joins::Joins,
+    spaces: space::Spaces,
     /// kube-controller-manager has stopped, so the budget's status stands still.
     is_budget_frozen: bool,
     nodes_made: u32,
@@ -82,6 +84,9 @@ impl Sim {
         match words[..] {
             _ if self.joins_event(&words).is_some() => {}
             _ if self.drains_event(&words).is_some() => {}
+            _ if self.space_event(&words).is_some() => {}
+            ["defrag", ref node @ ..] => return Some(self.ask_to_defragment(node.first())),
+            ["also-alarm", name] => drop(self.world.cluster.as_mut()?.alarms.insert((id("a"), name.parse().unwrap()))),
             ["drain", node] => return Some(self.drain(node)),
             ["wait", seconds] => {
                 self.time += Duration::from_secs(seconds.trim_end_matches('s').parse().unwrap());
@@ -164,7 +169,10 @@ impl Sim {
             "cordon" => self.node(machine)?.cordoned = true,
             "on-k3s" => self.node(machine)?.managed_by_distribution = true,
             "stop-agent" => drop(self.world.reports.remove(&name)),
-            "fail" => drop(self.down.entry(id(machine)).or_insert(now)),
+            "fail" => {
+                self.down.entry(id(machine)).or_insert(now);
+                self.members().get_mut(&id(machine))?.failed_at = Some(now);
+            }
             "recover" => drop(self.down.remove(&id(machine))),
             "cut" => drop(self.cut.insert(id(machine))),
             "flap" => self.members().get_mut(&id(machine))?.steady_at = now + Duration::from_secs(10),
@@ -190,6 +198,7 @@ impl Sim {
             "dead-member-delay" => self.policy.dead_member_delay = Duration::from_secs(value.parse().unwrap()),
             "manage-learners" => self.policy.manage_learners = value.parse().unwrap(),
             "expected-voters" => self.policy.expected_voters = value.parse().ok(),
+            "defragment" => self.policy.defragment = value.parse().unwrap(),
             "min-voters" => self.policy.min_voters = value.parse().unwrap(),
             "hold-live-members" => self.policy.hold_live_members = value.parse().unwrap(),
             _ => panic!("no such setting: {name}"),
@@ -258,6 +267,7 @@ impl Sim {
                 None => Contact::Answering { at },
             };
             self.joins.probe(member, at);
+            self.spaces.probe(member);
         }
         let healthy = cluster.voters().filter(|voter| voter.healthy_since(at)).map(|voter| voter.id);
         cluster.leader = healthy.min_by_key(|&id| Some(id) != cluster.leader);
@@ -283,7 +293,7 @@ impl Sim {
             Action::MoveLeader { to, .. } => self.world.cluster.as_mut().unwrap().leader = Some(to),
             Action::Send { .. } if self.denies => outcome = Outcome::Refused(Fault::Denied),
             Action::Send { .. } if self.is_deaf => outcome = Outcome::Unknown(Fault::Outside("no answer".to_owned())),
-            Action::Send { kind, member, .. } => self.commit(&kind, member),
+            Action::Send { kind, member, .. } => outcome = self.commit(&kind, member),
         }
         self.world.outbox.finish(action, &outcome, self.time);
         self.collect_garbage();

@@ -20,6 +20,8 @@ pub enum Extra {
     ManagedLearner,
     /// A voter whose peer URL is wrong. Any update may cut it off.
     Moved,
+    /// Under `--defragment`, it and the one before it are due. A person may ask for it too.
+    Fragmented,
 }
 
 /// A call to etcd.
@@ -29,6 +31,7 @@ pub enum Call {
     RemoveLearner(usize),
     Promote(usize),
     Update(usize),
+    Defragment(usize),
 }
 
 impl Call {
@@ -38,11 +41,13 @@ impl Call {
             Kind::LearnerRemoval => Self::RemoveLearner(m),
             Kind::Promotion => Self::Promote(m),
             Kind::AddressUpdate { .. } => Self::Update(m),
+            Kind::Defragmentation => Self::Defragment(m),
         }
     }
 
     pub fn machine(self) -> usize {
-        let (Self::Remove(m) | Self::RemoveLearner(m) | Self::Promote(m) | Self::Update(m)) = self;
+        let (Self::Remove(m) | Self::RemoveLearner(m) | Self::Promote(m) | Self::Update(m) | Self::Defragment(m)) =
+            self;
         m
     }
 }
@@ -76,6 +81,8 @@ pub enum Guard {
     VoteMemory,
     /// Without it a learner that is down looks caught up.
     LearnerCheck,
+    /// Without it a defragmentation looks unsent once its caller has given up.
+    PauseMemory,
     // These are the model's own assumptions about the code around the planner. Taking one out shows that the design
     // needs it, and not that muster has it: the end-to-end tests of late writes show that.
     /// Without it etcd takes a deposed leader's writes.
@@ -95,6 +102,7 @@ pub enum Violation {
     HoldEnded,
     MassDeletion,
     TimerOnAVoter,
+    TwoPaused,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -104,6 +112,9 @@ pub struct Etcd {
     /// The members whose peer URLs are not at their Nodes' addresses.
     pub astray: Set,
     pub down: Set,
+    pub fragmented: Set,
+    /// Those that have begun to defragment.
+    pub paused: Set,
     pub leader: usize,
     pub records: Arc<Records>,
 }
@@ -167,7 +178,7 @@ impl Etcd {
     }
 
     pub fn has_quorum(&self) -> bool {
-        self.voters().difference(&self.down).count() * 2 > self.voters().len()
+        self.voters().difference(&(&self.down | &self.paused)).count() * 2 > self.voters().len()
     }
 
     pub fn voters(&self) -> Set {
@@ -177,12 +188,13 @@ impl Etcd {
     pub fn commit(&mut self, call: Call) {
         match call {
             Call::Remove(m) | Call::RemoveLearner(m) => {
-                for set in [&mut self.members, &mut self.learners, &mut self.astray, &mut self.down] {
+                for set in [&mut self.members, &mut self.learners, &mut self.astray, &mut self.down, &mut self.paused] {
                     set.remove(&m);
                 }
             }
             Call::Promote(m) => drop(self.learners.remove(&m)),
             Call::Update(m) => drop(self.astray.remove(&m)),
+            Call::Defragment(m) => drop((self.fragmented.remove(&m), self.paused.remove(&m))),
         }
     }
 }
@@ -210,7 +222,10 @@ impl State {
             (last_if(matches!(extra, Extra::Learner | Extra::ManagedLearner)), sim.store().records.clone());
         Arc::make_mut(&mut records).cluster.voters.retain(|&id| !learners.contains(&super::view::machine(id)));
         let astray = last_if(extra == Extra::Moved);
-        let etcd = Etcd { members: (0..members).collect(), learners, astray, down: Set::new(), leader: 0, records };
+        let fragmented = (members - 2..members).filter(|_| extra == Extra::Fragmented).collect();
+        let (down, paused) = (Set::new(), Set::new());
+        let etcd =
+            Etcd { members: (0..members).collect(), learners, astray, down, fragmented, paused, leader: 0, records };
         Self {
             nodes: sim
                 .world

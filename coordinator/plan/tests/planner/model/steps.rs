@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use muster_plan::{
     Action, Fault, Kind, Notice, Outcome, Quorum, RecordWrite, Records, Subject,
-    command::{Order, Request, Wanted},
+    command::{Defrag, Order, Request, Wanted},
 };
 
 use super::{
@@ -28,13 +28,15 @@ pub enum Step {
     Annotate(usize),
     AskToRemove(usize),
     AskToKeep(usize, usize, Fate),
-    /// To promote it if it is a learner, and otherwise to update its address.
+    /// To promote it, to update its address or to defragment it, whichever the run is about.
     Order(usize),
     PromoteOutside(usize),
     /// As an upgrade of etcd can.
     Demote(usize),
     Fail(usize),
     Recover(usize),
+    /// A defragmentation that was sent begins. It ends as any call commits.
+    Pause(usize),
     Probe,
     /// Carries out the action at this place in the plan.
     Act(usize, usize, Fate),
@@ -51,6 +53,10 @@ impl State {
     pub fn steps(&self) -> Vec<Step> {
         let mut steps = vec![Step::Probe, Step::LateWrite, Step::Crash, Step::Takeover];
         steps.extend(self.late_calls.iter().copied().map(Step::LateCall));
+        steps.extend(self.late_calls.iter().chain(&self.leaders[0].call).filter_map(|call| match call {
+            Call::Defragment(m) => Some(Step::Pause(*m)),
+            _ => None,
+        }));
         if self.extra != Extra::Nothing {
             let last = self.nodes.len() - 1;
             steps.extend([Step::Order(last), Step::PromoteOutside(last), Step::Demote(last), Step::Outlast]);
@@ -97,6 +103,7 @@ impl State {
         if matches!(step, Step::Act(1, ..) | Step::AskToKeep(1, ..)) {
             next.late_calls.extend(next.leaders.pop().and_then(|deposed| deposed.call));
         }
+        next.lose_defragmentations_of_the_down();
         next.forget_what_cannot_matter();
         Some(next).filter(|next| next != self && self.violation.is_none())
     }
@@ -107,9 +114,9 @@ impl State {
     }
 
     pub fn progress(&self) -> Option<Self> {
-        [Step::Reply(Fate::Answered), Step::Probe, Step::Act(0, 0, Fate::Answered), Step::Outlast]
-            .iter()
-            .find_map(|step| self.after(step))
+        let ends = self.etcd.paused.iter().map(|&m| Step::LateCall(Call::Defragment(m)));
+        let rest = [Step::Probe, Step::Act(0, 0, Fate::Answered), Step::Outlast];
+        [Step::Reply(Fate::Answered)].into_iter().chain(ends).chain(rest).find_map(|step| self.after(&step))
     }
 
     pub fn has_answered_every_request(&self) -> bool {
@@ -157,14 +164,7 @@ impl State {
             }
             Step::Order(m) => {
                 spend(&mut self.budget.requests)?;
-                let wanted = if self.extra == Extra::Moved {
-                    Wanted::AddressUpdate { expected: None }
-                } else {
-                    Wanted::Promotion
-                };
-                let subject = Subject::Node(MACHINES[m].parse().unwrap());
-                let order = Request::Order(Order { wanted, subject, requester: "tess".to_owned(), is_dry_run: false });
-                let write = order.decide(&self.world(0), &self.policy(), NOW).ok()?.write?;
+                let write = self.order(m).decide(&self.world(0), &self.policy(), NOW).ok()?.write?;
                 self.write(0, &write, Fate::Answered)?.then_some(())?;
             }
             // etcd promotes a learner that has died, too.
@@ -184,12 +184,14 @@ impl State {
                 let leader = &self.leaders[0];
                 (self.leaders.len() == 1 && leader.call.is_none() && leader.is_fresh && self.etcd.has_quorum())
                     .then_some(())?;
+                self.etcd.paused.is_subset(&leader.seen.paused).then_some(())?;
                 let pending = self.plan(0).pending;
                 let other = pending.iter().find(|one| one.may_have_been_sent && one.change.kind != Kind::Removal)?;
                 let outbox = &mut self.leaders[0].outbox;
                 outbox.since = LONG_BEFORE;
                 outbox.attempts.entry(other.member).or_default().sent_at = LONG_BEFORE;
-                self.late_calls.retain(|call| matches!(call, Call::Remove(_)));
+                let is_under_way = |call: &Call| matches!(call, Call::Defragment(m) if self.etcd.paused.contains(m));
+                self.late_calls.retain(|call| matches!(call, Call::Remove(_)) || is_under_way(call));
             }
             Step::AskToKeep(by, m, fate) => {
                 spend(&mut self.budget.requests).filter(|()| self.asked.contains(&m))?;
@@ -206,7 +208,13 @@ impl State {
             Step::Fail(m) => {
                 spend(&mut self.budget.failures).filter(|()| self.etcd.down.insert(m))?;
                 (self.is_only_deletions, self.untouched) = (false, self.untouched.max(m + 1));
+                // A defragmentation ends with the process.
+                self.etcd.paused.remove(&m);
                 self.elect();
+            }
+            Step::Pause(m) => {
+                let is_up = self.etcd.members.contains(&m) && !self.etcd.down.contains(&m);
+                is_up.then(|| self.etcd.paused.insert(m))?;
             }
             Step::Recover(m) => self.etcd.down.remove(&m).then(|| self.elect())?,
             Step::Probe => {
@@ -220,7 +228,7 @@ impl State {
             }
             Step::Act(by, at, fate) => self.act(by, self.plan(by).actions.get(at)?, fate)?,
             Step::Reply(fate) => self.reply(fate)?,
-            Step::LateCall(call) => self.etcd.has_quorum().then(|| self.commit(call))?,
+            Step::LateCall(call) => self.can_commit(call).then(|| self.commit(call))?,
             Step::LateWrite => {
                 self.late_write.take().filter(|_| self.etcd.has_quorum()).map(|records| self.commit_write(records))?
             }
@@ -237,6 +245,16 @@ impl State {
             }
         }
         Some(())
+    }
+
+    fn order(&self, m: usize) -> Request {
+        let (subject, requester, is_dry_run) = (Subject::Node(MACHINES[m].parse().unwrap()), "tess".to_owned(), false);
+        let wanted = match self.extra {
+            Extra::Fragmented => return Request::Defrag(Defrag { subject: Some(subject), requester, is_dry_run }),
+            Extra::Moved => Wanted::AddressUpdate { expected: None },
+            _ => Wanted::Promotion,
+        };
+        Request::Order(Order { wanted, subject, requester, is_dry_run })
     }
 
     fn request(&mut self, m: usize, is_explicit: bool) -> Option<()> {
@@ -322,10 +340,11 @@ impl State {
             spend(&mut self.budget.mishaps)?;
         }
         let outcome = match fate {
-            Fate::Answered if self.etcd.has_quorum() => {
+            Fate::Answered if self.can_commit(call) => {
                 self.commit(call);
                 Outcome::Done
             }
+            Fate::Refused if self.etcd.paused.contains(&call.machine()) => return None,
             Fate::Refused => Outcome::OVERTAKEN,
             _ if self.lacks(Guard::AssumedCallDeadline) => return Some(()),
             _ => {
@@ -333,9 +352,10 @@ impl State {
                 Outcome::Unknown(Fault::Outside(String::new()))
             }
         };
-        // The outbox reads only the member.
+        // The outbox tells no other kinds apart.
+        let kind = if matches!(call, Call::Defragment(_)) { Kind::Defragmentation } else { Kind::Removal };
         let member = id(call.machine());
-        self.finish(0, &Action::Send { kind: Kind::Removal, member, through: member }, &outcome);
+        self.finish(0, &Action::Send { kind, member, through: member }, &outcome);
         Some(())
     }
 
@@ -358,6 +378,21 @@ impl State {
         self.etcd.records = records;
         self.leaders.iter_mut().for_each(|leader| leader.is_in_step = false);
         self.late_write.take_if(|_| self.without != Some(Guard::AssumedCompareAndSwap));
+    }
+
+    /// Nothing waits at a member that is down for it to come back. A deposed leader that sleeps through that, between
+    /// its last look at the Lease and its call, is one of the stated races.
+    fn lose_defragmentations_of_the_down(&mut self) {
+        let is_lost = |call: &Call| matches!(call, Call::Defragment(m) if self.etcd.down.contains(m));
+        self.late_calls.retain(|call| !is_lost(call));
+        let is_poised = self.extra == Extra::Fragmented && self.leaders.len() > 1 && !self.etcd.down.is_empty();
+        if is_poised && self.next_call(1).is_some_and(|call| is_lost(&call)) {
+            self.leaders.pop();
+        }
+    }
+
+    fn can_commit(&self, call: Call) -> bool {
+        if let Call::Defragment(m) = call { !self.etcd.down.contains(&m) } else { self.etcd.has_quorum() }
     }
 
     fn commit(&mut self, call: Call) {

@@ -10,7 +10,8 @@ use muster_common::{
     names::{ClusterId, MemberId},
 };
 use muster_plan::{
-    Change, Cluster, Contact, Learning, Ledger, Member, Node, Now, Plan, Policy, Records, Store, Time, World, plan,
+    Change, Cluster, Contact, Learning, Ledger, Member, Node, Now, Plan, Policy, Records, Sign, Space, Store, Time,
+    World, plan,
 };
 
 use super::state::{Extra, Guard, MACHINES, State};
@@ -55,6 +56,7 @@ impl State {
             dead_member_delay: Duration::ZERO,
             learner_delay: Duration::ZERO,
             manage_learners: self.extra == Extra::ManagedLearner,
+            defragment: self.extra == Extra::Fragmented,
             ..Policy::default()
         }
     }
@@ -70,6 +72,7 @@ impl State {
                 false if learner => Contact::Answering { at },
                 _ if self.lacks(Guard::QuorumCheck) => Contact::Healthy { at },
                 true => Contact::Silent { at, since: LONG_BEFORE },
+                false if seen.paused.contains(&machine) => Contact::OutOfReach { at, sign: Sign::HeardByLeader },
                 false if seen.has_quorum() => Contact::Healthy { at },
                 false => Contact::Answering { at },
             };
@@ -78,6 +81,11 @@ impl State {
                 true => Learning { stalled_since: Some(LONG_BEFORE), ..Learning::default() },
                 false => Learning { current_at: Some(at), keeping_up_since: Some(LONG_BEFORE), ..Learning::default() },
             };
+            if self.extra == Extra::Fragmented {
+                let size = if seen.fragmented.contains(&machine) { 1 << 30 } else { 1 << 20 };
+                member.details.space = Space { size, in_use: 1 << 20, quota: None };
+                member.details.version = "3.5.30".to_owned();
+            }
             if seen.astray.contains(&machine) {
                 let home = Endpoint::https((fixtures::ip(MACHINES[machine]), 2379).into());
                 member.found_at.extend((!is_down).then_some((home, at)));
@@ -99,7 +107,7 @@ impl State {
             Some(Guard::PeakMemory) => Arc::make_mut(&mut records).cluster.peaks.clear(),
             Some(Guard::VoteMemory) => Arc::make_mut(&mut records).cluster.demoted.clear(),
             Some(Guard::UnsettledWrites) => outbox.unsettled = false,
-            Some(Guard::OpenIntents) => {
+            Some(Guard::OpenIntents | Guard::PauseMemory) => {
                 records.ledger().pending().keys().for_each(|&id| outbox.attempts.entry(id).or_default().unsent = true)
             }
             _ => {}

@@ -7,7 +7,7 @@ use muster_common::{
     names::MemberId,
     report::Role,
 };
-use muster_plan::{Contact, Kind, Learning, Member, Time};
+use muster_plan::{Contact, Kind, Learning, Member, Outcome, Time};
 
 use super::Sim;
 use crate::fixtures::{self, id, ip};
@@ -77,12 +77,14 @@ impl Sim {
         Some(())
     }
 
-    pub(super) fn commit(&mut self, kind: &Kind, member: MemberId) {
+    pub(super) fn commit(&mut self, kind: &Kind, member: MemberId) -> Outcome {
         match kind {
+            Kind::Defragmentation => return self.defragment(member),
             Kind::Removal | Kind::LearnerRemoval => drop(self.members().remove(&member)),
             Kind::Promotion => self.edit(&member.to_string(), |member| member.learner = false),
             Kind::AddressUpdate { peer_url } => self.set_peer_urls(member, &[&peer_url.to_string()]),
         }
+        Outcome::Done
     }
 
     fn set_peer_urls(&mut self, member: MemberId, urls: &[&str]) {

@@ -1,0 +1,43 @@
+//! A member's metrics page, for what etcd says nowhere else. It serves the page on its client port.
+
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Limited};
+use muster_common::calls;
+use tokio::time::timeout;
+use tonic::body::Body;
+use tower::{BoxError, ServiceExt};
+
+use crate::client::Client;
+
+const DEADLINE: Duration = Duration::from_secs(5);
+/// The page is about 160 KB.
+const MOST_BYTES: usize = 4 << 20;
+const QUOTA: &str = "etcd_server_quota_backend_bytes ";
+
+pub async fn fetch(client: &Client) -> Option<String> {
+    let fetch = async {
+        let response = client.channel.clone().oneshot(http::Request::get("/metrics").body(Body::empty())?).await?;
+        Ok::<_, BoxError>(Limited::new(response.into_body(), MOST_BYTES).collect().await?.to_bytes())
+    };
+    let page = calls::timed("etcd", "metrics", async { timeout(DEADLINE, fetch).await? }).await.ok()?;
+    Some(String::from_utf8_lossy(&page).into_owned())
+}
+
+/// A member that has no quota gives a negative one.
+pub fn quota(page: &str) -> Option<u64> {
+    let bytes: f64 = page.lines().find_map(|line| line.strip_prefix(QUOTA))?.parse().ok()?;
+    (bytes >= 1.0).then_some(bytes as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_positive_quota_counts() {
+        let with = |value: &str| quota(&format!("# TYPE {QUOTA}gauge\n{QUOTA}{value}\n"));
+        assert_eq!([with("2.147483648e+09"), with("-1"), with("0"), with("NaN")], [Some(2 << 30), None, None, None]);
+        assert_eq!(quota("404 page not found"), None);
+    }
+}

@@ -1,0 +1,110 @@
+//! Defragmenting the voters, one at a time: those that a person has asked for, and those that are due.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::proposal::{Proposal, Stage, Wish};
+use crate::{
+    api_servers,
+    change::{Change, Kind, Trigger},
+    cluster::Member,
+    drains, flaws,
+    gate::safety,
+    progress::Step,
+    quorum::Effects,
+    records::Records,
+    space::Sizes,
+    view::View,
+};
+
+/// Between two of one member's, whatever came of the first.
+const REST: Duration = Duration::from_hours(1);
+/// Whoever asked has stopped watching by then.
+const REQUEST_LASTS: Duration = Duration::from_hours(1);
+
+pub(super) fn propose(view: &View, records: &Records) -> Vec<Proposal> {
+    let pending = |member: &Member| records.ledger().get(member.id).filter(|it| it.kind == Kind::Defragmentation);
+    let mut proposals: Vec<Proposal> = Vec::new();
+    let mut unbegun: Vec<(&Member, Change)> = Vec::new();
+    for member in view.cluster.leader_last() {
+        let Some(change) = pending(member) else { continue };
+        match aftermath(view, records, member, change) {
+            Some(proposal) => proposals.push(proposal),
+            None => unbegun.extend(still_stands(view, records, member, change).then(|| (member, change.clone()))),
+        }
+    }
+    if proposals.is_empty() && unbegun.is_empty() {
+        let is_free = |member: &&Member| records.ledger().get(member.id).is_none();
+        let due = view.cluster.leader_last().filter(is_free).find(|member| is_due(view, records, member));
+        unbegun.extend(due.map(|member| (member, view.new_defragmentation(records, member, Trigger::Timer))));
+    }
+    for (member, change) in unbegun {
+        let is_next = proposals.iter().all(|earlier| matches!(earlier.stage, Stage::Over { .. }));
+        let stage = if is_next { Stage::Wanted(Wish::routine()) } else { Stage::Idle(Step::AwaitingTurn) };
+        proposals.push(Proposal { member: member.id, change, stage });
+    }
+    proposals
+}
+
+/// What has come of the call, if one may have been made. Nothing if it is still to be made.
+///
+/// etcd goes on when its caller hangs up, and nothing in it says that it is defragmenting. But the member answers no
+/// read meanwhile, and only this makes its file smaller.
+fn aftermath(view: &View, records: &Records, member: &Member, change: &Change) -> Option<Proposal> {
+    let outbox = &view.world.outbox;
+    let (before, size) = (change.sizes.map_or(0, |sizes| sizes.before), member.details.space.size);
+    let propose = |stage: Stage, after: Option<u64>| Proposal {
+        member: member.id,
+        change: Change { sizes: Some(Sizes { before, after }), ..change.clone() },
+        stage,
+    };
+    let over = |after: Option<u64>| propose(Stage::Over { served: BTreeSet::new() }, after);
+    let was_sent = change.intent.is_some() && outbox.may_have_sent(member.id);
+    let own_call = outbox.attempts.get(&member.id).filter(|attempt| attempt.sent_at > outbox.since);
+    let answered_at = own_call.filter(|attempt| attempt.was_done).map(|attempt| attempt.sent_at);
+    // A member may have come back, and taken the call, since an older probe.
+    let last_word = own_call.map_or(outbox.since, |attempt| attempt.sent_at);
+    let has_shrunk = member.is_healthy(view.now) && size < before;
+
+    if outbox.calling == Some(member.id) {
+        Some(propose(Stage::Idle(Step::Defragmenting), None))
+    } else if has_shrunk || answered_at.is_some_and(|at| member.healthy_since(at)) {
+        Some(over(Some(size)))
+    } else if !was_sent {
+        None
+    } else if member.is_silent(view.now) && member.contact.at() >= Some(last_word) {
+        // It ended with the process, and must not stand in the way of the member's removal.
+        Some(over(None))
+    } else if view.in_flight(records).contains_key(&member.id) {
+        Some(propose(Stage::Idle(answered_at.map_or(Step::Defragmenting, |since| Step::Probing { since })), None))
+    } else {
+        // The last leader may have died before it called. But a call that went wrong may crash the member each time.
+        let has_failed_since = member.failed_at >= Some(view.store.ages.asked_at(member.id, change, view.now.time));
+        (own_call.is_some() || has_failed_since).then(|| over(None))
+    }
+}
+
+fn still_stands(view: &View, records: &Records, member: &Member, change: &Change) -> bool {
+    if change.requester.is_none() {
+        // `status --direct` knows neither the Nodes nor the flags, so it shows what is on record.
+        return change.trigger == Trigger::Timer && (!view.world.nodes_listed || is_due(view, records, member));
+    }
+    // Left standing, it would fire the moment that a failed voter is back, or an alarm has ended.
+    let is_overtaken = view.cluster.voters().any(|voter| voter.is_silent(view.now)) || view.cluster.is_full();
+    !is_overtaken && view.now.time < view.store.ages.asked_at(member.id, change, view.now.time) + REQUEST_LASTS
+}
+
+/// Nobody has asked, so anything that a person would be warned of rules it out.
+fn is_due(view: &View, records: &Records, member: &Member) -> bool {
+    let last = records.ledger().last_defragmentation(member.id);
+    let would_stop_the_cluster =
+        || !view.cluster.has_margin() || api_servers::last_address(view, records, member.id, [].into_iter()).is_some();
+    // A full etcd can store no intent, and is the sweep's to mend.
+    view.policy.defragment
+        && !view.cluster.is_full()
+        && member.details.space.is_due(view.policy.defragment_min_size)
+        && flaws::is_safe_to_defragment(&member.details.version)
+        && last.is_none_or(|past| view.store.ages.of_past(past, view.now.time) >= REST)
+        && !would_stop_the_cluster()
+        && drains::drained(view, records).is_empty()
+        && safety::holds(view, records, (member.id, &Kind::Defragmentation), &Effects::new()).is_empty()
+}

@@ -1,0 +1,127 @@
+//! What is remembered of a sweep: a round of defragmentation with no ledger.
+//!
+//! A full etcd can store no intent, and `defrag --direct` has no fence to store one under. So this memory is one
+//! process's own, every call is safe to repeat, and `sweeper` takes the rest from the members.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use muster_common::{
+    names::MemberId,
+    time::{Now, Time},
+};
+
+use crate::{
+    action::{Fault, Outcome},
+    cluster::Cluster,
+    space::Space,
+    store::Revision,
+};
+
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sweep {
+    /// Absent while this process only watches another's work.
+    pub warrant: Option<Warrant>,
+    pub(crate) calling: Option<SweepCall>,
+    /// Only probes begun from this time on count for the next call.
+    pub(crate) after: Time,
+    /// The revision to which each member has finished compacting, and when it had.
+    pub(crate) compacted: BTreeMap<MemberId, (Revision, Time)>,
+    /// By anyone.
+    pub(crate) defragmented: BTreeSet<MemberId>,
+    /// The calls that have failed since the last defragmentation that worked, and the last one's fault.
+    pub(crate) failures: Option<(u8, Fault)>,
+    seen: BTreeMap<MemberId, Space>,
+    /// When a voter was last unsteady, or its sizes last moved. Either may be another's sweep at work.
+    stirred_at: Time,
+}
+
+/// Why this process sweeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Warrant {
+    /// `--defragment`, on the replica that had the fence.
+    Fence,
+    /// `--defragment`, on another, since nothing has happened for a while.
+    Takeover,
+    /// A person's word to a coordinator, for one member or for all. It ends with the alarm.
+    Request(Option<MemberId>),
+    /// `defrag --direct`, which needs no alarm.
+    Direct(Option<MemberId>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SweepCall {
+    /// Compacting is for the whole cluster, but the call returns only when this member has done its own part.
+    Compact {
+        member: MemberId,
+        revision: Revision,
+    },
+    Defragment(MemberId),
+    /// Only NOSPACE, and only this member's.
+    Disarm {
+        owner: MemberId,
+        through: MemberId,
+    },
+}
+
+impl SweepCall {
+    /// The member that is called.
+    pub fn through(self) -> MemberId {
+        let (Self::Compact { member, .. } | Self::Defragment(member) | Self::Disarm { through: member, .. }) = self;
+        member
+    }
+}
+
+impl Sweep {
+    pub fn new(warrant: Option<Warrant>, now: Time) -> Self {
+        Self { warrant, after: now, stirred_at: now, ..Self::default() }
+    }
+
+    /// Call after each change in belief.
+    pub fn watch(&mut self, cluster: &Cluster, now: Now) {
+        for voter in cluster.voters() {
+            let space = voter.details.space;
+            let before = if voter.is_healthy(now) { self.seen.insert(voter.id, space) } else { None };
+            // Nothing else makes the file smaller.
+            self.defragmented.extend(before.is_some_and(|before| space.size < before.size).then_some(voter.id));
+            if !voter.is_steady(now) || before != Some(space) {
+                self.stirred_at = now.time;
+            }
+        }
+    }
+
+    pub(crate) fn quiet_for(&self, now: Time) -> Duration {
+        now.saturating_sub(self.stirred_at)
+    }
+
+    pub fn is_calling(&self) -> bool {
+        self.calling.is_some()
+    }
+
+    pub fn begin(&mut self, call: SweepCall) {
+        self.calling = Some(call);
+    }
+
+    pub fn finish(&mut self, call: SweepCall, outcome: &Outcome, now: Time) {
+        (self.calling, self.after, self.stirred_at) = (None, now, now);
+        match (outcome.fault(), call) {
+            (None, SweepCall::Compact { member, revision }) => drop(self.compacted.insert(member, (revision, now))),
+            (None, SweepCall::Defragment(member)) => {
+                self.defragmented.insert(member);
+                self.failures = None;
+            }
+            (None, SweepCall::Disarm { .. }) => {}
+            (Some(fault), _) => {
+                // A slow call has not failed: etcd goes on with it.
+                let counts = u8::from(!matches!(fault, Fault::Overtaken | Fault::StillRunning));
+                let so_far = self.failures.take().map_or(0, |(count, _)| count);
+                self.failures = Some((so_far.saturating_add(counts), fault.clone()));
+                self.after = now + PAUSE_AFTER_FAILURE;
+            }
+        }
+    }
+}

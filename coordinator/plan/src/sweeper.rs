@@ -1,0 +1,187 @@
+//! The next step of a [`Sweep`]: compact and defragment each voter in turn, and then disarm NOSPACE.
+//!
+//! It passes the gate's safety check, and calls only on probes as fresh as the gate's. A member that is being
+//! defragmented answers none, so nobody who follows these rules starts on a second.
+
+use std::time::Duration;
+
+use muster_common::{
+    names::MemberId,
+    time::{Now, Time},
+};
+
+use crate::{
+    action::Fault,
+    change::Kind,
+    cluster::{Alarm, Member},
+    gate::safety::{self, FRESH},
+    hold::Safety,
+    policy::{Mode, Policy},
+    quorum::Effects,
+    space::Space,
+    sweep::{Sweep, SweepCall, Warrant},
+    view::View,
+    world::World,
+};
+
+/// How long the other replicas leave a full etcd to the one that had the fence.
+const TAKEOVER_AFTER: Duration = Duration::from_mins(1);
+/// A member that fails in its defragmentation, as on a full disk, may crash each time.
+const MOST_FAILURES: u8 = 3;
+const REST_AFTER_FAILURES: Duration = Duration::from_mins(15);
+/// Deletions work under NOSPACE, and free nothing until they are compacted.
+const COMPACT_AGAIN_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SweepStep {
+    Call(SweepCall),
+    Calling(SweepCall),
+    /// It needs probes that began at this time or later.
+    Probing {
+        since: Time,
+    },
+    Held(Vec<Safety>),
+    Stuck(Obstacle),
+    Done,
+}
+
+/// Why a sweep cannot end the alarm. Only a person mends these.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    LiveData {
+        member: MemberId,
+        space: Space,
+    },
+    /// etcd does not defragment learners.
+    FullLearner(MemberId),
+    UnknownQuota(MemberId),
+    /// The request named another member.
+    NotAskedFor(MemberId),
+    Failed(Fault),
+}
+
+/// What a replica knows of its own place.
+#[derive(Clone, Copy, Debug)]
+pub struct Standing {
+    /// The leader key still has the token that this replica last put there.
+    pub had_fence: bool,
+    /// The etcd that it sees has been shown to be the API's own.
+    pub is_checked: bool,
+    /// Its own addition to the wait before a takeover, so that two standbys do not start together.
+    pub stagger: Duration,
+}
+
+/// A replica's warrant to sweep from now on. There is no Lease to choose one by.
+pub fn warrant(world: &World, policy: &Policy, now: Now, standing: Standing) -> Option<Warrant> {
+    let sweep = world.sweep.as_ref()?;
+    let stands_down = world.rival.as_ref().is_some_and(|rival| rival.leads);
+    let is_automatic = policy.defragment && policy.mode == Mode::Enforce && !stands_down;
+    match sweep.warrant {
+        _ if is_automatic && standing.had_fence => Some(Warrant::Fence),
+        Some(Warrant::Request(only)) => Some(Warrant::Request(only)),
+        // The one with the fence may be stuck at the same thing, and both must not go on when that is mended.
+        _ if !is_automatic || matches!(next(world, policy, now), Some(SweepStep::Stuck(_))) => None,
+        Some(Warrant::Takeover) => Some(Warrant::Takeover),
+        _ if !standing.is_checked => None,
+        _ => (sweep.quiet_for(now.time) >= TAKEOVER_AFTER + standing.stagger).then_some(Warrant::Takeover),
+    }
+}
+
+/// The sweep once a person has asked for one. Asking again disturbs nothing, and starts afresh only if it is stuck.
+pub fn asked_for(world: &World, policy: &Policy, now: Now, only: Option<MemberId>) -> Sweep {
+    // Naming one member must not hold up a recovery that would have happened anyway.
+    let warrant = Some(Warrant::Request(only.filter(|_| !policy.defragment)));
+    let is_stuck = matches!(next(world, policy, now), Some(SweepStep::Stuck(_)));
+    let mut sweep = world.sweep.clone().filter(|_| !is_stuck).unwrap_or_else(|| Sweep::new(None, now.time));
+    sweep.warrant = warrant;
+    sweep
+}
+
+/// Nothing without a sweep, or a view of etcd.
+pub fn next(world: &World, policy: &Policy, now: Now) -> Option<SweepStep> {
+    step(&View::new(world, policy, now)?)
+}
+
+pub(crate) fn step(view: &View) -> Option<SweepStep> {
+    let sweep = view.world.sweep.as_ref()?;
+    if let Some(call) = sweep.calling {
+        return Some(SweepStep::Calling(call));
+    }
+    let wanted = match sweep.warrant {
+        _ if view.cluster.is_full() => for_alarm(view, sweep),
+        Some(Warrant::Direct(_)) => for_request(view, sweep),
+        _ => SweepStep::Done,
+    };
+    let any_voter = view.cluster.voters().next()?.id;
+    let target = if let SweepStep::Call(call) = wanted { call.through() } else { any_voter };
+    // Every step rests on the sizes of all the voters, which only healthy ones give.
+    let holds = safety::holds(view, view.stored, (target, &Kind::Defragmentation), &Effects::new());
+    let since = sweep.after.max(view.now.time.saturating_sub(FRESH));
+    let is_fresh = |voter: &Member| voter.healthy_since(sweep.after.max(since.saturating_sub(voter.slack())));
+    let has_given_up = |(count, _): &(u8, Fault)| {
+        *count >= MOST_FAILURES && view.now.time < sweep.after + REST_AFTER_FAILURES && wanted != SweepStep::Done
+    };
+    Some(match sweep.failures.clone().filter(has_given_up) {
+        Some((_, fault)) => SweepStep::Stuck(Obstacle::Failed(fault)),
+        None if !holds.is_empty() => SweepStep::Held(holds),
+        // Only a call needs the last second's probes. The rest need those since the last call.
+        None if matches!(wanted, SweepStep::Call(_)) && !view.cluster.voters().all(is_fresh) => {
+            SweepStep::Probing { since }
+        }
+        None if !view.cluster.voters().all(|voter| voter.healthy_since(sweep.after)) => SweepStep::Probing { since },
+        None => wanted,
+    })
+}
+
+/// Compaction is kube-apiserver's job, except when it cannot write.
+fn for_request(view: &View, sweep: &Sweep) -> SweepStep {
+    let is_left = |voter: &&Member| is_in_scope(sweep, voter) && !sweep.defragmented.contains(&voter.id);
+    let next = view.cluster.leader_last().find(is_left);
+    next.map_or(SweepStep::Done, |voter| SweepStep::Call(SweepCall::Defragment(voter.id)))
+}
+
+fn for_alarm(view: &View, sweep: &Sweep) -> SweepStep {
+    let voters = view.cluster.leader_last().filter(|voter| is_in_scope(sweep, voter));
+    if let Some(step) = voters.into_iter().find_map(|voter| for_voter(view, sweep, voter)) {
+        return step;
+    }
+    // A member with no room would raise the alarm again with the next write. A learner that is down applies none.
+    let mut answering = view.members().values().filter(|member| !member.learner || member.is_answering(view.now));
+    if let Some(member) = answering.find(|member| !member.details.space.has_room()) {
+        return SweepStep::Stuck(match member.details.space.quota {
+            None => Obstacle::UnknownQuota(member.id),
+            Some(_) if member.learner => Obstacle::FullLearner(member.id),
+            Some(_) => Obstacle::NotAskedFor(member.id),
+        });
+    }
+    // An alarm outlives its member, so the owner need not be in the list.
+    let owner = view.cluster.alarms.iter().find(|(_, alarm)| *alarm == Alarm::NoSpace).map(|(owner, _)| *owner);
+    let disarm = owner.zip(view.cluster.voters().next());
+    disarm.map_or(SweepStep::Done, |(owner, through)| SweepStep::Call(SweepCall::Disarm { owner, through: through.id }))
+}
+
+/// Nothing once there is no more to be done for it.
+fn for_voter(view: &View, sweep: &Sweep, voter: &Member) -> Option<SweepStep> {
+    let (member, space, revision) = (voter.id, voter.details.space, view.cluster.revision);
+    let compacted = sweep.compacted.get(&member);
+    let call = if !sweep.defragmented.contains(&member) {
+        // etcd 3.4 does not count what a compaction has freed until the next write, so a full file is tried regardless.
+        let is_worth_it = space.is_low() || !space.has_room() || space.has_gain();
+        is_worth_it.then_some(())?;
+        if compacted.is_some() { SweepCall::Defragment(member) } else { SweepCall::Compact { member, revision } }
+    } else if space.has_room() || space.quota.is_none() {
+        return None;
+    } else if space.has_gain() && space.defragmented().has_room() {
+        SweepCall::Defragment(member)
+    } else if compacted.is_some_and(|&(to, at)| to < revision && at + COMPACT_AGAIN_AFTER <= view.now.time) {
+        SweepCall::Compact { member, revision }
+    } else {
+        // Every member has the same data, so pausing the others would show nothing more.
+        return Some(SweepStep::Stuck(Obstacle::LiveData { member, space }));
+    };
+    Some(SweepStep::Call(call))
+}
+
+fn is_in_scope(sweep: &Sweep, voter: &Member) -> bool {
+    !matches!(sweep.warrant, Some(Warrant::Request(Some(only)) | Warrant::Direct(Some(only))) if only != voter.id)
+}

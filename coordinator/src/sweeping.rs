@@ -1,0 +1,104 @@
+//! The loop that recovers from NOSPACE. It runs on every replica, since a full etcd leaves none of them leading.
+
+use std::time::Duration;
+
+use muster_common::clock;
+use muster_plan::{
+    Outcome, Policy, Sweep, SweepCall, Time,
+    sweeper::{self, Standing, SweepStep},
+};
+use tokio::time::timeout;
+
+use crate::{
+    metrics,
+    observe::{Facts, Observer},
+};
+
+const TICK: Duration = Duration::from_secs(1);
+const MOST_STAGGER_MS: u64 = 10_000;
+
+pub struct Sweeping {
+    observer: Observer,
+    policy: Policy,
+    stagger: Duration,
+    /// The last hold or obstacle that was logged.
+    said: Option<String>,
+}
+
+impl Sweeping {
+    pub fn new(observer: Observer, policy: Policy) -> Self {
+        Self { observer, policy, stagger: Duration::from_millis(fastrand::u64(..MOST_STAGGER_MS)), said: None }
+    }
+
+    /// Never returns.
+    pub async fn run(mut self) {
+        let (observer, mut facts) = (self.observer.clone(), self.observer.facts.subscribe());
+        loop {
+            let _ = facts.wait_for(|facts| facts.sweep.is_some() || facts.etcd.is_full() == Some(true)).await;
+            let mut step: Option<SweepStep> = None;
+            observer.note(|facts| step = self.look(facts));
+            match step {
+                Some(SweepStep::Call(call)) => {
+                    self.call(call).await;
+                    continue;
+                }
+                Some(SweepStep::Probing { since }) => observer.prober.probe(since),
+                Some(SweepStep::Held(holds)) => self.say(holds.first().map(|hold| format!("waits: {hold}"))),
+                Some(SweepStep::Stuck(obstacle)) => self.say(Some(format!("has stopped: {obstacle}"))),
+                _ => {}
+            }
+            let _ = timeout(TICK, facts.changed()).await;
+        }
+    }
+
+    /// Brings the sweep up to date. Returns its next step if that is this replica's to take.
+    fn look(&mut self, facts: &mut Facts) -> Option<SweepStep> {
+        let now = clock::now();
+        if facts.etcd.is_full() == Some(false) {
+            if facts.sweep.take()?.warrant.is_some() {
+                tracing::warn!("etcd ran out of space, and takes writes again");
+                metrics::recovered();
+            }
+            self.said = None;
+            return None;
+        }
+        let cluster = facts.etcd.cluster()?;
+        facts.sweep.get_or_insert_with(|| Sweep::new(None, now.time)).watch(&cluster, now);
+        let (had_fence, is_checked) = (facts.had_fence(), facts.etcd.writer_is_checked_since(Time::ZERO));
+        let mut world = facts.world(&[]);
+        let warrant =
+            sweeper::warrant(&world, &self.policy, now, Standing { had_fence, is_checked, stagger: self.stagger });
+        let sweep = facts.sweep.as_mut()?;
+        if std::mem::replace(&mut sweep.warrant, warrant).is_none() && warrant.is_some() {
+            tracing::warn!(had_fence, "etcd is out of space; recovering");
+        }
+        world.sweep = Some(sweep.clone());
+        let step = warrant.and(sweeper::next(&world, &self.policy, now))?;
+        // Under the same lock as the decision, so that a request cannot come between the two.
+        if let SweepStep::Call(call) = step {
+            sweep.begin(call);
+        }
+        Some(step)
+    }
+
+    async fn call(&mut self, call: SweepCall) {
+        self.observer.facts.send_modify(|_| {});
+        let outcome = self.observer.prober.carry_out(call).await;
+        match outcome.fault() {
+            None => tracing::info!("did: {call}"),
+            Some(fault) => tracing::warn!(%fault, "cannot {call}"),
+        }
+        if outcome == Outcome::Done && matches!(call, SweepCall::Defragment(_)) {
+            metrics::defragmented();
+        }
+        let finish = |sweep: &mut Sweep| sweep.finish(call, &outcome, clock::time());
+        self.observer.facts.send_modify(|facts| facts.sweep.iter_mut().for_each(finish));
+    }
+
+    fn say(&mut self, news: Option<String>) {
+        if let Some(news) = news.filter(|news| self.said.as_ref() != Some(news)) {
+            tracing::warn!("the recovery from NOSPACE {news}");
+            self.said = Some(news);
+        }
+    }
+}
