@@ -14,7 +14,7 @@ IMAGES := $(DIST)/muster-agent-$(VERSION).tar $(DIST)/muster-coordinator-$(VERSI
 # Puts the named programs on PATH, for the rest of the recipe's line.
 tools = bin=$$(integration/tools.sh protoc $(1)) && export PATH="$$bin:$$PATH" &&
 LOOPBACK := etcd kube-apiserver kubectl grpcurl
-SUITE := $(LOOPBACK) etcd-3.4 etcd-3.5 etcdctl-3.4 helm prometheus promtool
+SUITE := $(LOOPBACK) etcd-3.4 etcd-3.5 etcd-fixed etcdctl-3.4 helm prometheus promtool
 KUBEADM := $(LOOPBACK) etcd-3.5 etcdctl helm kubeadm kubelet kube-controller-manager kube-scheduler kube-proxy
 # Naming the target keeps build scripts and macros out of the static link.
 static = RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST) --workspace
@@ -73,7 +73,7 @@ soak: ## Run the fault soak; ARGS=--help lists its options
 	cargo build --locked --workspace --all-targets && exec $(TARGET)/debug/soak $(ARGS)
 
 bench: binaries ## Measure release builds against their baselines; ARGS=--help lists its options
-	@$(call tools,$(LOOPBACK) etcd-3.5 kube-scheduler) $(static) --bin bench && exec $(RELEASE)/bench $(ARGS)
+	@$(call tools,$(LOOPBACK) etcd-3.5 etcd-fixed kube-scheduler) $(static) --bin bench && exec $(RELEASE)/bench $(ARGS)
 
 COVERAGE := level=4 inline-8bit-counters pc-table trace-compares
 fuzz: ## Fuzz muster's own parsers for FUZZ_SECONDS; it needs a C++ compiler

@@ -9,7 +9,9 @@ imageRepository: localhost
 controlPlaneEndpoint: 10.200.0.1:6443
 networking: {serviceSubnet: 10.96.0.0/16}
 etcd:
-  local: {imageTag: 3.5.16-0}
+  local:
+    imageTag: 3.5.16-0
+    extraArgs: [{name: quota-backend-bytes, value: "67108864"}]
 controllerManager:
   extraArgs: [{name: node-monitor-grace-period, value: 25s}]
 ---

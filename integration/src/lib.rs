@@ -22,6 +22,7 @@ pub mod clock;
 pub mod defragment;
 pub mod etcd;
 mod joins;
+pub mod ledger;
 pub mod muster;
 pub mod partition;
 pub mod path;
@@ -30,6 +31,7 @@ pub mod process;
 pub mod proxy;
 mod scratch;
 pub mod shown;
+pub mod space;
 pub mod wait;
 mod wipe;
 

@@ -42,6 +42,9 @@ pub enum Write {
     MemberRemove,
     MemberPromote,
     MemberUpdate,
+    Compact,
+    Defragment,
+    Disarm,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +112,7 @@ impl Trap {
         &self,
         write: Write,
         upstream: Channel,
-        request: http::Request<Incoming>,
+        request: http::Request<Body>,
     ) -> Result<http::Response<Body>, BoxError> {
         let (head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
@@ -150,7 +153,7 @@ impl Trap {
         body[7 + usize::from(body[6])..].starts_with(&[0x10, 1])
     }
 
-    async fn hold_back(&self, upstream: Channel, request: http::Request<Incoming>) -> Result<(), BoxError> {
+    async fn hold_back(&self, upstream: Channel, request: http::Request<Body>) -> Result<(), BoxError> {
         let (head, body) = request.into_parts();
         let body = Body::new(Full::new(body.collect().await?.to_bytes()));
         self.0.lock().late = Some((upstream, http::Request::from_parts(head, body)));
@@ -166,34 +169,28 @@ impl Trap {
         }
         None
     }
+}
 
-    async fn pass(self, upstream: Channel, request: http::Request<Incoming>) -> Result<http::Response<Body>, BoxError> {
-        let write = match request.uri().path().rsplit('/').next() {
-            Some("Txn") => Some(Write::Key),
-            Some("MoveLeader") => Some(Write::MoveLeader),
-            Some("MemberRemove") => Some(Write::MemberRemove),
-            Some("MemberPromote") => Some(Write::MemberPromote),
-            Some("MemberUpdate") => Some(Write::MemberUpdate),
-            _ => (request.method() == http::Method::PATCH).then_some(Write::Node),
-        };
-        let forward = async |upstream: Channel, request: http::Request<Incoming>| match write {
-            Some(write @ (Write::MemberRemove | Write::MemberPromote | Write::MemberUpdate)) => {
-                self.log(write, upstream, request).await
-            }
-            _ => Ok(upstream.oneshot(request.map(Body::new)).await?),
-        };
-        let Some(strike) = write.and_then(|write| self.sees(write)) else { return forward(upstream, request).await };
-        match strike.moment {
-            Moment::Before => {}
-            Moment::After => drop(forward(upstream, request).await?),
-            Moment::Late => self.hold_back(upstream, request).await?,
+/// What kind of write a request is, if any.
+async fn classify(request: http::Request<Incoming>) -> Result<(Option<Write>, http::Request<Body>), BoxError> {
+    let write = match request.uri().path().rsplit('/').next() {
+        Some("Txn") => Some(Write::Key),
+        Some("MoveLeader") => Some(Write::MoveLeader),
+        Some("MemberRemove") => Some(Write::MemberRemove),
+        Some("MemberPromote") => Some(Write::MemberPromote),
+        Some("MemberUpdate") => Some(Write::MemberUpdate),
+        Some("Compact") => Some(Write::Compact),
+        Some("Defragment") => Some(Write::Defragment),
+        Some("Alarm") => {
+            let (head, body) = request.into_parts();
+            let body = body.collect().await?.to_bytes();
+            // Five bytes of gRPC framing, then the action: DEACTIVATE is 2.
+            let write = body[5..].starts_with(&[0x08, 2]).then_some(Write::Disarm);
+            return Ok((write, http::Request::from_parts(head, Body::new(Full::new(body)))));
         }
-        if let Some(victim) = strike.victim {
-            kill_process(victim, Signal::KILL).unwrap();
-        }
-        self.0.lock().sprung = write;
-        pending().await
-    }
+        _ => (request.method() == http::Method::PATCH).then_some(Write::Node),
+    };
+    Ok((write, request.map(Body::new)))
 }
 
 impl Lab {
@@ -255,6 +252,35 @@ impl Front {
         builder.connect_with_connector(dial).await.ok()
     }
 
+    async fn pass(self, upstream: Channel, request: http::Request<Incoming>) -> Result<http::Response<Body>, BoxError> {
+        self.defragmenting.admits(&self.host, request.uri().path()).await;
+        let (write, request) = classify(request).await?;
+        let forward = async |upstream: Channel, request: http::Request<Body>| match write {
+            Some(write @ (Write::MemberRemove | Write::MemberPromote | Write::MemberUpdate)) => {
+                self.trap.log(write, upstream, request).await
+            }
+            Some(Write::Defragment) => {
+                let (head, body) = request.into_parts();
+                let request = http::Request::from_parts(head, Body::new(Full::new(body.collect().await?.to_bytes())));
+                Ok(self.defragmenting.run(&self.host, upstream.oneshot(request)).await?)
+            }
+            _ => Ok(upstream.oneshot(request).await?),
+        };
+        let Some(strike) = write.and_then(|write| self.trap.sees(write)) else {
+            return forward(upstream, request).await;
+        };
+        match strike.moment {
+            Moment::Before => {}
+            Moment::After => drop(forward(upstream, request).await?),
+            Moment::Late => self.trap.hold_back(upstream, request).await?,
+        }
+        if let Some(victim) = strike.victim {
+            kill_process(victim, Signal::KILL).unwrap();
+        }
+        self.trap.0.lock().sprung = write;
+        pending().await
+    }
+
     async fn serve(self, tcp: TcpStream) -> Option<()> {
         tcp.set_nodelay(true).ok()?;
         // muster takes a handshake as a sign of life, so the proxy must not give one for a dead or hung member.
@@ -262,10 +288,7 @@ impl Front {
         let stream = self.acceptor.accept(tcp).await.ok()?;
         let service = service_fn(move |request: http::Request<Incoming>| {
             let (front, upstream) = (self.clone(), upstream.clone());
-            async move {
-                front.defragmenting.admits(&front.host, request.uri().path()).await;
-                front.trap.pass(upstream, request).await.map_err(std::io::Error::other)
-            }
+            async move { front.pass(upstream, request).await.map_err(std::io::Error::other) }
         });
         if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
             http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await.ok()

@@ -13,9 +13,14 @@ impl Lab {
 
     /// `kubectl muster status --direct`, starting from a node's member.
     pub async fn direct(&self, node: &str, flags: &[&str]) -> Output {
+        self.directly(node, &[&["status"], flags].concat()).await
+    }
+
+    /// Any command, with `--direct`.
+    pub async fn directly(&self, node: &str, args: &[&str]) -> Output {
         let [ca, cert, key] = self.cluster_ca.issue("direct", &[]).flags("etcd");
         let endpoints = format!("--etcd-endpoints={}", self.client_url(node));
-        self.cli(&[&["status", "--direct", &endpoints, &ca, &cert, &key], flags].concat()).await
+        self.cli(&[args, &["--direct", &endpoints, &ca, &cert, &key]].concat()).await
     }
 
     /// Waits until `status -o json` gives a node's member this health and life, and returns the member.

@@ -106,7 +106,7 @@ async fn alarms_are_reported_and_pending_work_lands_once_they_clear() {
     };
     lab.status_when("NOSPACE holds it", is_held("NoSpace")).await;
     lab.coordinators["one"].logs("space exceeded").await;
-    lab.cli(&["status"]).await.exits(3).says("has raised NOSPACE").says("etcdctl alarm disarm");
+    lab.cli(&["status"]).await.exits(3).says("has raised NOSPACE").says("kubectl muster defrag");
     assert_eq!(lab.metric("one", r#"muster_etcd_alarms{alarm="NOSPACE"}"#).await, Some(1.0));
 
     alarm(&lab, AlarmAction::Activate, AlarmType::Corrupt).await;

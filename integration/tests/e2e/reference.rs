@@ -19,6 +19,7 @@ async fn the_page_of_flags_is_what_help_prints() {
         "remove",
         "promote",
         "update-address",
+        "defrag",
         "keep",
         "wait",
         "guard",
@@ -49,7 +50,7 @@ async fn the_page_of_flags_is_what_help_prints() {
 #[test]
 fn the_manual_names_every_call_hold_finding_mark_and_key() {
     let (reference, runbooks) = (read("docs/reference.md"), read("docs/runbooks.md"));
-    let holds = read("docs/removal.md") + &read("docs/joins.md");
+    let holds = ["removal", "joins", "space"].map(|page| read(&format!("docs/{page}.md"))).concat();
     let protos = ["agent", "cluster", "enrolment"].map(|name| read(&format!("proto/muster/v1/{name}.proto"))).concat();
     let calls = protos.lines().filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next());
     let names = [
@@ -72,7 +73,7 @@ fn the_manual_names_every_call_hold_finding_mark_and_key() {
         assert!(reference.contains(&format!("`{reason}`")), "docs/reference.md lacks {reason}");
     }
     for reason in muster_plan::Hold::reasons() {
-        assert!(holds.contains(&format!("`{reason}`")), "docs/removal.md and joins.md lack {reason}");
+        assert!(holds.contains(&format!("`{reason}`")), "docs/removal.md, joins.md and space.md lack {reason}");
     }
     for kind in <muster_plan::FindingKind as strum::VariantNames>::VARIANTS {
         assert!(runbooks.contains(&format!("`{kind}`")), "docs/runbooks.md lacks {kind}");

@@ -14,6 +14,7 @@ mod membership;
 mod observe;
 mod outage;
 mod report;
+mod space;
 
 /// Measures muster against its baselines, and prints a Markdown table for each cluster size.
 #[derive(Parser)]
@@ -38,6 +39,7 @@ enum Part {
     Outage,
     Fleet,
     Limits,
+    Space,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -45,9 +47,13 @@ async fn main() {
     let flags = Flags::parse();
     muster_lab::raise_descriptor_limit();
     let chosen = Part::value_variants().iter().filter(|part| flags.only.is_empty() || flags.only.contains(part));
-    let (once, for_each_size): (Vec<Part>, Vec<Part>) = chosen.partition(|&&part| part == Part::Limits);
-    if !once.is_empty() {
+    let (once, for_each_size): (Vec<Part>, Vec<Part>) =
+        chosen.partition(|part| matches!(part, Part::Limits | Part::Space));
+    if once.contains(&Part::Limits) {
         limits::run(flags.fill).await;
+    }
+    if once.contains(&Part::Space) {
+        space::run().await;
     }
     for &nodes in flags.nodes.iter().filter(|_| !for_each_size.is_empty()) {
         // The baselines cause one election after another, and muster would wait minutes for the voters to be steady.
@@ -60,7 +66,7 @@ async fn main() {
         }
         lab.settled_when("the agents are back", |status| status.agents.len() == 3).await;
 
-        report::heading(nodes);
+        report::heading(&format!("{nodes} Nodes"));
         for part in &for_each_size {
             match part {
                 Part::Latency => latency::run(&mut lab).await,
@@ -69,7 +75,7 @@ async fn main() {
                 Part::Failover => failover::run(&mut lab).await,
                 Part::Outage => outage::run(&lab).await,
                 Part::Fleet => fleet::run(&mut lab, nodes).await,
-                Part::Limits => unreachable!(),
+                Part::Limits | Part::Space => unreachable!(),
             }
         }
     }

@@ -28,8 +28,8 @@ impl Samples {
     }
 }
 
-pub fn heading(nodes: usize) {
-    println!("\n### {nodes} Nodes\n\n| Measure | muster | Baseline | Ratio | Target |\n|---|---|---|---|---|");
+pub fn heading(title: &str) {
+    println!("\n### {title}\n\n| Measure | muster | Baseline | Ratio | Target |\n|---|---|---|---|---|");
 }
 
 pub fn compare(measure: &str, ours: &Samples, baseline: &Samples, target: Target) {

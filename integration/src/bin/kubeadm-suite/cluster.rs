@@ -21,7 +21,7 @@ use tokio::{
 
 const ENDPOINT: &str = "10.200.0.1:6443";
 pub const PATIENCE: Duration = Duration::from_mins(4);
-const ETCD_FILES: [&str; 3] = [
+pub const ETCD_FILES: [&str; 3] = [
     "--cacert=/etc/kubernetes/pki/etcd/ca.crt",
     "--cert=/etc/kubernetes/pki/etcd/peer.crt",
     "--key=/etc/kubernetes/pki/etcd/peer.key",

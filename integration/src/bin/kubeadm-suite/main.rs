@@ -11,7 +11,7 @@ mod drains;
 mod joins;
 mod steps;
 
-use cluster::{Cluster, PATIENCE, name};
+use cluster::{Cluster, ETCD_FILES, PATIENCE, name};
 use steps::{bound, claims, delete, healthy, helm, rejoin, until};
 
 // The load balancer has a thread of its own, so that it still works while a failure is being described.
@@ -35,8 +35,8 @@ async fn main() {
     cluster.join(2).await;
     cluster.join(3).await;
     cluster.power_off(3).await;
-    helm(&cluster, &["install", "--set=policy.manageLearners=true,policy.learnerDelay=40s,policy.expectedVoters=3"])
-        .await;
+    let policy = "--set=policy.manageLearners=true,policy.learnerDelay=40s,policy.expectedVoters=3";
+    helm(&cluster, &["install", policy, "--set=policy.defragment=true"]).await;
     for number in 1..=3 {
         bound(&cluster, number).await;
     }
@@ -46,6 +46,9 @@ async fn main() {
 
     grpcurl_through_a_port_forward(&cluster).await;
     passed("grpcurl gets status through kubectl port-forward");
+
+    a_full_etcd_recovers(&cluster).await;
+    passed("etcd runs out of space, and kubectl create works again with nobody touching it");
 
     let (leader, _) = cluster.leader().await;
     cluster.power_off(leader).await;
@@ -127,6 +130,14 @@ async fn grpcurl_through_a_port_forward(cluster: &Cluster) {
     forward.logs("Forwarding from").await;
     cluster.run("sh", &["-c", grpcurl]).await.exits(0).says("3 of 3 voters healthy").says("ROLE_CONTROL_PLANE");
     cluster.on(1, &["kubectl-muster", "status", "--direct"]).await.exits(0).says("3 of 3 voters healthy");
+}
+
+async fn a_full_etcd_recovers(cluster: &Cluster) {
+    let fill = format!("while head -c 1000000 /dev/zero | etcdctl put litter {}; do :; done", ETCD_FILES.join(" "));
+    cluster.on(1, &["sh", "-c", &fill]).await.says("database space exceeded");
+    until("the API takes a write", async || cluster.run("kubectl", &["create", "configmap", "after"]).await.code == 0)
+        .await;
+    healthy(cluster).await;
 }
 
 async fn api_server_of_the_leader(cluster: &Cluster) -> u8 {

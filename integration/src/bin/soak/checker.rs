@@ -12,15 +12,14 @@ use kube::{Api, ResourceExt};
 use muster_lab::{
     Lab,
     api::has_finalizer,
+    defragment::Turn,
     eventually,
+    ledger::{self, Ledger},
     proxy::{Call, Write},
 };
 use tokio::time::{sleep, timeout};
 
-use crate::{
-    history::{self, History},
-    ledger::{self, Ledger},
-};
+use crate::history::{self, History};
 
 /// muster acts on a probe of at most a second. The rest is for a delayed path and a busy machine.
 const FRESH: Duration = Duration::from_secs(3);
@@ -35,6 +34,7 @@ pub enum Violation {
     NobodyMeantIt,
     LivePastApprovalHold,
     QuorumRisked,
+    PausedWithAnother,
     TimerMisfired,
     WrongClusterWritten,
     FinalizerLost,
@@ -108,6 +108,21 @@ impl Checker {
         }
     }
 
+    pub fn judge_turns(&mut self, history: &History, turns: &[Turn]) {
+        for Turn { host, began, beside } in turns {
+            *self.others.entry("defragmentation").or_default() += 1;
+            let is_down = |id: &u64| history.was_down_throughout(*id, *began - FRESH, *began);
+            let staying = history.voters.iter().filter(|(id, node)| *node != host && history.is_to_stay(**id));
+            let down = staying.filter(|(id, _)| is_down(id)).map(|(_, node)| node);
+            if let Some(other) = down.chain(beside).next() {
+                self.report(Violation::PausedWithAnother, &format!("{host} was defragmented while {other} was out"));
+            }
+            if !history.wants_space {
+                self.report(Violation::NobodyMeantIt, &format!("{host} was defragmented"));
+            }
+        }
+    }
+
     /// A wiped member that still runs may hold only what the soak's own writer put there.
     pub async fn judge_wiped(&mut self, lab: &Lab, node: &str) {
         if !lab.members[node].is_wiped || lab.members[node].process.is_none() {
@@ -139,9 +154,7 @@ impl Checker {
 
     pub async fn judge_ledger(&mut self, lab: &Lab, ledger: &Ledger) {
         let acknowledged = ledger.acknowledged();
-        let stored: BTreeSet<String> =
-            lab.keys(ledger::PREFIX).await.iter().map(|entry| entry.key_str().unwrap().to_owned()).collect();
-        match acknowledged.difference(&stored).count() {
+        match ledger.lost(lab).await {
             0 if acknowledged.is_empty() => self.report(Violation::WriteLost, "no write was ever acknowledged"),
             0 => {}
             lost => self.report(Violation::WriteLost, &format!("{lost} acknowledged writes are not in etcd")),

@@ -23,6 +23,8 @@ pub struct History {
     /// The learner that was added, and no earlier than when.
     pub joiner: Option<(u64, Instant)>,
     pub misaddressed: Option<u64>,
+    /// etcd was filled, or a defragmentation was asked for.
+    pub wants_space: bool,
     outages: Vec<Outage>,
 }
 

@@ -15,7 +15,6 @@ use tokio::time::{sleep, timeout};
 mod checker;
 mod history;
 mod joins;
-mod ledger;
 mod operator;
 mod restore;
 mod schedule;

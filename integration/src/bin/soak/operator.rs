@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use muster_common::tls::{self, Server};
-use muster_lab::Lab;
+use muster_lab::{Lab, until};
 use muster_proto::v1::{
-    GetStatusRequest, RemoveMemberRequest, UpdateAddressRequest, cluster_client::ClusterClient,
+    DefragmentRequest, GetStatusRequest, RemoveMemberRequest, UpdateAddressRequest, cluster_client::ClusterClient,
     remove_member_request::Target,
 };
 use tokio::time::{sleep, timeout};
@@ -54,6 +54,26 @@ pub fn update_address(lab: &Lab, node: &'static str) -> impl Future<Output = ()>
             sleep(Duration::from_millis(300)).await;
         }
     }
+}
+
+/// Asks for a defragmentation once, whether it is taken or not.
+pub async fn defragment(lab: &Lab) {
+    let _ = timeout(CALL, lab.operator("two").await.defragment(DefragmentRequest::default())).await;
+}
+
+/// Waits for NOSPACE to end. A restarted coordinator would wait a minute before it took over, so the operator asks.
+pub async fn see_to_space(lab: &Lab) {
+    let mut replica = lab.operator("two").await;
+    until("NOSPACE has ended", async || {
+        let request = |dry_run: bool| DefragmentRequest { dry_run, target: None };
+        let shown = timeout(CALL, replica.defragment(request(true))).await;
+        if matches!(shown, Ok(Ok(shown)) if shown.get_ref().is_recovery) {
+            let _ = timeout(CALL, replica.defragment(request(false))).await;
+        }
+        sleep(Duration::from_millis(300)).await;
+        lab.out_of_space().await.is_empty()
+    })
+    .await;
 }
 
 /// What a script does: asks until etcd agrees. It goes through the proxy, where the checker sees it.

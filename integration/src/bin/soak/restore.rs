@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use muster_lab::{shown::hold, *};
+use muster_lab::{ledger::Ledger, shown::hold, *};
 use muster_proto::v1::GetStatusRequest;
 
-use crate::{ledger::Ledger, schedule::NODES};
+use crate::schedule::NODES;
 
 /// A restore gives each member the ID that it would have had as a founder. Only this one is sure to keep its own,
 /// which the old request needs in order to fit it again.

@@ -12,8 +12,9 @@ const WIPE_EVERY: u64 = 15;
 const RESTORE_EVERY: u64 = 22;
 /// Chance alone seldom hides a live member from muster for long, deletes its Node, and leaves muster able to act.
 const HIDE_EVERY: u64 = 4;
-/// Of so many episodes, three begin with a failed join, an abandoned one, and a wrong peer URL.
-const JOINS_EVERY: u64 = 5;
+/// Of so many episodes, each begins in another way: with a full etcd, a defragmentation, a failed join, an
+/// abandoned one, or a wrong peer URL.
+const OPENINGS: u64 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -42,6 +43,10 @@ pub enum Event {
     Misaddress(&'static str),
     /// The operator starts asking for that to be mended.
     UpdateAddress(&'static str),
+    /// History fills the quota, until etcd raises NOSPACE.
+    Fill,
+    /// The operator asks for every voter to be defragmented.
+    Defragment,
     Delete(&'static str),
     /// The operator starts approving now, and not only once the faults are healed.
     Approve,
@@ -76,7 +81,8 @@ impl Event {
             Self::AbandonJoin => "join abandoned",
             Self::KillJoiner => "joining member killed",
             Self::Misaddress(_) => "peer URL made wrong",
-            Self::Delete(_) | Self::Approve | Self::UpdateAddress(_) => return None,
+            Self::Fill => "etcd filled",
+            Self::Delete(_) | Self::Approve | Self::UpdateAddress(_) | Self::Defragment => return None,
         })
     }
 }
@@ -146,7 +152,7 @@ fn episode(rng: &mut Rng, turn: u64, deletions: usize) -> Episode {
         events.extend(doomed[..deletions].iter().copied().map(Event::Delete));
         events.extend((deletions > 0 && rng.bool()).then_some(Event::Approve));
     }
-    let opening = (!wipes && !restores).then(|| joins(rng, turn, &mut events)).flatten();
+    let opening = (!wipes && !restores).then(|| opening(rng, turn, &mut events)).flatten();
     rng.shuffle(&mut events);
     events.splice(..0, hidden);
     // A coordinator that starts after a wipe has to choose between the clusters.
@@ -161,20 +167,21 @@ fn episode(rng: &mut Rng, turn: u64, deletions: usize) -> Episode {
 }
 
 /// Returns what must come before any fault, and adds what may come among them.
-fn joins(rng: &mut Rng, turn: u64, events: &mut Vec<Event>) -> Option<Event> {
-    match turn % JOINS_EVERY {
+fn opening(rng: &mut Rng, turn: u64, events: &mut Vec<Event>) -> Option<Event> {
+    match turn % OPENINGS {
+        0 => Some(Event::Fill),
+        1 => Some(Event::Defragment),
         2 => Some(Event::FailJoin),
         3 => {
             events.extend(rng.bool().then_some(Event::KillJoiner));
             Some(Event::AbandonJoin)
         }
-        4 => {
+        _ => {
             let staying: Vec<&str> = NODES.into_iter().filter(|node| !events.contains(&Event::Delete(node))).collect();
             let node = rng.choice(staying)?;
             events.push(Event::UpdateAddress(node));
             Some(Event::Misaddress(node))
         }
-        _ => None,
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use muster_lab::*;
+use muster_lab::{ledger::Ledger, *};
 use muster_proto::v1::Verdict;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
@@ -17,7 +17,6 @@ use crate::{
     checker::{self, Checker},
     history::{self, History},
     joins::{self, JOINER},
-    ledger::Ledger,
     operator, restore,
     schedule::{Episode, Event, NODES},
 };
@@ -25,6 +24,8 @@ use crate::{
 const CALL: Duration = Duration::from_secs(1);
 /// Longer than the lab's `--dead-member-delay`, and then long enough to be probed.
 const FLAP: [Duration; 2] = [Duration::from_millis(1300), Duration::from_millis(500)];
+/// Long enough for faults to fall in the middle of one, and of a round.
+const DEFRAGMENTING: Duration = Duration::from_millis(1200);
 
 pub struct Stage {
     // The tasks come first, so that they end before the processes that they signal.
@@ -35,8 +36,8 @@ pub struct Stage {
     pub history: history::Shared,
     pub lab: Lab,
     is_guarded: bool,
-    /// The last release cannot.
-    mends_joins: bool,
+    /// The last release can mend neither joins nor space.
+    is_current: bool,
 }
 
 impl Stage {
@@ -53,11 +54,14 @@ impl Stage {
                 ("MUSTER_STEADY_DELAY", "250ms"),
                 ("MUSTER_MANAGE_LEARNERS", "true"),
                 ("MUSTER_LEARNER_DELAY", "3s"),
+                ("MUSTER_DEFRAGMENT", "true"),
             ],
             ..Setup::voters(&NODES)
         };
+        let setup = if build == Some(Build::Current) { setup.with_small_quota() } else { setup };
         // etcd's own check would hide muster's mistakes, and add 5 s to each join. A script has nothing else.
         let mut lab = Lab::start(if build.is_some() { setup.without_etcds_own_check() } else { setup }).await;
+        lab.defragmenting.stretch(DEFRAGMENTING);
         if build.is_none() {
             lab.coordinators.clear();
             lab.agents.clear();
@@ -70,7 +74,7 @@ impl Stage {
             history: history::Shared::default(),
             lab,
             is_guarded: build.is_some(),
-            mends_joins: build == Some(Build::Current),
+            is_current: build == Some(Build::Current),
         }
     }
 
@@ -78,6 +82,7 @@ impl Stage {
     pub fn turn_page(&mut self, checker: &mut Checker) {
         let mut history = self.history.lock();
         checker.judge_history(&history, &self.lab.trap.take_calls());
+        checker.judge_turns(&history, &self.lab.defragmenting.take_turns());
         *history = History::default();
         history.voters = NODES.map(|node| (self.lab.members[node].id, node.to_owned())).into();
     }
@@ -99,6 +104,9 @@ impl Stage {
             sleep(wait).await;
         }
         self.heal(episode).await;
+        if episode.has(Event::Fill) && self.is_current {
+            operator::see_to_space(&self.lab).await;
+        }
         if !episode.has(Event::Approve) && !episode.replaced().is_empty() {
             self.strike(Event::Approve).await;
         }
@@ -149,7 +157,17 @@ impl Stage {
             | Event::KillJoiner
             | Event::Misaddress(_)
             | Event::UpdateAddress(_)
-                if !self.mends_joins => {}
+            | Event::Fill
+            | Event::Defragment
+                if !self.is_current => {}
+            Event::Fill => {
+                history.lock().wants_space = true;
+                lab.fill().await;
+            }
+            Event::Defragment => {
+                history.lock().wants_space = true;
+                operator::defragment(lab).await;
+            }
             Event::FailJoin => joins::fail(lab, history).await,
             Event::AbandonJoin => joins::abandon(lab, history).await,
             Event::KillJoiner => {
@@ -238,7 +256,7 @@ impl Stage {
             checker.judge_wiped(lab, node).await;
             lab.kill_node(node);
         }
-        if self.mends_joins {
+        if self.is_current {
             joins::finish(lab, episode).await;
         }
         for node in episode.replaced() {
@@ -255,7 +273,7 @@ impl Stage {
         self.lab.roll_becomes(&NODES.join(" ")).await;
         if self.is_guarded {
             let is_well = |status: &muster_proto::v1::Status| {
-                status.verdict() == Verdict::Healthy && status.agents.len() == NODES.len()
+                status.verdict() == Verdict::Healthy && status.agents.len() == NODES.len() && status.changes.is_empty()
             };
             self.lab.settled_when("all is well again", is_well).await;
             for node in NODES {

@@ -3,13 +3,14 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use etcd_client::Client;
-use muster_lab::{Lab, eventually};
 use parking_lot::Mutex;
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
+
+use crate::{Lab, eventually};
 
 pub const PREFIX: &str = "ledger/";
 
@@ -31,6 +32,13 @@ impl Ledger {
 
     pub fn acknowledged(&self) -> BTreeSet<String> {
         self.acknowledged.lock().clone()
+    }
+
+    /// How many of the acknowledged writes are not in etcd.
+    pub async fn lost(&self, lab: &Lab) -> usize {
+        let acknowledged = self.acknowledged();
+        let stored = lab.keys(PREFIX).await.iter().map(|entry| entry.key_str().unwrap().to_owned()).collect();
+        acknowledged.difference(&stored).count()
     }
 }
 

@@ -1,0 +1,70 @@
+//! The coordinator dies at each write of a defragmentation, and at each call of a recovery from NOSPACE.
+
+use muster_lab::{
+    ledger::Ledger,
+    proxy::{Moment, Strike, Write},
+    space::MIB,
+    *,
+};
+use muster_proto::v1::{DefragmentRequest, Status, defragment_request::Target};
+
+const MOMENTS: [Moment; 2] = [Moment::Before, Moment::After];
+
+async fn start() -> Lab {
+    let setup = Setup { etcd: "etcd-fixed", proxied: true, ..Setup::flags(&["--steady-delay=0s"]) };
+    let mut lab = Lab::start(setup.with_small_quota()).await;
+    lab.stop_coordinator("two").await;
+    lab
+}
+
+async fn ask(lab: &Lab, node: Option<&str>) -> bool {
+    let request = DefragmentRequest { target: node.map(|node| Target::Node(node.to_owned())), dry_run: false };
+    lab.operator("one").await.defragment(request).await.is_ok_and(|answer| answer.into_inner().accepted)
+}
+
+#[tokio::test]
+async fn of_a_defragmentation() {
+    let mut lab = start().await;
+    let (stock, ledger) = (lab.stock(MIB).await, Ledger::open(&lab, Default::default()).await);
+    // The writes of the records are the request, the intent and the close.
+    let writes = [(Write::Key, 0), (Write::Key, 1), (Write::Defragment, 0), (Write::Key, 2)];
+    for ((only, skip), moment) in writes.into_iter().flat_map(|write| MOMENTS.map(|moment| (write, moment))) {
+        let what = format!("it ends after a crash {moment:?} {only:?} {skip}");
+        lab.fragment(6 * MIB).await;
+        lab.settled().await;
+        lab.trap.arm(Strike { only, skip, moment, victim: Some(lab.coordinators["one"].pid()) });
+        until("the request is taken", async || lab.trap.sprung().is_some() || ask(&lab, Some("c")).await).await;
+        lab.trap.springs().await;
+        lab.start_coordinator("one").await;
+        if (only, skip, moment) == (Write::Key, 0, Moment::Before) {
+            until("the lost request is made again", async || ask(&lab, Some("c")).await).await;
+        }
+        lab.settled_when(&what, |status: &Status| status.changes.is_empty()).await;
+        assert!(lab.sizes("c").await.0 < 5 * MIB, "{what}");
+        assert_eq!(lab.defragmenting.take_turns().len(), 1, "{what}");
+    }
+    assert_eq!(ledger.lost(&lab).await, 0);
+    lab.has_stock(stock).await;
+}
+
+#[tokio::test]
+async fn of_a_recovery() {
+    let mut lab = start().await;
+    let (stock, ledger) = (lab.stock(4 * MIB).await, Ledger::open(&lab, Default::default()).await);
+    let calls = [(Write::Compact, 0), (Write::Defragment, 0), (Write::Defragment, 2), (Write::Disarm, 0)];
+    for ((only, skip), moment) in calls.into_iter().flat_map(|call| MOMENTS.map(|moment| (call, moment))) {
+        lab.settled().await;
+        lab.fill().await;
+        lab.trap.arm(Strike { only, skip, moment, victim: Some(lab.coordinators["one"].pid()) });
+        lab.status_when("the alarm is seen", |status| status.members.iter().any(|it| !it.alarms.is_empty())).await;
+        until("the request is taken", async || ask(&lab, None).await).await;
+        lab.trap.springs().await;
+        lab.start_coordinator("one").await;
+        until("it is asked again", async || lab.out_of_space().await.is_empty() || ask(&lab, None).await).await;
+        lab.has_space_again().await;
+        assert_eq!(lab.defragmenting.order().len(), "b c a".len(), "after a crash {moment:?} {only:?} {skip}");
+        lab.defragmenting.take_turns();
+    }
+    assert_eq!(ledger.lost(&lab).await, 0);
+    lab.has_stock(stock).await;
+}
