@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use etcd_client::{AlarmAction, AlarmType, CompactionOptions, DeleteOptions};
+use etcd_client::{AlarmAction, AlarmType, CompactionOptions, DeleteOptions, GetOptions};
 use tokio::time::timeout;
 
 use crate::{Lab, Setup, eventually, until};
@@ -21,14 +21,15 @@ impl Setup {
 }
 
 impl Lab {
-    /// Writes live keys, until they come to this size or etcd is full. Returns how many were acknowledged.
+    /// Adds this much in live keys, or stops when etcd is full. Returns how many there are that it has acknowledged.
     pub async fn stock(&self, bytes: u64) -> u64 {
-        self.pour(bytes, stock_key).await
+        let count = self.healthy().await.get(STOCK, Some(GetOptions::new().with_prefix().with_count_only())).await;
+        self.pour(count.unwrap().count().unsigned_abs(), bytes, stock_key).await
     }
 
     /// Writes one key again and again, which leaves nothing but history.
     pub async fn litter(&self, bytes: u64) {
-        self.pour(bytes, |_| "litter".to_owned()).await;
+        self.pour(0, bytes, |_| "litter".to_owned()).await;
     }
 
     /// Litters until etcd itself raises NOSPACE.
@@ -57,9 +58,9 @@ impl Lab {
         etcd.compact(revision, Some(CompactionOptions::new().with_physical())).await.unwrap();
     }
 
-    async fn pour(&self, bytes: u64, key: impl Fn(u64) -> String) -> u64 {
+    async fn pour(&self, first: u64, bytes: u64, key: impl Fn(u64) -> String) -> u64 {
         let mut etcd = self.healthy().await.kv_client();
-        for number in 0..bytes / VALUE {
+        for number in first..first + bytes / VALUE {
             let taken = eventually("etcd takes a write, or is full", async || {
                 match timeout(CALL, etcd.put(key(number), value(number), None)).await.ok()? {
                     Ok(_) => Some(true),
@@ -70,7 +71,7 @@ impl Lab {
                 return number;
             }
         }
-        bytes / VALUE
+        first + bytes / VALUE
     }
 
     /// Demands that every running member has the first `count` keys of the stock, byte for byte.

@@ -57,12 +57,14 @@ async fn of_a_recovery() {
         lab.fill().await;
         lab.trap.arm(Strike { only, skip, moment, victim: Some(lab.coordinators["one"].pid()) });
         lab.status_when("the alarm is seen", |status| status.members.iter().any(|it| !it.alarms.is_empty())).await;
-        until("the request is taken", async || ask(&lab, None).await).await;
+        until("the request is taken", async || lab.trap.sprung().is_some() || ask(&lab, None).await).await;
         lab.trap.springs().await;
         lab.start_coordinator("one").await;
         until("it is asked again", async || lab.out_of_space().await.is_empty() || ask(&lab, None).await).await;
         lab.has_space_again().await;
-        assert_eq!(lab.defragmenting.order().len(), "b c a".len(), "after a crash {moment:?} {only:?} {skip}");
+        // A member may be taken twice, if a lease has expired and left it something to gain.
+        let order = lab.defragmenting.order();
+        assert!(["a", "b", "c"].iter().all(|it| order.contains(it)), "{order} after {moment:?} {only:?} {skip}");
         lab.defragmenting.take_turns();
     }
     assert_eq!(ledger.lost(&lab).await, 0);

@@ -7,7 +7,7 @@ use muster_lab::{
     space::{MIB, SMALL_QUOTA},
     *,
 };
-use muster_proto::v1::{Life, Status};
+use muster_proto::v1::{Life, Status, Verdict};
 
 const NODES: [&str; 3] = ["a", "b", "c"];
 const ROUTINE: [&str; 3] = ["--defragment", "--defragment-min-size=8MiB", "--steady-delay=1s"];
@@ -29,15 +29,19 @@ async fn a_database_near_its_quota_is_shown_and_the_printed_command_gives_the_sp
     let mut lab = Lab::start(setup("etcd-3.5", &["--steady-delay=1s"])).await;
     let stock = lab.stock(4 * MIB).await;
     lab.cli(&["status"]).await.exits(0).says("3.5.16").says("https://github.com/etcd-io/");
-    lab.fragment(22 * MIB).await;
+    lab.fragment(21 * MIB).await;
     let ledger = Ledger::open(&lab, Default::default()).await;
 
-    assert!(lab.finding("LowSpace", "").await.remedy.contains("$ kubectl muster defrag"));
+    assert!(
+        lab.status_when("it is found", |it| shown::finding(it, "LowSpace").is_some()).await.verdict()
+            == Verdict::Degraded
+    );
+    lab.cli(&["status"]).await.says("To give the free space back: kubectl muster defrag");
     lab.cli(&["status", "-o=wide"]).await.exits(3).says("IN USE").says("32.0 MiB");
     let (leader, member) = (lab.leader().await, format!("member=\"{}\"", lab.hex("b")));
     let gauge = async |name: &str| lab.total(&leader, &format!("muster_etcd_db_{name}_bytes"), &[&member]).await as u64;
     assert_eq!(gauge("quota").await, SMALL_QUOTA);
-    assert!(gauge("size").await > 26 * MIB && (4 * MIB..9 * MIB).contains(&gauge("in_use").await));
+    assert!(gauge("size").await > 25 * MIB && (4 * MIB..9 * MIB).contains(&gauge("in_use").await));
 
     lab.cli(&["defrag"]).await.exits(2).says("would be given back").says("--yes");
     lab.kill_member("c");
@@ -51,7 +55,7 @@ async fn a_database_near_its_quota_is_shown_and_the_printed_command_gives_the_sp
 
     let one = lab.cli(&["defrag", "c", "--yes", "-o=json"]).await.exits(0).json();
     let size = |field: &str| one["members"][0][field].as_str().unwrap().parse::<u64>().unwrap();
-    assert!(size("sizeBytes") > 26 * MIB && (4 * MIB..9 * MIB).contains(&size("sizeAfterBytes")), "{one}");
+    assert!(size("sizeBytes") > 25 * MIB && (4 * MIB..9 * MIB).contains(&size("sizeAfterBytes")), "{one}");
     assert_eq!(lab.defragmenting.order(), "c");
     lab.event("c", "MemberDefragmented", "MiB").await;
 

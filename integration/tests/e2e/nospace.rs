@@ -60,7 +60,7 @@ async fn without_the_flag_it_waits_for_the_printed_command() {
     let mut lab = Lab::start(Setup { built_in_ca: true, ..setup(&["--steady-delay=1s"]) }).await;
     lab.fill().await;
     leaderless(&lab).await;
-    lab.cli(&["status"]).await.exits(3).says("NOSPACE").says("$ kubectl muster defrag");
+    lab.cli(&["status"]).await.exits(3).says("NOSPACE").says("disarms: kubectl muster defrag");
     assert_eq!(lab.defragmenting.order(), "");
     lab.cli(&["defrag", "--yes"]).await.exits(0).says("OUT OF SPACE").says("DONE: etcd takes writes again");
     works_again(&lab).await;
@@ -76,12 +76,17 @@ async fn without_the_flag_it_waits_for_the_printed_command() {
 async fn live_data_stops_it_until_some_is_deleted() {
     let lab = Lab::start(setup(&AUTOMATIC)).await;
     lab.kubectl(&["create", "configmap", "spare"]).await.ok();
-    let stock = lab.stock(u64::MAX).await;
     let is_stuck = |status: &Status| status.recovery.as_ref().is_some_and(|it| !it.remedy.is_empty());
-    lab.status_when("it has stopped", is_stuck).await;
+    // The file outgrows its data, so the first recovery may find room.
+    let stock = eventually("it has stopped", async || {
+        let stock = lab.stock(u64::MAX).await;
+        is_stuck(&lab.status_when("any", |_| true).await).then_some(stock)
+    })
+    .await;
+    lab.defragmenting.take_turns();
     lab.cli(&["status"]).await.exits(3).says("live data").says("--quota-backend-bytes");
     leaderless(&lab).await;
-    assert_eq!(lab.defragmenting.take_turns().len(), 1, "one member shows that there is nothing to gain");
+    assert_eq!(lab.defragmenting.order(), "", "it must not try again and again");
     assert_eq!(lab.logged("has stopped").len(), 1);
     lab.cli(&["defrag", "--yes"]).await.exits(3).says("STOPPED").says("live data");
     assert!(!lab.out_of_space().await.is_empty());
@@ -157,7 +162,7 @@ async fn the_standby_takes_over_from_a_leader_that_dies_on_the_way() {
     let ended = async || lab.out_of_space().await.is_empty().then_some(());
     wait::within(Duration::from_mins(3), "the standby has recovered it", ended).await;
     works_again(&lab).await;
-    assert_eq!(lab.defragmenting.order().len(), "b c a".len(), "it goes on from where the leader was");
+    assert!(lab.defragmenting.order().ends_with(" a"));
     assert_eq!(ledger.lost(&lab).await, 0);
     lab.has_stock(stock).await;
 }

@@ -8,6 +8,8 @@ use muster_common::time::Time;
 const LONGEST: u32 = 30;
 /// How long a member has to apply what it missed during a pause. One that takes longer has something else wrong.
 const CATCHES_UP_IN: Duration = Duration::from_secs(5);
+/// A probe that began during a pause can be overdue this long after it.
+const LAST_PROBE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Steadiness {
@@ -22,13 +24,23 @@ pub(super) struct Steadiness {
 
 impl Steadiness {
     pub fn excuse(&mut self, now: Time) {
-        // It was steady when it was asked. The probe that shows it well may have come just before etcd's answer.
-        *self = if self.has_lapsed { Self { excused_at: Some(now), ..*self } } else { Self::default() };
+        self.excused_at = Some(now);
+        // The probe that shows it well may have come just before etcd's answer.
+        if !self.has_lapsed {
+            self.forgive();
+        }
+    }
+
+    /// It was steady when it was asked to pause.
+    fn forgive(&mut self) {
+        *self = Self { excused_at: self.excused_at, ..Self::default() };
     }
 
     pub fn healthy(&mut self, now: Time) {
-        if self.excused_at.is_some_and(|at| now <= at + CATCHES_UP_IN) {
-            *self = Self::default();
+        let is_from_the_pause =
+            |ended: Time| self.failed_at <= Some(ended + LAST_PROBE) && now <= ended + CATCHES_UP_IN;
+        if self.has_lapsed && self.excused_at.is_some_and(is_from_the_pause) {
+            self.forgive();
         }
         self.healthy_since.get_or_insert(now);
         self.has_lapsed = false;
@@ -51,5 +63,24 @@ impl Steadiness {
     /// When it counts again, if it stays healthy.
     pub fn steady_at(self) -> Time {
         if self.wait.is_zero() { Time::ZERO } else { self.healthy_since.unwrap_or_default() + self.wait }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_failure_from_the_pause_itself_is_excused() {
+        let at = Duration::from_millis;
+        let steady_at = |failed: u64| {
+            let mut voter = Steadiness::default();
+            voter.excuse(at(10_000));
+            voter.healthy(at(10_010));
+            voter.lapse(at(10_000), at(failed));
+            voter.healthy(at(failed + 100));
+            voter.steady_at()
+        };
+        assert_eq!([steady_at(10_050), steady_at(12_000)], [Time::ZERO, at(22_100)]);
     }
 }

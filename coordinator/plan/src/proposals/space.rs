@@ -12,7 +12,7 @@ use crate::{
     progress::Step,
     quorum::Effects,
     records::Records,
-    space::Sizes,
+    space::{Sizes, Space},
     view::View,
 };
 
@@ -34,7 +34,17 @@ pub(super) fn propose(view: &View, records: &Records) -> Vec<Proposal> {
     }
     if proposals.is_empty() && unbegun.is_empty() {
         let is_free = |member: &&Member| records.ledger().get(member.id).is_none();
-        let due = view.cluster.leader_last().filter(is_free).find(|member| is_due(view, records, member));
+        let free = || view.cluster.leader_last().filter(is_free);
+        // All have the same data, and each compacts at its own pace. etcd's leader must not go first for being quickest.
+        let is_about_to_be_due = |other: &Member, in_use: u64| {
+            view.cluster.leader != Some(other.id)
+                && would_be_due(view, records, other, Space { in_use, ..other.details.space })
+        };
+        let must_wait = |member: &Member| {
+            view.cluster.leader == Some(member.id)
+                && free().any(|it| is_about_to_be_due(it, member.details.space.in_use))
+        };
+        let due = free().find(|member| is_due(view, records, member) && !must_wait(member));
         unbegun.extend(due.map(|member| (member, view.new_defragmentation(records, member, Trigger::Timer))));
     }
     for (member, change) in unbegun {
@@ -93,15 +103,19 @@ fn still_stands(view: &View, records: &Records, member: &Member, change: &Change
     !is_overtaken && view.now.time < view.store.ages.asked_at(member.id, change, view.now.time) + REQUEST_LASTS
 }
 
-/// Nobody has asked, so anything that a person would be warned of rules it out.
 fn is_due(view: &View, records: &Records, member: &Member) -> bool {
+    would_be_due(view, records, member, member.details.space)
+}
+
+/// Nobody has asked, so anything that a person would be warned of rules it out.
+fn would_be_due(view: &View, records: &Records, member: &Member, space: Space) -> bool {
     let last = records.ledger().last_defragmentation(member.id);
     let would_stop_the_cluster =
         || !view.cluster.has_margin() || api_servers::last_address(view, records, member.id, [].into_iter()).is_some();
     // A full etcd can store no intent, and is the sweep's to mend.
     view.policy.defragment
         && !view.cluster.is_full()
-        && member.details.space.is_due(view.policy.defragment_min_size)
+        && space.is_due(view.policy.defragment_min_size)
         && flaws::is_safe_to_defragment(&member.details.version)
         && last.is_none_or(|past| view.store.ages.of_past(past, view.now.time) >= REST)
         && !would_stop_the_cluster()
