@@ -14,6 +14,7 @@ pub enum Identity {
     Node(NodeName),
     Operator(Principal),
     Viewer(Principal),
+    Backup(Principal),
     Coordinator(Principal),
 }
 
@@ -31,6 +32,7 @@ impl FromStr for Identity {
             Some(("node", name)) => Some(Self::Node(name.parse()?)),
             Some(("operator", name)) => Some(Self::Operator(name.parse()?)),
             Some(("viewer", name)) => Some(Self::Viewer(name.parse()?)),
+            Some(("backup", name)) => Some(Self::Backup(name.parse()?)),
             Some(("coordinator", name)) => Some(Self::Coordinator(name.parse()?)),
             _ => None,
         };
@@ -39,7 +41,7 @@ impl FromStr for Identity {
             Invalid::new(
                 "identity",
                 uri,
-                "use spiffe://muster/ and then node, operator, viewer or coordinator, and a name",
+                "use spiffe://muster/ and then node, operator, viewer, backup or coordinator, and a name",
             )
         })
     }
@@ -51,6 +53,7 @@ impl fmt::Display for Identity {
             Self::Node(name) => write!(f, "node/{name}"),
             Self::Operator(name) => write!(f, "operator/{name}"),
             Self::Viewer(name) => write!(f, "viewer/{name}"),
+            Self::Backup(name) => write!(f, "backup/{name}"),
             Self::Coordinator(name) => write!(f, "coordinator/{name}"),
         }
     }

@@ -115,6 +115,9 @@ pub struct PolicyFlags {
     /// Call the cluster degraded while it has fewer voters than this
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     expected_voters: Option<u8>,
+    /// Call the cluster degraded when the last good snapshot is older than this, or lies only on a node that has gone
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    snapshot_max_age: Option<Duration>,
 }
 
 impl From<&PolicyFlags> for Policy {
@@ -132,6 +135,7 @@ impl From<&PolicyFlags> for Policy {
             learner_delay: flags.learner_delay,
             defragment: flags.defragment,
             defragment_min_size: flags.defragment_min_size,
+            snapshot_max_age: flags.snapshot_max_age.filter(|age| !age.is_zero()),
             expected_voters: flags.expected_voters.map(usize::from),
         }
     }

@@ -91,6 +91,9 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
             count(status.members.iter().filter(|member| member.learner)),
         );
     }
+    if let Some(saved_at) = status.last_snapshot.as_ref().and_then(|snapshot| snapshot.saved_at) {
+        gauge("last_snapshot_timestamp_seconds", "When the last good snapshot was saved", saved_at.seconds as f64);
+    }
     gauge(
         "orphans",
         "Members bound to no Node",

@@ -13,6 +13,7 @@ mod open_calls;
 mod requests;
 mod routes;
 mod shared;
+mod snapshots;
 mod thread;
 
 pub use shared::{Shared, Trust};

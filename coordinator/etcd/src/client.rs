@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io, time::Duration};
 
 use etcd_client::{
-    AlarmAction, AlarmOptions, AlarmType, CompactionOptions, Compare, CompareOp, GetOptions, KeyValue, StatusResponse,
+    AlarmAction, AlarmOptions, AlarmType, CompactionOptions, Compare, CompareOp, GetOptions, KeyValue, MemberAddOptions, SnapshotStreaming, StatusResponse,
     Txn, TxnOp,
 };
 use muster_common::{
@@ -52,13 +52,14 @@ pub enum Error {
 /// place where muster reads them.
 impl From<etcd_client::Error> for Error {
     fn from(error: etcd_client::Error) -> Self {
-        const REFUSALS: [&str; 6] = [
+        const REFUSALS: [&str; 7] = [
             "unhealthy cluster",
             "not enough started members",
             "not supported for learner",
             "not leader",
             "can only promote a learner member",
             "Peer URLs already exists",
+            "too many learner members",
         ];
         const DENIALS: [&str; 3] = ["permission denied", "user name is empty", "user name not found"];
         let etcd_client::Error::GRpcStatus(status) = error else { return Self::Failed(text::causes(&error)) };
@@ -201,6 +202,15 @@ impl Client {
             Some(listed) if !listed.learner => Err(Error::Refused("it has just been promoted".to_owned())),
             _ => self.remove(member).await,
         }
+    }
+
+    pub async fn add_learner(&self, peer_url: &Endpoint) -> Result<(), Error> {
+        let (mut cluster, options) = (self.grpc.cluster_client(), MemberAddOptions::new().with_is_learner());
+        call("member_add", WRITE_DEADLINE, cluster.member_add([peer_url.to_string()], Some(options))).await.map(drop)
+    }
+
+    pub(crate) async fn snapshot(&self, deadline: Duration) -> Result<SnapshotStreaming, Error> {
+        call("snapshot", deadline, self.grpc.maintenance_client().snapshot()).await
     }
 
     pub async fn promote(&self, member: MemberId) -> Result<(), Error> {

@@ -7,9 +7,13 @@ mod flags;
 mod page;
 mod probe;
 mod prober;
+mod snapshot;
 mod space;
+mod survey;
 mod witness;
 
 pub use client::{Client, Condition, Error};
 pub use flags::EtcdTls;
 pub use prober::Prober;
+pub use snapshot::{Currency, Snapshot};
+pub use survey::look;

@@ -165,7 +165,7 @@ fn details(status: &StatusResponse) -> Details {
 }
 
 /// Status lists alarms as text, such as `memberID:42 alarm:NOSPACE`. Asking for them outright is a raft write.
-fn alarm(error: &str) -> Option<(MemberId, Alarm)> {
+pub fn alarm(error: &str) -> Option<(MemberId, Alarm)> {
     let field = |name: &str| error.split_whitespace().find_map(|word| word.strip_prefix(name));
     let member = field("memberID:").and_then(|id| id.parse().ok()).unwrap_or(0);
     Some((MemberId(member), text::excerpt(field("alarm:")?, 20).parse().ok()?))

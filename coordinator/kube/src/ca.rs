@@ -7,3 +7,4 @@ pub const BUNDLE: &str = "ca.crt";
 pub const AGENT: &str = "muster-agent";
 pub const OPERATOR: &str = "muster-operator";
 pub const VIEWER: &str = "muster-viewer";
+pub const BACKUP: &str = "muster-backup";

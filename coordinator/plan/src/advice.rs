@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Long enough to patch a machine and reboot it.
-const PLANNED_STOP: Duration = Duration::from_mins(10);
+pub(crate) const PLANNED_STOP: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Advice {

@@ -28,7 +28,15 @@ pub enum Kind {
         peer_url: Endpoint,
     },
     Defragmentation,
+    /// It is pending under [`NEWCOMER`].
+    LearnerAddition {
+        peer_url: Endpoint,
+    },
 }
+
+/// Stands for a member that etcd has yet to add, and to give an ID. No member has it, and one is enough: etcd takes
+/// one learner at a time.
+pub const NEWCOMER: MemberId = MemberId(0);
 
 impl Kind {
     pub fn effect(&self) -> Effect {
@@ -37,6 +45,7 @@ impl Kind {
             Self::Promotion => Effect::Joins,
             Self::AddressUpdate { .. } => Effect::Moves,
             Self::Defragmentation => Effect::Pauses,
+            Self::LearnerAddition { .. } => Effect::Listens,
         }
     }
 
@@ -45,7 +54,11 @@ impl Kind {
     }
 
     pub fn peer_url(&self) -> Option<&Endpoint> {
-        if let Self::AddressUpdate { peer_url } = self { Some(peer_url) } else { None }
+        if let Self::AddressUpdate { peer_url } = self { Some(peer_url) } else { self.adds() }
+    }
+
+    pub fn adds(&self) -> Option<&Endpoint> {
+        if let Self::LearnerAddition { peer_url } = self { Some(peer_url) } else { None }
     }
 }
 

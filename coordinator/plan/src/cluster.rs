@@ -226,6 +226,10 @@ impl Cluster {
         self.members.values().filter(|member| !member.learner)
     }
 
+    pub fn member_at(&self, peer_url: &Endpoint) -> Option<&Member> {
+        self.members.values().find(|member| member.has_peer_url(peer_url))
+    }
+
     /// The voters in the order of a defragmentation. If one goes wrong, it is best found out on a follower.
     pub fn leader_last(&self) -> impl Iterator<Item = &Member> {
         let those = |leads: bool| self.voters().filter(move |voter| (self.leader == Some(voter.id)) == leads);

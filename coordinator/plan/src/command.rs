@@ -1,15 +1,16 @@
 //! What operators ask for by a call. A request only edits the records: the next plan takes it through the gate.
 
-use muster_common::{names::MemberId, time::Now};
+use muster_common::{names::{ClusterId, MemberId}, time::Now};
 
 use crate::{
     action::{Expected, RecordWrite, Unbinding},
     binding::claims,
-    change::{Kind, Subject, Trigger},
+    change::{Kind, NEWCOMER, Subject, Trigger},
     epoch,
     node::Node,
     policy::{Mode, Policy},
     quorum::Effect,
+    records::Saved,
     view::{Draft, View},
     world::World,
 };
@@ -19,12 +20,14 @@ mod defrag;
 mod order;
 mod refusal;
 mod resolve;
+mod source;
 mod stop;
 
 pub use check::{Check, Checked, Removability, check};
 pub use defrag::{Defrag, Outlook, Warning};
 pub use order::{Offer, Order, Wanted};
 pub use refusal::{Refusal, RefusalKind};
+pub use source::snapshot_source;
 pub use stop::check_stop;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +36,7 @@ pub enum Request {
     Keep { subject: Subject },
     Order(Order),
     Defrag(Defrag),
+    NoteSnapshot { cluster: ClusterId, saved: Saved },
 }
 
 /// A request that was taken.
@@ -55,12 +59,20 @@ impl Request {
         match self {
             Self::Remove { subject, .. } | Self::Keep { subject } | Self::Order(Order { subject, .. }) => Some(subject),
             Self::Defrag(defrag) => defrag.subject.as_ref(),
+            Self::NoteSnapshot { .. } => None,
         }
     }
 
     pub fn decide(&self, world: &World, policy: &Policy, now: Now) -> Result<Accepted, Refusal> {
+        // Observe mode keeps its records in memory, and may as well know of a snapshot.
+        let is_only_news = matches!(self, Self::NoteSnapshot { .. }) && policy.mode == Mode::Observe;
+        if policy.mode != Mode::Enforce && !is_only_news {
+            return Err(Refusal::Mode(policy.mode));
+        }
         let view = writable(world, policy, now)?;
         match self {
+            Self::NoteSnapshot { cluster, saved } => note_snapshot(&view, *cluster, saved),
+            Self::Keep { subject: Subject::Member(NEWCOMER) } => cancel_addition(&view),
             Self::Remove { subject, requester } => remove(&view, subject, requester),
             Self::Keep { subject } => keep(&view, subject),
             Self::Order(order) => {
@@ -133,10 +145,28 @@ fn keep(view: &View, subject: &Subject) -> Result<Accepted, Refusal> {
     })
 }
 
-fn writable<'a>(world: &'a World, policy: &'a Policy, now: Now) -> Result<View<'a>, Refusal> {
-    if policy.mode != Mode::Enforce {
-        return Err(Refusal::Mode(policy.mode));
+fn cancel_addition(view: &View) -> Result<Accepted, Refusal> {
+    let cancelled = Some(view.stored.ledger().get(NEWCOMER).ok_or(Refusal::Gone)?.kind.clone());
+    if view.in_flight(view.stored).contains_key(&NEWCOMER) {
+        return Err(Refusal::Busy(NEWCOMER));
     }
+    let mut draft = Draft::new(view.stored);
+    draft.records.cluster.ledger.cancel(NEWCOMER);
+    let write = Some(draft.into_write(view.store, view.raft_index()));
+    Ok(Accepted { member: Some(NEWCOMER), write, cancelled, ..Accepted::default() })
+}
+
+fn note_snapshot(view: &View, cluster: ClusterId, saved: &Saved) -> Result<Accepted, Refusal> {
+    // Another cluster's snapshot would silence the alert, and restore nothing of this one.
+    if cluster != view.cluster.id {
+        return Err(Refusal::OtherCluster(cluster));
+    }
+    let mut draft = Draft::new(view.stored);
+    draft.records.cluster.snapshots.last = Some(saved.clone());
+    Ok(Accepted { write: Some(draft.into_write(view.store, view.raft_index())), ..Accepted::default() })
+}
+
+fn writable<'a>(world: &'a World, policy: &'a Policy, now: Now) -> Result<View<'a>, Refusal> {
     let view = View::new(world, policy, now).ok_or(Refusal::NotCurrent)?;
     // A write before the records have caught up with a restore would wipe out the signs of it.
     let records_have_caught_up = view.stored.cluster.cluster_id.is_some() && !epoch::looks_restored(&view);

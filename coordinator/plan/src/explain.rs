@@ -7,6 +7,7 @@ mod holds;
 mod learners;
 mod refusals;
 mod remedy;
+mod rescue;
 mod space;
 
 pub use actions::{Event, Severity};

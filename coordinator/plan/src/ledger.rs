@@ -107,8 +107,9 @@ impl Ledger {
         self.pending.remove(&member);
     }
 
-    pub(crate) fn close(&mut self, past: Past) {
-        self.pending.remove(&past.member);
+    /// `member` is what it was pending under.
+    pub(crate) fn close(&mut self, member: MemberId, past: Past) {
+        self.pending.remove(&member);
         // Defragmentations recur, so they are counted apart and each member has one, or they would push all else out.
         let is_routine = |past: &Past| past.change.kind == Kind::Defragmentation;
         let mut alike: usize = 1;

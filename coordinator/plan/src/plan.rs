@@ -7,15 +7,16 @@ use muster_common::time::{Now, Time};
 
 use crate::{
     action::Action,
-    binding,
+    audit, binding,
     drains::{self, Margin},
     epoch,
-    finding::{self, Finding},
+    finding::Finding,
     gate, lists, marks,
     policy::{Mode, Policy},
     progress::Pending,
     proposals,
     records::Records,
+    snapshot,
     sweeper::{self, SweepStep},
     view::{Draft, View},
     world::World,
@@ -45,11 +46,12 @@ pub fn plan(world: &World, policy: &Policy, now: Now) -> Plan {
     gate::carry_over(&view, &mut draft);
     binding::update(&view, &mut draft);
     drains::record(&view, &mut draft.records);
+    snapshot::expect(&view, &mut draft.records.cluster.snapshots);
     let proposals = proposals::all(&view, &draft.records);
     let pending = gate::pass(&view, &mut draft, proposals);
     draft.records.nodes.retain(|_, record| !record.is_empty());
 
-    let findings = finding::all(&view, &draft.records);
+    let findings = audit::findings(&view, &draft.records);
     let blocks_drains = Margin::of(&view, &draft.records).blockers().is_some();
     let wake_at = pending.iter().filter_map(|pending| pending.step.ends_at()).min();
     // A stale view is good enough to show, and not to act on.

@@ -20,6 +20,7 @@ pub struct Policy {
     pub expected_voters: Option<usize>,
     pub defragment: bool,
     pub defragment_min_size: u64,
+    pub snapshot_max_age: Option<Duration>,
 }
 
 impl Default for Policy {
@@ -38,6 +39,7 @@ impl Default for Policy {
             expected_voters: None,
             defragment: false,
             defragment_min_size: 100 << 20,
+            snapshot_max_age: None,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::{records::Records, view::View};
 
+mod addition;
 mod address;
 mod learners;
 mod proposal;
@@ -15,6 +16,7 @@ pub(crate) fn all(view: &View, records: &Records) -> Vec<Proposal> {
     let removals = removal::propose(view, records);
     let mut others: Vec<Proposal> = learners::propose(view, records).chain(address::propose(view, records)).collect();
     others.extend(space::propose(view, records));
+    others.extend(addition::propose(view, records));
     // A person's wish to be rid of a member outranks anything else that is wanted for it.
     let is_to_go = |other: &Proposal| removals.iter().any(|removal| removal.member == other.member);
     let is_past_cancelling = |other: &Proposal| match other.stage {

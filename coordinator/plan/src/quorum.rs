@@ -23,6 +23,8 @@ pub enum Effect {
     Pauses,
     /// Its peers are sent elsewhere, which etcd does not check, so they may lose it. A lone voter needs no peer.
     Moves,
+    /// It comes in without a vote.
+    Listens,
 }
 
 pub type Effects = BTreeMap<MemberId, Effect>;
@@ -59,7 +61,7 @@ impl Quorum {
             let is_healthy = is_healthy(member);
             let harmful = possible.get(&member.id).filter(|effect| effect.harms(is_healthy));
             let (votes, helps) = match certain.get(&member.id).or(harmful) {
-                None => (!member.learner, is_healthy),
+                None | Some(Effect::Listens) => (!member.learner, is_healthy),
                 Some(Effect::Leaves) => (false, false),
                 Some(Effect::Joins) => (true, is_healthy),
                 Some(Effect::Pauses) => (!member.learner, false),
@@ -82,6 +84,7 @@ impl Effect {
         match self {
             Self::Leaves | Self::Pauses | Self::Moves => member_is_healthy,
             Self::Joins => !member_is_healthy,
+            Self::Listens => false,
         }
     }
 }

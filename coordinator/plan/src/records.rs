@@ -39,6 +39,26 @@ pub struct ClusterRecord {
     pub demoted: BTreeSet<MemberId>,
     /// Learners that a person has kept, and that the timer leaves alone.
     pub spared: BTreeSet<MemberId>,
+    pub snapshots: Snapshots,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Snapshots {
+    pub last: Option<Saved>,
+    /// When `--snapshot-max-age` was first seen to be set.
+    pub expected_since: Option<u64>,
+}
+
+/// A snapshot that has been checked and stored, on the word of whoever saved it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Saved {
+    /// By the coordinator's clock, which is the one that judges its age.
+    pub saved_at: u64,
+    pub revision: i64,
+    pub size: u64,
+    pub place: String,
+    /// Set if it lies on that node's own disk.
+    pub node: Option<NodeName>,
 }
 
 /// What a person needs in order to get a Node back as it was.

@@ -126,7 +126,11 @@ impl<'a> View<'a> {
         let may_commit = |id: &MemberId, change: &Change| {
             let is_too_late = self.lands_by(*id, change).is_some_and(|at| at <= self.now.time);
             let may_have_been_sent = change.intent.is_some() && self.world.outbox.may_have_sent(*id);
-            may_have_been_sent && self.members().contains_key(id) && !is_too_late
+            let could_apply = match change.kind.adds() {
+                Some(peer_url) => self.cluster.member_at(peer_url).is_none(),
+                None => self.members().contains_key(id),
+            };
+            may_have_been_sent && could_apply && !is_too_late
         };
         let open = records.ledger().pending().iter().filter(|(id, change)| may_commit(id, change));
         open.map(|(&id, change)| (id, change.kind.effect())).collect()

@@ -93,6 +93,7 @@ fn log(notice: &Notice) {
 fn closed(Past { member, change, .. }: &Past) {
     let done = match change.kind {
         Kind::Removal | Kind::LearnerRemoval => "removed",
+        Kind::LearnerAddition { .. } => "added",
         Kind::Promotion => "promoted",
         Kind::AddressUpdate { .. } => "moved",
         Kind::Defragmentation => return defragmented(*member, change),

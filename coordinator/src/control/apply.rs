@@ -69,6 +69,7 @@ impl Applier {
                     Kind::Defragmentation => prober.defragment(&etcd, member).await,
                     Kind::Removal => etcd.remove(member).await,
                     Kind::LearnerRemoval => etcd.remove_learner(member).await,
+                    Kind::LearnerAddition { peer_url } => etcd.add_learner(&peer_url).await,
                     Kind::Promotion => etcd.promote(member).await,
                     Kind::AddressUpdate { peer_url } => etcd.set_peer_url(member, &peer_url).await,
                 };

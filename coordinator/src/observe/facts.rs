@@ -105,7 +105,9 @@ impl Facts {
             .collect();
 
         let recorded = of_etcd.store.iter().flat_map(|store| store.records.nodes.values()).map(|record| &record.node);
+        let last_snapshot = of_etcd.store.iter().flat_map(|store| &store.records.cluster.snapshots.last);
         let names: BTreeSet<&NodeName> = (self.nodes.marked().chain(recorded).chain(also))
+            .chain(last_snapshot.flat_map(|saved| &saved.node))
             .chain(self.agents.claimants().take(MOST_UNVOUCHED_CLAIMS))
             .chain(addresses.into_iter().flat_map(|address| self.nodes.at(address)))
             .collect();

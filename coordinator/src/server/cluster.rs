@@ -6,9 +6,9 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use muster_common::{address::Endpoint, clock, names::NodeName, tls};
+use muster_common::{address::Endpoint, clock, names::NodeName};
 use muster_plan::{
-    Subject, World,
+    NEWCOMER, Subject, World,
     command::{self, Accepted, Defrag, Order, Wanted},
 };
 use muster_proto::v1::{
@@ -157,6 +157,23 @@ impl Cluster for Service {
         Ok(Response::new(v1::KeepMemberResponse { member_id, cancelled: cancelled.is_some(), node_released, kind }))
     }
 
+    async fn add_learner(
+        &self,
+        request: Request<v1::AddLearnerRequest>,
+    ) -> Result<Response<v1::AddLearnerResponse>, Status> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let wanted = Wanted::Learner { peer_url: request.peer_url.parse().map_err(invalid)? };
+        if let Leader::At(url) = self.shared.writer().await? {
+            return self
+                .forwarder
+                .call(&url, &caller, request, async |mut to, request| to.add_learner(request).await)
+                .await;
+        }
+        let (subject, requester) = (Subject::Member(NEWCOMER), caller.identity.to_string());
+        let order = Order { wanted, subject, requester, is_dry_run: request.dry_run };
+        Ok(Response::new(v1::AddLearnerResponse { decision: self.shared.order(order).await? }))
+    }
+
     async fn promote_member(
         &self,
         request: Request<v1::PromoteMemberRequest>,
@@ -222,10 +239,10 @@ impl Cluster for Service {
 }
 
 impl Service {
-    pub fn new(shared: Arc<Shared>, credentials: tls::Source) -> Self {
+    pub fn new(shared: Arc<Shared>, forwarder: Arc<Forwarder>) -> Self {
         Self {
             shared,
-            forwarder: Arc::new(Forwarder::new(credentials)),
+            forwarder,
             watches: Arc::new(Semaphore::new(MOST_WATCHES)),
         }
     }

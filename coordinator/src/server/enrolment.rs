@@ -49,13 +49,15 @@ impl Enrolment for Service {
             }
             Some(ca::OPERATOR) => (Identity::Operator(request.name.parse().map_err(invalid)?), None),
             Some(ca::VIEWER) => (Identity::Viewer(request.name.parse().map_err(invalid)?), None),
+            Some(ca::BACKUP) => (Identity::Backup(request.name.parse().map_err(invalid)?), None),
             _ => {
                 let (who, namespace) = (excerpt(username, 200), &ca.namespace);
                 return Err(Status::permission_denied(format!(
-                    "the token is for {who}; use the service account {}, {} or {} in the namespace {namespace}",
+                    "the token is for {who}; use the service account {}, {}, {} or {} in the namespace {namespace}",
                     ca::AGENT,
                     ca::OPERATOR,
                     ca::VIEWER,
+                    ca::BACKUP,
                 )));
             }
         };

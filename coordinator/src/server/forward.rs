@@ -32,13 +32,27 @@ impl Forwarder {
     where
         F: Future<Output = Result<R, Status>>,
     {
+        self.send(leader, caller, message, |channel, request| call(ClusterClient::new(channel), request)).await
+    }
+
+    /// For a call to any service.
+    pub async fn send<T, R, F>(
+        &self,
+        leader: &Endpoint,
+        caller: &Caller,
+        message: T,
+        call: impl FnOnce(Channel, Request<T>) -> F,
+    ) -> Result<R, Status>
+    where
+        F: Future<Output = Result<R, Status>>,
+    {
         if caller.forwarded {
             return Err(Status::unavailable("the leader is changing; try again"));
         }
         let mut request = Request::new(message);
         let identity = caller.identity.uri().parse().map_err(|_| Status::internal("the identity is not ASCII"))?;
         request.metadata_mut().insert(ON_BEHALF_OF, identity);
-        call(ClusterClient::new(self.channel(leader)?), request).await.map_err(|status| {
+        call(self.channel(leader)?, request).await.map_err(|status| {
             // A status with a source was made here, by the transport, and not by the leader.
             match std::error::Error::source(&status) {
                 Some(_) => {

@@ -41,22 +41,25 @@ enum Access {
     Node,
     Read,
     Write,
+    Backup,
 }
 
-const METHODS: [(&str, &str, Access); 10] = [
+const METHODS: [(&str, &str, Access); 12] = [
     ("/muster.v1.Enrolment/", "Enrol", Access::Anyone),
     ("/muster.v1.Agent/", "Report", Access::Node),
     ("/muster.v1.Cluster/", "GetStatus", Access::Read),
     ("/muster.v1.Cluster/", "WatchStatus", Access::Read),
     ("/muster.v1.Cluster/", "CheckRemoval", Access::Read),
     ("/muster.v1.Cluster/", "CheckStop", Access::Read),
+    ("/muster.v1.Snapshots/", "TakeSnapshot", Access::Backup),
+    ("/muster.v1.Snapshots/", "RecordSnapshot", Access::Backup),
     ("/grpc.health.v1.Health/", "Check", Access::Read),
     ("/grpc.health.v1.Health/", "Watch", Access::Read),
     ("/grpc.reflection.v1.ServerReflection/", "ServerReflectionInfo", Access::Read),
     ("/grpc.reflection.v1alpha.ServerReflection/", "ServerReflectionInfo", Access::Read),
 ];
 
-const WRITES: [&str; 5] = ["RemoveMember", "KeepMember", "PromoteMember", "UpdateAddress", "Defragment"];
+const WRITES: [&str; 6] = ["RemoveMember", "KeepMember", "AddLearner", "PromoteMember", "UpdateAddress", "Defragment"];
 
 pub fn around(routes: Routes) -> Guarded {
     let limits = Arc::new(Limits::new());
@@ -77,7 +80,7 @@ impl Caller {
     }
 }
 
-/// A method that is not listed needs the most access.
+/// A method that is not listed needs an operator.
 fn method(request: &Request) -> (&'static str, Access) {
     let path = request.uri().path();
     let listed = METHODS.iter().find(|(service, name, _)| path.strip_prefix(service) == Some(name));
@@ -128,13 +131,18 @@ fn authorize(mut request: Request) -> Result<Request, Status> {
     let is_allowed = match caller.identity {
         Identity::Node(_) => access == Access::Node,
         Identity::Viewer(_) => access == Access::Read,
-        Identity::Operator(_) => access != Access::Node,
+        // A snapshot holds every Secret, which is more than an operator is trusted with.
+        Identity::Operator(_) => matches!(access, Access::Read | Access::Write),
+        // No standby passes a snapshot on, so a coordinator's key does not open one.
+        Identity::Backup(_) if caller.forwarded && name == "TakeSnapshot" => false,
+        Identity::Backup(_) => matches!(access, Access::Read | Access::Backup),
         Identity::Coordinator(_) => false,
     };
     if !is_allowed {
         let needed = match access {
             Access::Node => "a node's",
             Access::Read => "an operator's or a viewer's",
+            Access::Backup => "a backup identity's",
             _ => "an operator's",
         };
         return Err(Status::permission_denied(format!(
@@ -156,7 +164,7 @@ fn caller(request: &Request) -> Result<Caller, Status> {
     })?;
     let principal = request.headers().get(ON_BEHALF_OF).and_then(|value| value.to_str().ok()?.parse().ok());
     Ok(match (identity, principal) {
-        (Identity::Coordinator(_), Some(identity @ (Identity::Operator(_) | Identity::Viewer(_)))) => {
+        (Identity::Coordinator(_), Some(identity @ (Identity::Operator(_) | Identity::Viewer(_) | Identity::Backup(_)))) => {
             Caller { identity, node_uid: None, forwarded: true }
         }
         (identity, _) => Caller { identity, node_uid: certificate.node_uid.clone(), forwarded: false },

@@ -52,7 +52,7 @@ impl OpenCalls {
     pub async fn run(self: Arc<Self>, caller: Option<Identity>, call: impl Future<Output = Answer>) -> Answer {
         let (role, room) = match caller {
             Some(Identity::Operator(_)) => ("operators", &self.operators),
-            Some(Identity::Viewer(_)) => ("viewers", &self.viewers),
+            Some(Identity::Viewer(_) | Identity::Backup(_)) => ("viewers", &self.viewers),
             _ => {
                 let (_place, evicted) = self.arrive();
                 return evicted.run_until_cancelled(call).await.unwrap_or_else(|| {

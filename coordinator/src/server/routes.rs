@@ -5,12 +5,12 @@ use std::{net::TcpListener, sync::Arc};
 use muster_common::limits::MESSAGE_BYTES;
 use muster_proto::{
     DESCRIPTOR,
-    v1::{agent_server::AgentServer, cluster_server::ClusterServer, enrolment_server::EnrolmentServer},
+    v1::{agent_server::AgentServer, cluster_server::ClusterServer, enrolment_server::EnrolmentServer, snapshots_server::SnapshotsServer},
 };
 use tonic::service::Routes;
 
 use super::{
-    accept, agents, cluster, enrolment, guard, http,
+    accept, agents, cluster, enrolment, forward::Forwarder, guard, http, snapshots,
     shared::{Shared, Trust},
 };
 
@@ -34,9 +34,12 @@ pub async fn serve(shared: Arc<Shared>, grpc: TcpListener, http: Option<TcpListe
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
-    let cluster = cluster::Service::new(shared.clone(), credentials.clone());
+    let forwarder = Arc::new(Forwarder::new(credentials.clone()));
+    let cluster = cluster::Service::new(shared.clone(), forwarder.clone());
+    let snapshots = snapshots::Service::new(shared.clone(), forwarder);
     let routes = Routes::new(ClusterServer::new(cluster).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(AgentServer::new(agents::Service(shared.clone())).max_decoding_message_size(MESSAGE_BYTES))
+        .add_service(SnapshotsServer::new(snapshots).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(EnrolmentServer::new(enrolment::Service(shared)).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(health.max_decoding_message_size(MESSAGE_BYTES))
         .add_service(reflection().build_v1()?.max_decoding_message_size(MESSAGE_BYTES))

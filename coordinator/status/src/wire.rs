@@ -1,8 +1,8 @@
 //! The planner's values as messages. Names that came from etcd are made printable here.
 
-use muster_common::text::{excerpt, printable};
+use muster_common::{names::MemberId, text::{excerpt, printable}};
 use muster_plan::{
-    Finding, Hold, Kind, NodeRef, Past, Pending, Quorum, Subject,
+    Cluster, Finding, Hold, Kind, NodeRef, Past, Pending, Quorum, Saved, Subject,
     command::{Check, Offer, Removability},
 };
 use muster_proto::v1;
@@ -135,6 +135,31 @@ pub fn decision(offer: &Offer, recorded: bool) -> v1::Decision {
         already_done: offer.kind.is_none(),
         recorded,
         holds: holds(&offer.holds, &Subject::Member(offer.member), false),
+    }
+}
+
+pub fn saved(saved: &Saved) -> v1::SavedSnapshot {
+    v1::SavedSnapshot {
+        saved_at: timestamp(saved.saved_at),
+        revision: saved.revision,
+        size_bytes: saved.size,
+        place: printable(&saved.place),
+        node: text(saved.node.as_ref()),
+    }
+}
+
+pub fn snapshot_source(
+    cluster: &Cluster,
+    member: MemberId,
+    (revision, version, size_bytes): (i64, &str, u64),
+) -> v1::SnapshotSource {
+    v1::SnapshotSource {
+        cluster_id: cluster.id.to_string(),
+        member_id: member.to_string(),
+        etcd_version: version.to_owned(),
+        revision,
+        size_bytes,
+        client_urls: cluster.members.values().flat_map(|member| urls(&member.client_urls)).collect(),
     }
 }
 

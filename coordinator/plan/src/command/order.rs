@@ -1,20 +1,21 @@
-//! Asking for a promotion or a new address. Unlike a removal, neither is recorded under a hold: it would lie in wait,
-//! and be made when nobody is watching.
+//! Asking for a learner, a promotion or a new address. Unlike a removal, none is recorded under a hold: it would lie
+//! in wait, and be made when nobody is watching.
 
 use muster_common::{
-    address::Endpoint,
+    address::{Endpoint, Host},
     names::{MemberId, NodeName},
 };
 
 use super::{refusal::Refusal, resolve};
 use crate::{
     action::RecordWrite,
-    change::{Change, Kind, Subject, Trigger},
+    change::{Change, Kind, NEWCOMER, Subject, Trigger},
     cluster::Member,
     drift::Drift,
     gate::safety,
     hold::Hold,
     learner,
+    node::Node,
     quorum::Effects,
     view::{Draft, View},
 };
@@ -34,6 +35,10 @@ pub enum Wanted {
     AddressUpdate {
         expected: Option<Endpoint>,
     },
+    /// Its subject is [`NEWCOMER`].
+    Learner {
+        peer_url: Endpoint,
+    },
 }
 
 /// What an order comes to.
@@ -50,7 +55,13 @@ pub struct Offer {
 
 impl Order {
     pub(super) fn decide(&self, view: &View) -> Result<(Offer, Option<RecordWrite>), Refusal> {
+        let newcomer = Member { id: NEWCOMER, ..Member::default() };
         let (member, change) = match &self.wanted {
+            Wanted::Learner { peer_url } => match view.cluster.member_at(peer_url) {
+                Some(learner) if learner.learner => (learner, None),
+                Some(voter) => return Err(Refusal::PeerUrlTaken { peer_url: peer_url.clone(), by: voter.id }),
+                None => (&newcomer, Some(addition(view, peer_url))),
+            },
             Wanted::Promotion => promotion(view, &self.subject)?,
             Wanted::AddressUpdate { expected } => address_update(view, &self.subject, expected.as_ref())?,
         };
@@ -69,6 +80,8 @@ impl Order {
         if change.is_some() && view.stored.ledger().removal(member.id).is_some() {
             return Err(Refusal::Leaving(member.id));
         }
+        // Another's request for a learner is a hold, and must not be replaced.
+        let change = change.filter(|change| change.kind.adds().is_none() || offer.holds.is_empty());
         let write = change.map(|change| record(view, member.id, change, &self.requester)).transpose()?;
         let write = write.filter(|_| offer.holds.is_empty() && !self.is_dry_run);
         Ok((offer, write))
@@ -87,6 +100,13 @@ pub(super) fn record(view: &View, member: MemberId, change: Change, requester: &
     draft.records.cluster.ledger.open(member, change);
     draft.records.cluster.ledger.approve(member, requester);
     Ok(draft.into_write(view.store, view.raft_index()))
+}
+
+fn addition(view: &View, peer_url: &Endpoint) -> Change {
+    let is_there = |node: &&Node| matches!(peer_url.host, Host::Ip(address) if node.addresses.contains(&address));
+    let kind = Kind::LearnerAddition { peer_url: peer_url.clone() };
+    let node = view.world.nodes.values().find(is_there).map(Node::to_ref);
+    Change { node, ..view.new_change(view.stored, kind, (NEWCOMER, ""), Trigger::Request) }
 }
 
 fn promotion<'a>(view: &View<'a>, subject: &Subject) -> Result<(&'a Member, Option<Change>), Refusal> {
@@ -117,7 +137,7 @@ fn address_update<'a>(
         return Err(Refusal::Learner(member.id));
     }
     let peer_url = drift.peer_url(view).ok_or(Refusal::SeveralPeerUrls(member.id))?;
-    if let Some(other) = view.members().values().find(|other| other.has_peer_url(&peer_url)) {
+    if let Some(other) = view.cluster.member_at(&peer_url) {
         return Err(Refusal::PeerUrlTaken { peer_url, by: other.id });
     }
     if expected.is_some_and(|expected| *expected != peer_url) {

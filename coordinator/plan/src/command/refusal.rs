@@ -2,7 +2,7 @@
 
 use muster_common::{
     address::Endpoint,
-    names::{MemberId, NodeName},
+    names::{ClusterId, MemberId, NodeName},
 };
 use strum::{EnumDiscriminants, EnumString, IntoStaticStr};
 
@@ -43,6 +43,9 @@ pub enum Refusal {
     },
     /// It would now be this one, and not the one that the caller was shown.
     OtherPeerUrl(Endpoint),
+    /// The snapshot is of this cluster, which is not muster's.
+    OtherCluster(ClusterId),
+    Corrupt,
     Mode(Mode),
     UnreadableRecord {
         key: String,

@@ -39,6 +39,7 @@ impl Event {
             Kind::Promotion => ("PromotionHeld", "stays a learner"),
             Kind::AddressUpdate { .. } => ("AddressUpdateHeld", "keeps its peer URL"),
             Kind::Defragmentation => ("DefragmentationHeld", "is not defragmented yet"),
+            Kind::LearnerAddition { .. } => ("AdditionHeld", "is not added yet"),
         };
         let message = format!("{}: member {member} {stays}: {hold}. {remedy}", hold.reason());
         Some(Self { node: pending.change.node.clone()?, severity: Severity::Warning, reason, message })
@@ -86,6 +87,7 @@ impl Event {
                     Kind::Removal | Kind::LearnerRemoval => ("MemberRemoved", "removed".to_owned()),
                     Kind::Promotion => ("MemberPromoted", "promoted".to_owned()),
                     Kind::AddressUpdate { peer_url } => ("AddressUpdated", format!("given the peer URL {peer_url}")),
+                    Kind::LearnerAddition { peer_url } => ("LearnerAdded", format!("added as a learner at {peer_url}")),
                     Kind::Defragmentation => match change.sizes? {
                         sizes @ Sizes { after: Some(_), .. } => ("MemberDefragmented", sizes.to_string()),
                         sizes => ("DefragmentationFailed", sizes.to_string()),
@@ -109,6 +111,7 @@ impl fmt::Display for Kind {
             Self::Promotion => "promotion",
             Self::AddressUpdate { .. } => "address update",
             Self::Defragmentation => "defragmentation",
+            Self::LearnerAddition { .. } => "addition",
         })
     }
 }
@@ -156,6 +159,7 @@ impl fmt::Display for Action {
                 Kind::Removal => write!(f, "remove member {member}"),
                 Kind::LearnerRemoval => write!(f, "remove the stalled learner {member}"),
                 Kind::Defragmentation => write!(f, "defragment member {member}"),
+                Kind::LearnerAddition { peer_url } => write!(f, "add a learner at {peer_url}"),
                 Kind::Promotion => write!(f, "promote member {member}"),
                 Kind::AddressUpdate { peer_url } => write!(f, "give member {member} the peer URL {peer_url}"),
             },

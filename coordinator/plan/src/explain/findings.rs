@@ -77,7 +77,9 @@ impl Finding {
             Self::NotMember { likely: Some(likely), .. } => Remedy::say(format!(
                 "Member {likely} may be its own. If so, correct the name or address that is reported."
             )),
-            Self::NotMember { node, .. } => Remedy::say("Join it again, or if the machine has gone for good:")
+            Self::NotMember { node, .. } => Remedy::say("To join it again, as root on that machine:")
+                .run(Command::Rejoin)
+                .then("Or if the machine has gone for good:")
                 .run(Command::DeleteNode(node.clone())),
             Self::Unbound { doubt: Doubt::SeveralMembers, .. } => Remedy::say("Remove the stale ones by ID."),
             Self::Unbound { node, doubt: Doubt::NotItsAddress, .. } => {
@@ -92,24 +94,33 @@ impl Finding {
                 "One starts in seconds. If not, its Events say why, or the coordinator's log if the Pod is missing.",
             ),
             Self::LeftoverFinalizer { .. } => Remedy::say("Go back to enforce mode, or:").run(Command::Release),
+            Self::SnapshotOverdue { .. } => {
+                Remedy::say("The log of the last Job says why. To find it:").run(Command::ListSnapshotJobs)
+            }
+            Self::SnapshotStranded { .. } => {
+                Remedy::say("Take another now: see \"No recent snapshot\" in muster's docs/runbooks.md.")
+            }
             Self::DistributionRemoves => Remedy::say("Check before you delete a Node:").run(Command::CheckAnyNode),
         }
     }
 }
 
 fn for_stranger(stranger: Stranger) -> Remedy {
-    Remedy::say(match stranger {
-        Stranger::OtherCluster(_) => "If it is in --etcd-endpoints by mistake, take it out.",
+    let advice = Remedy::say(match stranger {
+        Stranger::OtherCluster(_) => {
+            "If it is in --etcd-endpoints by mistake, take it out. If `recover` left it behind, run `kubectl muster rejoin` there."
+        }
         Stranger::SplitOffCopy => "Stop it, and any kube-apiserver that uses it: that one is serving old data.",
         Stranger::Wiped { .. } => {
-            "Stop the kube-apiserver on that machine, which would serve an empty cluster, and then its etcd. \
-             See \"A wiped member\" in muster's docs/runbooks.md."
+            "The kube-apiserver on that machine serves an empty cluster, and must be stopped. This stops it, and \
+             joins the member again. As root on that machine:"
         }
         Stranger::Diverged { .. } => {
             "Stop any kube-apiserver that uses it. See \"Members have diverged\" in muster's docs/runbooks.md."
         }
         Stranger::MaybeRestored => "If it is the restored cluster, start kube-apiserver on it, and muster will follow.",
-    })
+    });
+    if matches!(stranger, Stranger::Wiped { .. }) { advice.run(Command::Rejoin) } else { advice }
 }
 
 fn for_conflict(node: &NodeName, holder: &NodeName, dispute: Dispute) -> Remedy {
@@ -251,6 +262,11 @@ impl fmt::Display for Finding {
                 let names = nodes.iter().map(NodeName::as_str).collect::<Vec<_>>().join(", ");
                 write!(f, "muster's finalizer is still on {names}; in observe mode deleting such a Node hangs")
             }
+            Self::SnapshotOverdue { max_age, is_first } => {
+                let none = if *is_first { "no snapshot has ever been saved, and one was due" } else { "no snapshot has been saved" };
+                write!(f, "{none} within --snapshot-max-age, which is {}", humantime::format_duration(*max_age))
+            }
+            Self::SnapshotStranded { node } => write!(f, "the last snapshot lies only on {node}, which has gone"),
             Self::DistributionRemoves => f.write_str(
                 "k3s or RKE2 removes a member by itself when its Node is deleted, and muster's holds cannot stop it",
             ),

@@ -81,6 +81,9 @@ impl Hold {
                             .run(Command::RemoveByHand(member))
                     }
                 },
+                Safety::OtherLearner { .. } => {
+                    Remedy::say("Let that join finish. If it has failed, `kubectl muster status` says what to do.")
+                }
                 Safety::NoAccess => or_cancel(Remedy::for_denial()),
                 Safety::Unconfirmed(Missing::Life) => or_decide(Remedy::say("Find out on the machine itself.")),
                 Safety::Unconfirmed(Missing::FreshProbes) => {
@@ -123,7 +126,7 @@ impl fmt::Display for Safety {
                 let state = if *unsteady > 0 { "steady" } else { "healthy" };
                 let (remaining, without) = match effect {
                     Effect::Leaves => (" remaining", ""),
-                    Effect::Joins => ("", ""),
+                    Effect::Joins | Effect::Listens => ("", ""),
                     Effect::Pauses | Effect::Moves => ("", " without it"),
                 };
                 write!(
@@ -150,6 +153,12 @@ impl fmt::Display for Safety {
                     Unsteady::Down { .. } => "is down",
                 };
                 write!(f, "voter {member} {state}, and defragmenting needs them all")
+            }
+            Self::OtherLearner { member: Some(member) } => {
+                write!(f, "etcd takes one learner at a time, and has {member}")
+            }
+            Self::OtherLearner { member: None } => {
+                write!(f, "etcd takes one learner at a time, and another has been asked for")
             }
             Self::NoAccess => write!(f, "etcd's own authentication says permission denied"),
             Self::Unconfirmed(Missing::Life) => write!(f, "nothing shows whether the member is alive or dead"),

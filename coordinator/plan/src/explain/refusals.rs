@@ -63,6 +63,12 @@ impl fmt::Display for Refusal {
             Self::OtherPeerUrl(peer_url) => {
                 write!(f, "the peer URL would now be {peer_url}, which is not the one that was asked for; ask again")
             }
+            Self::OtherCluster(id) => write!(f, "that snapshot is of cluster {id}, and this is another"),
+            Self::Corrupt => write!(
+                f,
+                "etcd has raised CORRUPT, so a snapshot could push the good ones out; see `kubectl muster status`. \
+                 To keep a copy all the same, use --direct on a control-plane host"
+            ),
             Self::Mode(mode) => write!(
                 f,
                 "muster is in {mode} mode, which changes nothing in etcd; \

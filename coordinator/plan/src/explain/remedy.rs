@@ -36,6 +36,9 @@ pub enum Command {
     UpdateAddress(NodeName),
     Defrag,
     DefragDirect,
+    Recover,
+    Rejoin,
+    ListSnapshotJobs,
     CheckAnyNode,
     CheckStop(Vec<Subject>),
     Release,
@@ -122,6 +125,11 @@ impl fmt::Display for Command {
             Self::RemoveByHand(member) => write!(f, "etcdctl member remove {member}"),
             Self::Defrag => write!(f, "kubectl muster defrag"),
             Self::DefragDirect => write!(f, "kubectl muster defrag --direct"),
+            Self::Recover => write!(f, "kubectl muster recover"),
+            Self::Rejoin => write!(f, "kubectl muster rejoin"),
+            Self::ListSnapshotJobs => {
+                write!(f, "kubectl get pods -A -l app.kubernetes.io/name=muster,app.kubernetes.io/component=snapshot")
+            }
             Self::CheckAnyNode => write!(f, "kubectl muster check NODE"),
             Self::CheckStop(subjects) => {
                 write!(f, "kubectl muster check --stop")?;
@@ -172,17 +180,18 @@ impl fmt::Display for Subject {
 /// The remedies that a hold and a finding share.
 impl Remedy {
     pub(super) fn for_outage(outage: Outage) -> Self {
-        Self::say(match outage {
+        let advice = Self::say(match outage {
             Outage::Lost => {
                 "Bring members back until a majority answers. If they are lost for good, restore from the survivor with \
-                 the highest raft index: see \"Lost quorum\" in muster's docs/runbooks.md."
+                 the highest raft index: see \"Lost quorum\" in muster's docs/runbooks.md. As root on that machine:"
             }
             Outage::OutOfReach => {
                 "etcd itself may be well, so leave its data alone. Each member's error says what is between it and \
                  muster: usually the network or a certificate."
             }
             Outage::MaybeRestored => "If you have restored etcd, start kube-apiserver on it, and muster will follow.",
-        })
+        });
+        if outage == Outage::Lost { advice.run(Command::Recover) } else { advice }
     }
 
     /// `etcdctl alarm disarm` clears every alarm, so it is never offered for want of space while one is for corruption.
@@ -232,7 +241,8 @@ impl From<Advice> for Remedy {
             Advice::MachineIsUp(node) => Self::say(format!(
                 "The machine {node} is up, and its etcd is not. Read etcd's log there."
             ))
-            .then("If its data is lost, it must join again: see \"A wiped member\" in muster's docs/runbooks.md."),
+            .then("If its data is lost, then as root on that machine:")
+            .run(Command::Rejoin),
             Advice::MayBeRebooting(node) => {
                 Self::say(format!("{node} is cordoned, so it may only be rebooting. Give it some minutes."))
             }

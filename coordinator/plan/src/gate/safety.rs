@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use muster_common::{names::MemberId, time::Time};
+use muster_common::{address::Endpoint, names::MemberId, time::Time};
 
 use crate::{
     api_servers,
-    change::Kind,
+    change::{Kind, NEWCOMER},
     cluster::{Alarm, Contact, Member},
     drains,
     hold::{Missing, Safety, Unsteady},
@@ -33,11 +33,19 @@ pub(crate) fn holds(view: &View, records: &Records, (id, kind): (MemberId, &Kind
         // etcd would take the change, but not the intent that must come first.
         is_full.then_some(Safety::NoSpace { is_also_corrupt: is_corrupt }),
         view.members().get(&id).and_then(|member| unfit(view, member, kind, Time::ZERO)),
+        kind.adds().and_then(|peer_url| other_learner(view, records, peer_url)),
         quorum_risk(view, records, (id, kind.effect()), before),
         // Without the API nobody could undo anything, and muster could not hold its Lease.
         last_api_address.filter(|_| kind.effect().stops_member()).map(|address| Safety::LastApiServer { address }),
     ];
     on_everything(view).chain(own.into_iter().flatten()).collect()
+}
+
+/// etcd takes one learner at a time, and the one that is there may be somebody's join.
+fn other_learner(view: &View, records: &Records, peer_url: &Endpoint) -> Option<Safety> {
+    let listed = view.members().values().find(|member| member.learner).map(|learner| learner.id);
+    let is_another_asked_for = records.ledger().get(NEWCOMER).is_some_and(|change| change.kind.adds() != Some(peer_url));
+    (listed.is_some() || is_another_asked_for).then_some(Safety::OtherLearner { member: listed })
 }
 
 /// The pause is short and ends by itself, so the API may stall for it, and so may a cluster that could never spare a
@@ -116,7 +124,7 @@ fn possible(view: &View, records: &Records) -> Effects {
 /// What a change needs of its own member, and probes begun at `since` or later have not shown.
 pub(super) fn unfit(view: &View, member: &Member, kind: &Kind, since: Time) -> Option<Safety> {
     match kind {
-        Kind::Removal | Kind::LearnerRemoval => None,
+        Kind::Removal | Kind::LearnerRemoval | Kind::LearnerAddition { .. } => None,
         Kind::Defragmentation => unsteady(view, since),
         // etcd promotes one that has died or been cut off, and the new majority may need its vote. Only one that is
         // replicating can have what was written just before `since`, which is the intent.

@@ -7,7 +7,7 @@ use muster_common::{names::MemberId, time::Time};
 use super::safety::{self, FRESH};
 use crate::{
     action::{Action, Expected},
-    change::Kind,
+    change::{Kind, NEWCOMER},
     cluster::Member,
     policy::Mode,
     progress::{Pending, Step},
@@ -55,8 +55,10 @@ pub(super) fn run(view: &View, mut candidates: Vec<Candidate>, draft: &mut Draft
         }
     }
     let next = choose(view, &candidates);
+    let newcomer = Member { id: NEWCOMER, learner: true, ..Member::default() };
     for Candidate { pending, rests_on_silence, .. } in &mut candidates {
-        let Some(member) = view.members().get(&pending.member) else { continue };
+        let to_add = pending.change.kind.adds().map(|_| &newcomer);
+        let Some(member) = view.members().get(&pending.member).or(to_add) else { continue };
         if next == Some(member.id) {
             let (change, is_healthy) = ((member.id, pending.change.kind.effect()), |m: &Member| m.is_healthy(view.now));
             let afterwards = safety::worst_quorum(view, &draft.records, change, &Effects::new(), is_healthy);
@@ -138,7 +140,7 @@ fn advance(
     let list_is_fresh = view.cluster.listed_at >= Some(oldest(longest_slack.unwrap_or_default()));
     // A member that has only just come back must not go as a dead one.
     let silence_is_fresh = !rests_on_silence || target.contact.at() >= Some(intended_at);
-    let has_just_answered = kind.removes() || target.alive_since(oldest(target.slack()));
+    let has_just_answered = kind.removes() || kind.adds().is_some() || target.alive_since(oldest(target.slack()));
     let is_fit = has_just_answered && safety::unfit(view, target, kind, intended_at).is_none();
     let is_defragmentation = *kind == Kind::Defragmentation;
     let survives = if is_defragmentation { view.cluster.voters().all(is_fresh) } else { afterwards.has_majority() };

@@ -17,6 +17,7 @@ enum Kind {
     Promotion,
     AddressUpdate(PeerUrl),
     Defragmentation,
+    LearnerAddition(PeerUrl),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,6 +33,7 @@ impl<T> Other<T> {
             change::Kind::Promotion => Kind::Promotion,
             change::Kind::Defragmentation => Kind::Defragmentation,
             change::Kind::AddressUpdate { peer_url } => Kind::AddressUpdate(PeerUrl(peer_url.clone())),
+            change::Kind::LearnerAddition { peer_url } => Kind::LearnerAddition(PeerUrl(peer_url.clone())),
         };
         Some(Self { kind, details })
     }
@@ -42,6 +44,7 @@ impl<T> Other<T> {
             Kind::Promotion => change::Kind::Promotion,
             Kind::Defragmentation => change::Kind::Defragmentation,
             Kind::AddressUpdate(PeerUrl(peer_url)) => change::Kind::AddressUpdate { peer_url },
+            Kind::LearnerAddition(PeerUrl(peer_url)) => change::Kind::LearnerAddition { peer_url },
         };
         (kind, self.details)
     }

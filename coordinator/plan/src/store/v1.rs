@@ -25,7 +25,7 @@ use crate::{
     hold,
     ledger::Ledger,
     node, quorum,
-    records::{self, ClusterRecord, NodeRecord},
+    records::{self, ClusterRecord, NodeRecord, Snapshots},
     space,
 };
 
@@ -56,6 +56,10 @@ pub(super) struct Cluster {
     demoted: BTreeSet<MemberId>,
     #[serde(default, skip_serializing_if = "is_default")]
     spared: BTreeSet<MemberId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last_snapshot: Option<Saved>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    snapshots_expected_since: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     epoch: u64,
 }
@@ -167,6 +171,10 @@ twin! {
     }
 }
 twin! {
+    #[serde(rename_all = "camelCase")]
+    struct Saved = records { saved_at: u64, revision: i64, size: u64, place: String, node: Option<NodeName> }
+}
+twin! {
     #[serde(tag = "reason")]
     enum Approval = hold {
         MassDeletion { staying: usize, peak: usize },
@@ -179,7 +187,7 @@ twin! {
 
 impl From<&ClusterRecord> for Cluster {
     fn from(record: &ClusterRecord) -> Self {
-        let ClusterRecord { cluster_id, epoch, voters, peaks, ledger, raft_index, stint, kept, demoted, spared } =
+        let ClusterRecord { cluster_id, epoch, voters, peaks, ledger, raft_index, stint, kept, demoted, spared, snapshots } =
             record.clone();
         let pending = || ledger.pending().iter();
         let changes: BTreeMap<MemberId, Other<Removal>> =
@@ -202,6 +210,8 @@ impl From<&ClusterRecord> for Cluster {
             past_changes: past_changes.collect(),
             demoted,
             spared,
+            last_snapshot: snapshots.last.map(Into::into),
+            snapshots_expected_since: snapshots.expected_since,
             epoch: epoch.0,
         }
     }
@@ -231,6 +241,7 @@ impl From<Cluster> for ClusterRecord {
             kept: stored.kept.into_iter().map(|(member, kept)| (member, kept.into())).collect(),
             demoted: stored.demoted,
             spared: stored.spared,
+            snapshots: Snapshots { last: stored.last_snapshot.map(Into::into), expected_since: stored.snapshots_expected_since },
             ledger: Ledger::new(changes.chain(removals).collect(), history),
         }
     }

@@ -1,0 +1,79 @@
+//! One member's database, as a stream.
+
+use std::time::Duration;
+
+use etcd_client::{GetOptions, SnapshotResponse, SnapshotStreaming};
+use muster_common::{
+    address::Endpoint,
+    names::{ClusterId, MemberId},
+    text, tls,
+};
+use muster_plan::{Cluster, store::LEADER_KEY};
+use tokio::time::timeout;
+
+use crate::client::{Client, Error};
+
+const STEP: Duration = Duration::from_secs(2);
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Currency {
+    Proven,
+    MayBeBehind,
+}
+
+pub struct Snapshot {
+    /// It holds everything up to this one, and perhaps a little more.
+    pub revision: i64,
+    pub version: String,
+    /// Of the whole stream, with the hash at its end.
+    pub size: u64,
+    first: Option<SnapshotResponse>,
+    stream: SnapshotStreaming,
+}
+
+impl Snapshot {
+    pub const HASH_BYTES: usize = 32;
+
+    /// On a connection of its own, so that no probe queues behind the data.
+    pub async fn open(
+        (endpoint, credentials): (&Endpoint, Option<tls::Source>),
+        (cluster, member): (&Cluster, MemberId),
+        currency: Currency,
+    ) -> Result<Self, Error> {
+        let client = Client::new(endpoint, credentials).await.map_err(|error| Error::Failed(error.to_string()))?;
+        // etcd would give a snapshot without quorum. Only a linearizable read shows that this member has every write.
+        if currency == Currency::Proven {
+            client.read(LEADER_KEY, GetOptions::new().with_keys_only(), STEP).await?;
+        }
+        let status = client.status(STEP).await?;
+        let header = status.header().ok_or_else(|| Error::Failed("its status has no header".to_owned()))?;
+        // A member that has just been wiped may have its old IDs, and a quorum of its own.
+        let has_gone_back = currency == Currency::Proven && header.revision() < cluster.revision;
+        if (ClusterId(header.cluster_id()), MemberId(header.member_id())) != (cluster.id, member) || has_gone_back {
+            return Err(Error::Failed("it is no longer the member that was probed".to_owned()));
+        }
+        let mut stream = client.snapshot(STEP).await?;
+        let first = next(&mut stream).await?.ok_or_else(|| Error::Failed("it sent nothing".to_owned()))?;
+        Ok(Self {
+            revision: header.revision(),
+            version: text::excerpt(status.version(), 40),
+            size: first.remaining_bytes().saturating_add((first.blob().len() + Self::HASH_BYTES) as u64),
+            first: Some(first),
+            stream,
+        })
+    }
+
+    /// To the very end: the hash comes after the message that says that nothing remains.
+    pub async fn next(&mut self) -> Result<Option<Vec<u8>>, Error> {
+        let message = match self.first.take() {
+            Some(first) => Some(first),
+            None => next(&mut self.stream).await?,
+        };
+        Ok(message.map(|message| message.blob().to_vec()))
+    }
+}
+
+async fn next(stream: &mut SnapshotStreaming) -> Result<Option<SnapshotResponse>, Error> {
+    Ok(timeout(LONGEST_SILENCE, stream.message()).await.map_err(|_| Error::Timeout(LONGEST_SILENCE))??)
+}

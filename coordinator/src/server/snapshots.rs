@@ -1,0 +1,129 @@
+//! Passes a member's snapshot on as it comes, and notes the ones that have been stored.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use muster_common::{clock, text::excerpt};
+use muster_etcd::{Currency, Snapshot};
+use muster_plan::{
+    Saved,
+    command::{self, Refusal},
+};
+use muster_proto::v1::{self, TakeSnapshotResponse, snapshots_client::SnapshotsClient, snapshots_server::Snapshots};
+use muster_status::{refusal::to_status as refused, wire};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    time::timeout,
+};
+use tonic::{Request, Response, Status};
+
+use super::{
+    forward::Forwarder,
+    guard::Caller,
+    shared::{Leader, Shared, invalid},
+};
+
+const MOST_AT_ONCE: usize = 2;
+/// etcd's are 32 KiB each.
+const QUEUED_PIECES: usize = 16;
+/// While a snapshot is open, the member reuses no page and cannot be defragmented. So a reader cannot keep it for long.
+const LONGEST_STALL: Duration = Duration::from_secs(30);
+const LONGEST: Duration = Duration::from_hours(1);
+const LONGEST_PLACE: usize = 500;
+
+pub struct Service {
+    shared: Arc<Shared>,
+    forwarder: Arc<Forwarder>,
+    places: Arc<Semaphore>,
+}
+
+#[tonic::async_trait]
+impl Snapshots for Service {
+    type TakeSnapshotStream = BoxStream<'static, Result<TakeSnapshotResponse, Status>>;
+
+    async fn take_snapshot(
+        &self,
+        request: Request<v1::TakeSnapshotRequest>,
+    ) -> Result<Response<Self::TakeSnapshotStream>, Status> {
+        let caller = Caller::of(&request)?;
+        let place = self.places.clone().try_acquire_owned().map_err(|_| {
+            Status::resource_exhausted(format!("{MOST_AT_ONCE} snapshots are under way, which is the limit; try again"))
+        })?;
+        let (source, snapshot) = self.open().await?;
+        tracing::info!(requester = %caller.identity, member = source.member_id, source.revision, "snapshot begun");
+
+        let (pieces, mut queue) = mpsc::channel(QUEUED_PIECES);
+        let relay = tokio::spawn(async move {
+            let _place = place;
+            let relayed = timeout(LONGEST, relay(snapshot, pieces)).await;
+            let relayed = relayed.unwrap_or_else(|_| Err(Status::deadline_exceeded("the snapshot took over an hour")));
+            relayed.inspect_err(|status| tracing::warn!(requester = %caller.identity, "{}", status.message()))
+        });
+        let first = TakeSnapshotResponse { source: Some(source), data: Vec::new() };
+        let rest = stream::poll_fn(move |context| queue.poll_recv(context))
+            .map(|data| Ok(TakeSnapshotResponse { source: None, data }));
+        let failure = stream::once(relay).filter_map(async |ended| match ended {
+            Ok(relayed) => relayed.err().map(Err),
+            Err(_) => Some(Err(Status::unavailable("the coordinator is stopping"))),
+        });
+        Ok(Response::new(stream::iter([Ok(first)]).chain(rest).chain(failure).boxed()))
+    }
+
+    async fn record_snapshot(
+        &self,
+        request: Request<v1::RecordSnapshotRequest>,
+    ) -> Result<Response<v1::RecordSnapshotResponse>, Status> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let cluster = request.cluster_id.parse().map_err(invalid)?;
+        let told = request.snapshot.as_ref().filter(|told| !told.place.is_empty());
+        let told = told.ok_or_else(|| Status::invalid_argument("give `snapshot`, with its `place`"))?;
+        let saved = Saved {
+            saved_at: clock::unix_now(),
+            revision: told.revision,
+            size: told.size_bytes,
+            place: excerpt(&told.place, LONGEST_PLACE),
+            node: Some(&told.node).filter(|node| !node.is_empty()).map(|node| node.parse()).transpose().map_err(invalid)?,
+        };
+        if let Leader::At(url) = self.shared.writer().await? {
+            let call = async |to, request| SnapshotsClient::new(to).record_snapshot(request).await;
+            return self.forwarder.send(&url, &caller, request, call).await;
+        }
+        self.shared.command(command::Request::NoteSnapshot { cluster, saved: saved.clone() }).await?;
+        tracing::info!(requester = %caller.identity, saved.place, saved.revision, "snapshot saved");
+        Ok(Response::new(v1::RecordSnapshotResponse {}))
+    }
+}
+
+impl Service {
+    pub fn new(shared: Arc<Shared>, forwarder: Arc<Forwarder>) -> Self {
+        Self { shared, forwarder, places: Arc::new(Semaphore::new(MOST_AT_ONCE)) }
+    }
+
+    async fn open(&self) -> Result<(v1::SnapshotSource, Snapshot), Status> {
+        self.shared.observer.prober.refresh().await;
+        let (cluster, member, endpoint) = {
+            let facts = self.shared.observer.facts.borrow();
+            let world = facts.etcd.world();
+            let member = command::snapshot_source(&world, clock::now()).map_err(refused)?.id;
+            let found = world.cluster.zip(facts.etcd.endpoint_of(member).cloned());
+            found.map(|(cluster, endpoint)| (cluster, member, endpoint)).ok_or_else(|| refused(Refusal::NotCurrent))?
+        };
+        let credentials = self.shared.etcd_credentials.clone();
+        let snapshot = Snapshot::open((&endpoint, credentials), (&cluster, member), Currency::Proven).await;
+        let snapshot = snapshot
+            .map_err(|error| Status::unavailable(format!("member {member} gave no snapshot ({error}); try again")))?;
+        Ok((wire::snapshot_source(&cluster, member, (snapshot.revision, &snapshot.version, snapshot.size)), snapshot))
+    }
+}
+
+async fn relay(mut snapshot: Snapshot, pieces: mpsc::Sender<Vec<u8>>) -> Result<(), Status> {
+    let cut = |error: muster_etcd::Error| Status::unavailable(format!("etcd broke the snapshot off: {error}"));
+    while let Some(data) = snapshot.next().await.map_err(cut)? {
+        let sent = pieces.send_timeout(data, LONGEST_STALL).await;
+        sent.map_err(|_| Status::aborted("the snapshot's reader left, or read nothing for 30s"))?;
+    }
+    Ok(())
+}
