@@ -1,6 +1,7 @@
 use std::{env, error::Error, fs, path::PathBuf};
 
-const FILES: [&str; 4] = ["muster/v1/agent.proto", "muster/v1/cluster.proto", "muster/v1/enrolment.proto", "muster/v1/snapshot.proto"];
+const FILES: [&str; 4] =
+    ["muster/v1/agent.proto", "muster/v1/cluster.proto", "muster/v1/enrolment.proto", "muster/v1/snapshot.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=muster");

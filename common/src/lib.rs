@@ -5,6 +5,7 @@ pub mod address;
 pub mod identity;
 pub mod limits;
 pub mod names;
+pub mod pod;
 pub mod report;
 pub mod text;
 pub mod time;
@@ -31,6 +32,8 @@ pub mod shutdown;
 pub mod tls;
 #[cfg(feature = "io")]
 mod wire;
+#[cfg(feature = "io")]
+pub mod yaml;
 
 pub use names::VERSION;
 pub use text::Invalid;

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use muster_common::files;
+use muster_common::{files, yaml};
 use serde::de::DeserializeOwned;
 
 /// kubeadm moves manifests away during an upgrade, and editors empty a file before they write it.
@@ -54,13 +54,6 @@ pub fn read_now(path: &Path) -> Result<Option<String>, Problem> {
     }
 }
 
-/// Reads the first document. As in the Go programs that own these files, the last of two equal keys wins.
 pub fn parse_yaml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<Option<T>, Problem> {
-    let options = serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
-    let documents = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-        // The parser's own message quotes the file, and k3s's holds the cluster's token.
-        let line = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
-        Problem::new(path, format!("the YAML{line} is malformed, or not what belongs in this file"))
-    })?;
-    Ok(documents.into_iter().next())
+    yaml::parse(text).map_err(|error| Problem::new(path, error))
 }

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use muster_common::pod::variable_for;
+
 use super::{
     disk::{Disk, Problem},
     facts::Facts,
@@ -13,11 +15,6 @@ pub fn read(disk: &mut Disk, root: &Path) -> Result<Facts, Problem> {
     let path = root.join(ENV);
     let text = disk.text(&path)?.unwrap_or_default().replace("\\\n", "");
     Facts::from_etcd(&path, |flag| lookup(&text, &variable_for(flag)))
-}
-
-/// The environment variable that etcd reads for a flag.
-pub fn variable_for(flag: &str) -> String {
-    format!("ETCD_{}", flag.to_ascii_uppercase().replace('-', "_"))
 }
 
 /// Not a dotenv crate: those expand variables, and give up on lines that systemd skips. The last assignment wins.

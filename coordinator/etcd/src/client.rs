@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, io, time::Duration};
 
 use etcd_client::{
-    AlarmAction, AlarmOptions, AlarmType, CompactionOptions, Compare, CompareOp, GetOptions, KeyValue, MemberAddOptions, SnapshotStreaming, StatusResponse,
-    Txn, TxnOp,
+    AlarmAction, AlarmOptions, AlarmType, CompactionOptions, Compare, CompareOp, GetOptions, KeyValue,
+    MemberAddOptions, SnapshotStreaming, StatusResponse, Txn, TxnOp,
 };
 use muster_common::{
     address::Endpoint,

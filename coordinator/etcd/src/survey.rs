@@ -56,7 +56,8 @@ async fn ask(endpoint: &Endpoint, credentials: Option<tls::Source>, prefix: &str
         revision: header.revision(),
         size: status.db_size().try_into().unwrap_or(0),
         // An alarm or a denial fails the read, and only a member with a quorum behind it has a leader.
-        has_quorum: !status.is_learner() && (linearizable.is_ok() || (status.leader() != 0 && !matches!(linearizable, Err(Error::Timeout(_))))),
+        has_quorum: !status.is_learner()
+            && (linearizable.is_ok() || (status.leader() != 0 && !matches!(linearizable, Err(Error::Timeout(_))))),
         is_empty: signs.iter().all(|read| read.as_ref().is_ok_and(|read| read.keys.entries.is_empty())),
         alarms: status.errors().iter().filter_map(|error| Some(probe::alarm(error)?.1)).collect(),
         members: members.unwrap_or_default().into_values().collect(),

@@ -1,6 +1,9 @@
 //! What operators ask for by a call. A request only edits the records: the next plan takes it through the gate.
 
-use muster_common::{names::{ClusterId, MemberId}, time::Now};
+use muster_common::{
+    names::{ClusterId, MemberId},
+    time::Now,
+};
 
 use crate::{
     action::{Expected, RecordWrite, Unbinding},

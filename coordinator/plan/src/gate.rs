@@ -103,7 +103,8 @@ fn enter(view: &View, draft: &mut Draft, proposal: Proposal) -> Option<(MemberId
         Stage::Idle(step) => Some((member, Open::Idle(step))),
         Stage::Over { served } => {
             let added = change.kind.adds().and_then(|peer_url| view.cluster.member_at(peer_url));
-            let past = Past { member: added.map_or(member, |added| added.id), finished_at: view.now.unix, served, change };
+            let past =
+                Past { member: added.map_or(member, |added| added.id), finished_at: view.now.unix, served, change };
             cluster.ledger.close(member, past.clone());
             draft.notices.push(Notice::Closed(past));
             None

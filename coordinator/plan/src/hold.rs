@@ -58,7 +58,9 @@ pub enum Safety {
     /// etcd's own authentication has refused the call. It is tried again and again.
     NoAccess,
     /// `member` is absent while it has only been asked for.
-    OtherLearner { member: Option<MemberId> },
+    OtherLearner {
+        member: Option<MemberId>,
+    },
     /// Evidence that is needed has not come for a while.
     Unconfirmed(Missing),
 }

@@ -2,7 +2,12 @@
 
 use muster_common::names::NodeName;
 
-use crate::{advice::PLANNED_STOP, finding::Finding, records::{Records, Snapshots}, view::View};
+use crate::{
+    advice::PLANNED_STOP,
+    finding::Finding,
+    records::{Records, Snapshots},
+    view::View,
+};
 
 /// Starts the clock for the first snapshot, so that a new install is not overdue at once.
 pub(crate) fn expect(view: &View, snapshots: &mut Snapshots) {
@@ -18,12 +23,17 @@ pub(crate) fn finding(view: &View, records: &Records) -> Option<Finding> {
     if view.now.unix.saturating_sub(since) > max_age.as_secs() {
         return Some(Finding::SnapshotOverdue { max_age, is_first: last.is_none() });
     }
-    last.as_ref()?.node.clone().filter(|node| has_gone(view, records, node)).map(|node| Finding::SnapshotStranded { node })
+    last.as_ref()?
+        .node
+        .clone()
+        .filter(|node| has_gone(view, records, node))
+        .map(|node| Finding::SnapshotStranded { node })
 }
 
 fn has_gone(view: &View, records: &Records, name: &NodeName) -> bool {
     let Some(node) = view.world.nodes.get(name) else { return view.world.nodes_current };
     let member = records.binding(&node.uid).and_then(|binding| view.bound_member(binding));
-    let is_off = member.is_some_and(|member| member.is_dead(view.now, PLANNED_STOP)) && !view.world.reports.contains_key(name);
+    let is_off =
+        member.is_some_and(|member| member.is_dead(view.now, PLANNED_STOP)) && !view.world.reports.contains_key(name);
     node.is_terminating() || is_off
 }

@@ -30,6 +30,7 @@ const TTL: Duration = Duration::from_hours(1);
 /// Service accounts to try, in order.
 pub const READ: &[&str] = &[ca::VIEWER, ca::OPERATOR];
 pub const WRITE: &[&str] = &[ca::OPERATOR];
+pub const BACKUP: &[&str] = &[ca::BACKUP];
 
 pub type Client = ClusterClient<Channel>;
 
@@ -40,12 +41,16 @@ pub struct Enrolment {
 }
 
 pub async fn client(global: &Global, accounts: &[&str]) -> Result<Client> {
+    Ok(ClusterClient::new(channel(global, accounts).await?))
+}
+
+pub async fn channel(global: &Global, accounts: &[&str]) -> Result<Channel> {
     let (routes, credentials) = match (&global.tls_ca, &global.tls_cert, &global.tls_key) {
         (None, None, None) => {
             let Enrolment { route, ca, own } = enrolment(global, accounts, TTL).await?;
             let credentials =
                 Credentials::new(&ca, Some((&own.certificate, &own.key))).context("the new certificate is unusable")?;
-            return Ok(ClusterClient::new(route.channel(credentials.fixed())?));
+            return Ok(route.channel(credentials.fixed())?);
         }
         (Some(ca), Some(certificate), Some(key)) => {
             let files = tls::Files {
@@ -65,8 +70,8 @@ pub async fn client(global: &Global, accounts: &[&str]) -> Result<Client> {
         _ => return Err(Failure::new(Exit::Usage, "give --tls-ca, --tls-cert and --tls-key together")),
     };
     let reach = async |channel: Channel| {
-        let mut client = ClusterClient::new(channel);
-        client.get_status(GetStatusRequest { local: true, cached: true }).await.map(|_| client)
+        let mut client = ClusterClient::new(channel.clone());
+        client.get_status(GetStatusRequest { local: true, cached: true }).await.map(|_| channel)
     };
     Ok(first(routes, &credentials, reach).await?.1)
 }
@@ -124,7 +129,7 @@ async fn token(cluster: &Cluster, accounts: &[&str]) -> Result<String> {
         match call("create_token", DEADLINE, api.create_token_request(account, &PostParams::default(), &request)).await
         {
             Ok(answer) => return Ok(answer.status.map(|status| status.token).unwrap_or_default()),
-            Err(error) if error.code() == Some(403) && accounts == WRITE => {
+            Err(error) if error.code() == Some(403) && (accounts == WRITE || accounts == BACKUP) => {
                 failure = Failure::new(Exit::Refused, format!("{error}. Ask to be bound to the Role {account}"));
             }
             Err(error) => failure = error.into(),

@@ -9,7 +9,6 @@ use std::{
 };
 
 use anyhow::Context;
-use muster_kube::ca;
 use serde_json::json;
 
 use crate::{
@@ -20,9 +19,8 @@ use crate::{
     route::Route,
 };
 
-pub async fn write(global: &Global, dir: &Path, viewer: bool, ttl: Duration) -> Result<Exit> {
-    let Enrolment { route, ca, own } =
-        connect::enrolment(global, if viewer { &[ca::VIEWER] } else { connect::WRITE }, ttl).await?;
+pub async fn write(global: &Global, dir: &Path, account: &str, ttl: Duration) -> Result<Exit> {
+    let Enrolment { route, ca, own } = connect::enrolment(global, &[account], ttl).await?;
     let files = [("ca.crt", ca), ("client.crt", own.certificate), ("client.key", own.key)]
         .map(|(name, pem)| (dir.join(name), pem));
     let save = || {

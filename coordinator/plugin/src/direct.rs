@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use muster_common::clock;
+use muster_common::{clock, tls};
 use muster_etcd::{EtcdTls, Prober};
 use muster_plan::{Contact, Policy, belief::Belief};
 use muster_proto::v1;
@@ -18,21 +18,22 @@ use crate::{
 
 /// The folder, CA, certificate and key of each distribution.
 const ETCD_FILES: [[&str; 4]; 4] = [
-    ["/etc/kubernetes/pki/etcd", "ca.crt", "healthcheck-client.crt", "healthcheck-client.key"],
-    ["/var/lib/rancher/k3s/server/tls/etcd", "server-ca.crt", "client.crt", "client.key"],
-    ["/var/lib/rancher/rke2/server/tls/etcd", "server-ca.crt", "client.crt", "client.key"],
-    ["/etc/ssl/etcd/ssl", "ca.pem", "node-HOST.pem", "node-HOST-key.pem"],
+    ["etc/kubernetes/pki/etcd", "ca.crt", "healthcheck-client.crt", "healthcheck-client.key"],
+    ["var/lib/rancher/k3s/server/tls/etcd", "server-ca.crt", "client.crt", "client.key"],
+    ["var/lib/rancher/rke2/server/tls/etcd", "server-ca.crt", "client.crt", "client.key"],
+    ["etc/ssl/etcd/ssl", "ca.pem", "node-HOST.pem", "node-HOST-key.pem"],
 ];
 const SECOND_ROUND: Duration = Duration::from_millis(1500);
 
 pub struct Etcd {
     pub belief: watch::Sender<Belief>,
     pub prober: Prober<Belief>,
+    pub credentials: Option<tls::Source>,
 }
 
 impl Etcd {
     pub fn probe(direct: &Direct, steady_delay: Duration) -> Result<Self> {
-        let found = direct.tls.etcd_ca.is_none().then(etcd_files).flatten();
+        let found = direct.tls.etcd_ca.is_none().then(|| etcd_files(Path::new("/"))).flatten();
         let credentials = found.as_ref().unwrap_or(&direct.tls).watch(&direct.etcd_endpoints).map_err(|error| {
             Failure::new(
                 Exit::Usage,
@@ -41,8 +42,8 @@ impl Etcd {
         })?;
         let belief = watch::Sender::new(Belief::new(&direct.program, direct.etcd_endpoints.clone(), steady_delay));
         let prober = Prober::new(belief.clone());
-        tokio::spawn(prober.clone().run(credentials, None));
-        Ok(Self { belief, prober })
+        tokio::spawn(prober.clone().run(credentials.clone(), None));
+        Ok(Self { belief, prober, credentials })
     }
 
     pub async fn status(&self) -> v1::Status {
@@ -62,11 +63,11 @@ impl Etcd {
     }
 }
 
-fn etcd_files() -> Option<EtcdTls> {
+pub fn etcd_files(root: &Path) -> Option<EtcdTls> {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     ETCD_FILES.into_iter().find_map(|[folder, ca, certificate, key]| {
         let file = |name: &str| -> Option<PathBuf> {
-            Some(Path::new(folder).join(name.replace("HOST", &host))).filter(|path| path.is_file())
+            Some(root.join(folder).join(name.replace("HOST", &host))).filter(|path| path.is_file())
         };
         Some(EtcdTls { etcd_ca: Some(file(ca)?), etcd_cert: Some(file(certificate)?), etcd_key: Some(file(key)?) })
     })

@@ -11,6 +11,8 @@ use tonic::{Code, Status};
 
 /// For a command that only asks. Those that wait for something have their own.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
+/// For one that moves a whole database.
+pub const LONG_TIMEOUT: Duration = Duration::from_mins(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {

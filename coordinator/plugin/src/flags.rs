@@ -10,6 +10,8 @@ use muster_common::{
 use muster_etcd::EtcdTls;
 use muster_plan::Subject;
 
+use crate::archive::Place;
+
 const EXIT_CODES: &str = "Exit codes:
   0  healthy, safe or done           4  refused, or needs approval
   1  could not find out              5  no quorum
@@ -26,7 +28,7 @@ pub struct Flags {
     pub global: Global,
 }
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
     /// Kubeconfig to use instead of KUBECONFIG
@@ -41,7 +43,7 @@ pub struct Global {
     /// Output format
     #[arg(short, long, global = true, value_name = "FORMAT")]
     pub output: Option<Output>,
-    /// When to give up; by default 5m for a change and for wait, 30m for defrag, never for --watch, and otherwise 30s
+    /// When to give up; by default 5m for a change and for wait, 30m for defrag, snapshots, recover and rejoin, never for --watch, and otherwise 30s
     #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
     pub timeout: Option<Duration>,
     /// Coordinators to call, instead of port-forwarding to their Pods
@@ -50,12 +52,15 @@ pub struct Global {
     /// CA bundle that the coordinators' certificates chain to
     #[arg(long, global = true, value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
-    /// An operator's or viewer's certificate, instead of enrolling
+    /// An operator's, viewer's or backup certificate, instead of enrolling
     #[arg(long, global = true, value_name = "FILE")]
     pub tls_cert: Option<PathBuf>,
     /// The key of --tls-cert
     #[arg(long, global = true, value_name = "FILE")]
     pub tls_key: Option<PathBuf>,
+    /// The kube-apiserver to use instead of the kubeconfig's, which may be on a host that is lost.
+    #[arg(skip)]
+    pub server: Option<Endpoint>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -131,6 +136,26 @@ pub enum Command {
         #[command(flatten)]
         direct: Direct,
     },
+    /// Save, list and verify snapshots of etcd
+    Snapshot {
+        #[command(subcommand)]
+        command: SnapshotCommand,
+    },
+    /// After quorum is lost for good, make this kubeadm host a control plane of one; as root
+    Recover {
+        /// Restore this file, or the newest snapshot in this folder or s3://BUCKET/PREFIX, instead of this host's member
+        #[arg(long, value_name = "SOURCE")]
+        snapshot: Option<Place>,
+        #[command(flatten)]
+        key: Key,
+        #[command(flatten)]
+        host: OnHost,
+    },
+    /// Bring this kubeadm host's wiped, removed or left-behind member back into the cluster; as root
+    Rejoin {
+        #[command(flatten)]
+        host: OnHost,
+    },
     /// Cancel pending changes, and keep the members in etcd as they are
     Keep {
         /// The members' Nodes
@@ -169,6 +194,9 @@ pub enum Command {
         /// Get a certificate that can only read
         #[arg(long)]
         viewer: bool,
+        /// Get a certificate that can take snapshots
+        #[arg(long, conflicts_with = "viewer")]
+        backup: bool,
         /// How long it should last, up to the coordinator's --certificate-lifetime
         #[arg(long, value_name = "DURATION", default_value = "8h", value_parser = duration)]
         ttl: Duration,
@@ -187,6 +215,69 @@ pub enum Command {
     },
     /// Print a completion script for the command kubectl-muster
     Completion { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum SnapshotCommand {
+    /// Take a snapshot, check it and store it
+    Save(Save),
+    /// List the snapshots in a folder or a bucket; it needs no cluster
+    List {
+        /// A folder or s3://BUCKET/PREFIX
+        #[arg(value_name = "DEST")]
+        place: Place,
+    },
+    /// Read a snapshot to its end, and check its hashes; it needs no cluster
+    Verify {
+        /// A file or object, or for the newest in it, a folder or s3://BUCKET/PREFIX
+        #[arg(value_name = "SOURCE")]
+        place: Place,
+        #[command(flatten)]
+        key: Key,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Save {
+    /// A new file, a folder or s3://BUCKET/PREFIX; a folder that is not there yet must end in /
+    #[arg(value_name = "DEST")]
+    pub place: Place,
+    /// Afterwards, delete all but this many of this cluster's snapshots there
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub keep: Option<u32>,
+    /// An age public key; may be repeated
+    #[arg(long, value_name = "RECIPIENT", value_delimiter = ',')]
+    pub encrypt_to: Vec<String>,
+    /// The Node on whose own disk DEST lies, so that status can tell when it has gone
+    #[arg(long, value_name = "NODE")]
+    pub on_node: Option<NodeName>,
+    #[command(flatten)]
+    pub direct: Direct,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Key {
+    /// The age identity that opens an encrypted snapshot
+    #[arg(long, value_name = "FILE")]
+    pub identity: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct OnHost {
+    /// Only check, and show the plan
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Other hosts' members, besides those that this host knows of
+    #[arg(long, value_name = "URL,...", value_delimiter = ',')]
+    pub etcd_endpoints: Vec<Endpoint>,
+    #[command(flatten)]
+    pub tls: EtcdTls,
+    /// Where the host's files are
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    pub host_root: PathBuf,
 }
 
 #[derive(Debug, clap::Args)]

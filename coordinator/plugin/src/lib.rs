@@ -3,8 +3,10 @@
 
 use std::process::ExitCode;
 
+use muster_kube::ca;
 use muster_plan::Subject;
 
+mod archive;
 mod change;
 mod check;
 mod complete;
@@ -13,16 +15,21 @@ mod connect;
 mod credentials;
 mod defrag;
 mod direct;
+mod disk;
 mod failure;
 mod flags;
 mod guard;
+mod host;
 mod inspect;
 mod keep;
 mod print;
+mod recover;
+mod rejoin;
 mod release;
 mod removal;
 mod render;
 mod route;
+mod snapshot;
 mod wait;
 mod watch;
 
@@ -61,8 +68,18 @@ async fn run(Flags { global, command }: Flags) -> Result<Exit> {
         Command::Wait { healthy_voters, removed, can_stop } => {
             wait::run(&global, healthy_voters, removed, can_stop).await
         }
-        Command::Credentials { out, viewer, ttl } => {
-            within(limit, credentials::write(&global, &out, viewer, ttl)).await
+        Command::Snapshot { command } => snapshot::run(&global, command).await,
+        Command::Recover { snapshot, key, host } => recover::run(&global, snapshot.as_ref(), &key, &host).await,
+        Command::Rejoin { host } => rejoin::run(&global, &host).await,
+        Command::Credentials { out, viewer, backup, ttl } => {
+            let account = if viewer {
+                ca::VIEWER
+            } else if backup {
+                ca::BACKUP
+            } else {
+                ca::OPERATOR
+            };
+            within(limit, credentials::write(&global, &out, account, ttl)).await
         }
         Command::Release { dry_run } => release::run(&global, dry_run, limit).await,
         Command::Version { client } => within(limit, inspect::version(&global, client)).await,

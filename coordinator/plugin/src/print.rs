@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::Context;
 use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use muster_common::text::printable;
 use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
 use serde_json::Value;
@@ -27,6 +28,13 @@ pub fn note(text: &str) {
         text.lines().map(|line| printable(line) + "\n").collect()
     };
     let _ = write!(io::stderr(), "{text}");
+}
+
+/// It shows only on a terminal, and goes when it is dropped.
+pub fn progress(doing: &'static str, bytes: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} [{wide_bar}] {bytes} of {total_bytes}, {eta} left");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
+    ProgressBar::new(bytes).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
 }
 
 /// As the API's own JSON, with every field present.

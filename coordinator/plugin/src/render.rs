@@ -132,7 +132,11 @@ fn change(change: &v1::Change) -> String {
 }
 
 fn subject(kind: &str, who: &str, peer_url: &str) -> String {
-    if peer_url.is_empty() { format!("{kind} of {who}") } else { format!("Move of {who} to {peer_url}") }
+    match kind {
+        "LearnerAddition" => format!("Addition of a learner at {peer_url}"),
+        _ if peer_url.is_empty() => format!("{kind} of {who}"),
+        _ => format!("Move of {who} to {peer_url}"),
+    }
 }
 
 pub fn holds(holds: &[v1::Hold]) -> String {
@@ -235,6 +239,10 @@ fn footer(status: &v1::Status, wide: bool) -> String {
     let spaces = status.members.iter().map(space).filter(|space| space.size > 0);
     let fullest = spaces.max_by_key(|space| (space.percent_of_quota(), space.size));
     let mut lines: Vec<String> = Vec::from_iter(fullest.map(|space| format!("Fullest database: {space}.")));
+    if let Some(last) = &status.last_snapshot {
+        let on = if last.node.is_empty() { String::new() } else { format!(" on {}", last.node) };
+        lines.push(format!("Last snapshot: {}, {}, at {}{on}", ago(last.saved_at), size(last.size_bytes), last.place));
+    }
     if let Some(leader) = &status.leader {
         let agents: u64 = status.agent_versions.values().copied().map(u64::from).sum();
         lines.push(format!(

@@ -23,7 +23,7 @@ use crate::{
 };
 
 const DEFAULT_NAMESPACE: &str = "muster-system";
-const COORDINATORS: &str = "app.kubernetes.io/name=muster,app.kubernetes.io/component=coordinator";
+pub const COORDINATORS: &str = "app.kubernetes.io/name=muster,app.kubernetes.io/component=coordinator";
 const PING: Duration = Duration::from_secs(3);
 
 /// The cluster, and muster's place in it.
@@ -40,8 +40,7 @@ pub enum Route {
 
 impl Cluster {
     pub async fn find(global: &Global) -> Result<Self> {
-        let config = muster_kube::config(global.kubeconfig.clone(), global.context.clone()).await?;
-        let client = Client::try_from(config).context("cannot use the kubeconfig")?;
+        let client = api_client(global).await?;
         let namespace = match &global.namespace {
             Some(namespace) => namespace.to_string(),
             None => namespace(&client).await?,
@@ -108,6 +107,14 @@ impl Cluster {
             self.namespace
         ))
     }
+}
+
+pub async fn api_client(global: &Global) -> Result<Client> {
+    let mut config = muster_kube::config(global.kubeconfig.clone(), global.context.clone()).await?;
+    if let Some(server) = &global.server {
+        config.cluster_url = server.to_string().parse().context("kube-apiserver's address makes no URL")?;
+    }
+    Ok(Client::try_from(config).context("cannot use the kubeconfig")?)
 }
 
 /// The context's own if muster is there, else wherever its Lease is.

@@ -103,7 +103,10 @@ async fn connection(
         _ => UNPROVEN_LIFETIME,
     };
     let allowance = match (leaf.as_ref().and_then(|leaf| leaf.identity.as_ref()), &admitted) {
-        (Some(Identity::Operator(_) | Identity::Viewer(_) | Identity::Backup(_) | Identity::Coordinator(_)), Some(Ok(()))) => WIDE,
+        (
+            Some(Identity::Operator(_) | Identity::Viewer(_) | Identity::Backup(_) | Identity::Coordinator(_)),
+            Some(Ok(())),
+        ) => WIDE,
         _ => {
             stream.get_mut().0.start(heavy);
             NARROW

@@ -240,11 +240,7 @@ impl Cluster for Service {
 
 impl Service {
     pub fn new(shared: Arc<Shared>, forwarder: Arc<Forwarder>) -> Self {
-        Self {
-            shared,
-            forwarder,
-            watches: Arc::new(Semaphore::new(MOST_WATCHES)),
-        }
+        Self { shared, forwarder, watches: Arc::new(Semaphore::new(MOST_WATCHES)) }
     }
 
     /// Nothing if this replica is to answer itself.

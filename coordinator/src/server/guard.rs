@@ -164,9 +164,10 @@ fn caller(request: &Request) -> Result<Caller, Status> {
     })?;
     let principal = request.headers().get(ON_BEHALF_OF).and_then(|value| value.to_str().ok()?.parse().ok());
     Ok(match (identity, principal) {
-        (Identity::Coordinator(_), Some(identity @ (Identity::Operator(_) | Identity::Viewer(_) | Identity::Backup(_)))) => {
-            Caller { identity, node_uid: None, forwarded: true }
-        }
+        (
+            Identity::Coordinator(_),
+            Some(identity @ (Identity::Operator(_) | Identity::Viewer(_) | Identity::Backup(_))),
+        ) => Caller { identity, node_uid: None, forwarded: true },
         (identity, _) => Caller { identity, node_uid: certificate.node_uid.clone(), forwarded: false },
     })
 }

@@ -5,13 +5,19 @@ use std::{net::TcpListener, sync::Arc};
 use muster_common::limits::MESSAGE_BYTES;
 use muster_proto::{
     DESCRIPTOR,
-    v1::{agent_server::AgentServer, cluster_server::ClusterServer, enrolment_server::EnrolmentServer, snapshots_server::SnapshotsServer},
+    v1::{
+        agent_server::AgentServer, cluster_server::ClusterServer, enrolment_server::EnrolmentServer,
+        snapshots_server::SnapshotsServer,
+    },
 };
 use tonic::service::Routes;
 
 use super::{
-    accept, agents, cluster, enrolment, forward::Forwarder, guard, http, snapshots,
+    accept, agents, cluster, enrolment,
+    forward::Forwarder,
+    guard, http,
     shared::{Shared, Trust},
+    snapshots,
 };
 
 /// Returns only if it cannot start.

@@ -85,7 +85,11 @@ impl Snapshots for Service {
             revision: told.revision,
             size: told.size_bytes,
             place: excerpt(&told.place, LONGEST_PLACE),
-            node: Some(&told.node).filter(|node| !node.is_empty()).map(|node| node.parse()).transpose().map_err(invalid)?,
+            node: Some(&told.node)
+                .filter(|node| !node.is_empty())
+                .map(|node| node.parse())
+                .transpose()
+                .map_err(invalid)?,
         };
         if let Leader::At(url) = self.shared.writer().await? {
             let call = async |to, request| SnapshotsClient::new(to).record_snapshot(request).await;

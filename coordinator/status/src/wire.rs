@@ -1,6 +1,9 @@
 //! The planner's values as messages. Names that came from etcd are made printable here.
 
-use muster_common::{names::MemberId, text::{excerpt, printable}};
+use muster_common::{
+    names::MemberId,
+    text::{excerpt, printable},
+};
 use muster_plan::{
     Cluster, Finding, Hold, Kind, NodeRef, Past, Pending, Quorum, Saved, Subject,
     command::{Check, Offer, Removability},

@@ -25,7 +25,8 @@ pub fn snapshot_source(world: &World, now: Now) -> Result<&Member, Refusal> {
     if cluster.has_alarm(&Alarm::Corrupt) {
         return Err(Refusal::Corrupt);
     }
-    let has_diverged = |voter: &Member| cluster.strangers.values().any(|stranger| stranger.diverged() == Some(voter.id));
+    let has_diverged =
+        |voter: &Member| cluster.strangers.values().any(|stranger| stranger.diverged() == Some(voter.id));
     let current = cluster.voters().filter(|voter| voter.is_healthy(now) && !has_diverged(voter));
     let best = current.min_by_key(|voter| Unfitness {
         has_change_pending: world.store.iter().any(|store| store.records.ledger().get(voter.id).is_some()),

@@ -263,7 +263,11 @@ impl fmt::Display for Finding {
                 write!(f, "muster's finalizer is still on {names}; in observe mode deleting such a Node hangs")
             }
             Self::SnapshotOverdue { max_age, is_first } => {
-                let none = if *is_first { "no snapshot has ever been saved, and one was due" } else { "no snapshot has been saved" };
+                let none = if *is_first {
+                    "no snapshot has ever been saved, and one was due"
+                } else {
+                    "no snapshot has been saved"
+                };
                 write!(f, "{none} within --snapshot-max-age, which is {}", humantime::format_duration(*max_age))
             }
             Self::SnapshotStranded { node } => write!(f, "the last snapshot lies only on {node}, which has gone"),

@@ -238,11 +238,11 @@ impl From<Advice> for Remedy {
             Advice::MendThePath => {
                 Self::say("Do not remove a member that is only out of reach. Mend what its error names.")
             }
-            Advice::MachineIsUp(node) => Self::say(format!(
-                "The machine {node} is up, and its etcd is not. Read etcd's log there."
-            ))
-            .then("If its data is lost, then as root on that machine:")
-            .run(Command::Rejoin),
+            Advice::MachineIsUp(node) => {
+                Self::say(format!("The machine {node} is up, and its etcd is not. Read etcd's log there."))
+                    .then("If its data is lost, then as root on that machine:")
+                    .run(Command::Rejoin)
+            }
             Advice::MayBeRebooting(node) => {
                 Self::say(format!("{node} is cordoned, so it may only be rebooting. Give it some minutes."))
             }

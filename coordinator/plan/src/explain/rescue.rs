@@ -19,8 +19,11 @@ impl fmt::Display for Unrecoverable {
             ),
             Self::MayHaveQuorum(mute) => {
                 let errors: Vec<String> = mute.iter().map(|(endpoint, words)| format!("{endpoint}: {words}")).collect();
-                Remedy::say(format!("a majority of the members take connections, and may have quorum ({}).", errors.join("; ")))
-                    .then("Mend what those errors name, or stop etcd on those hosts.")
+                Remedy::say(format!(
+                    "a majority of the members take connections, and may have quorum ({}).",
+                    errors.join("; ")
+                ))
+                .then("Mend what those errors name, or stop etcd on those hosts.")
             }
             Self::FurtherAhead { survivor, revision, origin } => {
                 let here = match origin {
@@ -30,7 +33,10 @@ impl fmt::Display for Unrecoverable {
                     Origin::Snapshot { revision: None } => "nothing beside the snapshot gives its own".to_owned(),
                 };
                 Remedy::say(format!("{survivor} is further ahead: it is at revision {revision}, and {here}."))
-                    .then(format!("If its data is not to be trusted, stop its etcd. Otherwise, as root on {}:", survivor.host))
+                    .then(format!(
+                        "If its data is not to be trusted, stop its etcd. Otherwise, as root on {}:",
+                        survivor.host
+                    ))
                     .run(Command::Recover)
             }
         };
@@ -47,7 +53,9 @@ impl fmt::Display for Unjoinable {
                 "this host's member is healthy, so there is nothing to mend. If the cluster has been recovered on a \
                  host that this one does not know, {ELSEWHERE}"
             ),
-            Self::NoQuorum(asked) if asked.is_empty() => write!(f, "nothing on this host names another member; {ELSEWHERE}"),
+            Self::NoQuorum(asked) if asked.is_empty() => {
+                write!(f, "nothing on this host names another member; {ELSEWHERE}")
+            }
             Self::NoQuorum(asked) => {
                 let asked: Vec<String> = asked.iter().map(ToString::to_string).collect();
                 write!(

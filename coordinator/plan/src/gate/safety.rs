@@ -44,7 +44,8 @@ pub(crate) fn holds(view: &View, records: &Records, (id, kind): (MemberId, &Kind
 /// etcd takes one learner at a time, and the one that is there may be somebody's join.
 fn other_learner(view: &View, records: &Records, peer_url: &Endpoint) -> Option<Safety> {
     let listed = view.members().values().find(|member| member.learner).map(|learner| learner.id);
-    let is_another_asked_for = records.ledger().get(NEWCOMER).is_some_and(|change| change.kind.adds() != Some(peer_url));
+    let is_another_asked_for =
+        records.ledger().get(NEWCOMER).is_some_and(|change| change.kind.adds() != Some(peer_url));
     (listed.is_some() || is_another_asked_for).then_some(Safety::OtherLearner { member: listed })
 }
 

@@ -17,7 +17,11 @@ pub enum Unrecoverable {
     HasQuorum(Option<Endpoint>),
     /// These would be a majority, and do not say how they are.
     MayHaveQuorum(Vec<(Endpoint, String)>),
-    FurtherAhead { survivor: Endpoint, revision: i64, origin: Origin },
+    FurtherAhead {
+        survivor: Endpoint,
+        revision: i64,
+        origin: Origin,
+    },
 }
 
 pub fn check_recovery(survey: &Survey, origin: Origin) -> Result<(), Unrecoverable> {

@@ -20,7 +20,11 @@ pub enum Unjoinable {
 pub fn cluster_to_join(survey: &Survey) -> Result<&Seen, Unjoinable> {
     let own_works = survey.own.working().is_some();
     let Some((endpoint, best)) = survey.working().max_by_key(|(_, seen)| seen.revision) else {
-        return Err(if own_works { Unjoinable::Healthy } else { Unjoinable::NoQuorum(survey.others.keys().cloned().collect()) });
+        return Err(if own_works {
+            Unjoinable::Healthy
+        } else {
+            Unjoinable::NoQuorum(survey.others.keys().cloned().collect())
+        });
     };
     // Two old members that come back make a quorum of their own, and look healthy to each other.
     let prevails = |other: &Seen| other.cluster == best.cluster || best.replaces(other);

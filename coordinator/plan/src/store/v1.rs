@@ -187,8 +187,19 @@ twin! {
 
 impl From<&ClusterRecord> for Cluster {
     fn from(record: &ClusterRecord) -> Self {
-        let ClusterRecord { cluster_id, epoch, voters, peaks, ledger, raft_index, stint, kept, demoted, spared, snapshots } =
-            record.clone();
+        let ClusterRecord {
+            cluster_id,
+            epoch,
+            voters,
+            peaks,
+            ledger,
+            raft_index,
+            stint,
+            kept,
+            demoted,
+            spared,
+            snapshots,
+        } = record.clone();
         let pending = || ledger.pending().iter();
         let changes: BTreeMap<MemberId, Other<Removal>> =
             pending().filter_map(|(&id, change)| Some((id, Other::new(&change.kind, change.into())?))).collect();
@@ -241,7 +252,10 @@ impl From<Cluster> for ClusterRecord {
             kept: stored.kept.into_iter().map(|(member, kept)| (member, kept.into())).collect(),
             demoted: stored.demoted,
             spared: stored.spared,
-            snapshots: Snapshots { last: stored.last_snapshot.map(Into::into), expected_since: stored.snapshots_expected_since },
+            snapshots: Snapshots {
+                last: stored.last_snapshot.map(Into::into),
+                expected_since: stored.snapshots_expected_since,
+            },
             ledger: Ledger::new(changes.chain(removals).collect(), history),
         }
     }

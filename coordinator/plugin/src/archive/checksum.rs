@@ -1,0 +1,97 @@
+//! The two hashes of a snapshot: the one that etcd puts at its end, and that of the file as it is stored.
+
+use std::io::{self, Read, Write};
+
+use aws_lc_rs::digest::{Context, SHA256};
+use muster_etcd::Snapshot;
+
+/// Checks etcd's own hash as the bytes go by. It holds the last few back, since any may turn out to be the end.
+pub struct Trailer {
+    database: Context,
+    last: Vec<u8>,
+    pub bytes: u64,
+}
+
+impl Trailer {
+    pub fn new() -> Self {
+        Self { database: Context::new(&SHA256), last: Vec::new(), bytes: 0 }
+    }
+
+    pub fn take(&mut self, piece: &[u8]) {
+        let (early, late) = piece.split_at(piece.len().saturating_sub(Snapshot::HASH_BYTES));
+        self.last.extend_from_slice(late);
+        let surplus = self.last.len().saturating_sub(Snapshot::HASH_BYTES);
+        self.database.update(self.last.drain(..surplus).as_slice());
+        self.database.update(early);
+        self.bytes += piece.len() as u64;
+    }
+
+    /// If etcd's hash is right, returns that of all the bytes.
+    pub fn finish(mut self) -> Option<String> {
+        let is_right = self.bytes > Snapshot::HASH_BYTES as u64 && self.database.clone().finish().as_ref() == self.last;
+        self.database.update(&self.last);
+        is_right.then(|| hex(self.database))
+    }
+}
+
+/// Hashes what is read from it or written to it.
+pub struct Hashed<T> {
+    inner: T,
+    context: Context,
+}
+
+impl<T> Hashed<T> {
+    pub fn new(inner: T) -> Self {
+        Self { inner, context: Context::new(&SHA256) }
+    }
+
+    pub fn finish(self) -> (T, String) {
+        (self.inner, hex(self.context))
+    }
+}
+
+impl<T: Read> Read for Hashed<T> {
+    fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
+        self.inner.read(to).inspect(|&count| self.context.update(&to[..count]))
+    }
+}
+
+impl<T: Write> Write for Hashed<T> {
+    fn write(&mut self, from: &[u8]) -> io::Result<usize> {
+        self.inner.write(from).inspect(|&count| self.context.update(&from[..count]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
+}
+
+fn hex(context: Context) -> String {
+    context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use aws_lc_rs::digest::digest;
+
+    use super::*;
+
+    #[test]
+    fn the_verdict_does_not_depend_on_where_the_pieces_end() {
+        let database: Vec<u8> = (0..200).collect();
+        let whole = [&database, digest(&SHA256, &database).as_ref()].concat();
+        let check = |bytes: &[u8], size| {
+            let mut trailer = Trailer::new();
+            bytes.chunks(size).for_each(|piece| trailer.take(piece));
+            trailer.finish()
+        };
+        let mut hashed = Hashed::new(io::sink());
+        hashed.write_all(&whole).unwrap();
+        let expected = Some(hashed.finish().1);
+        for size in 1..=whole.len() {
+            assert_eq!(check(&whole, size), expected);
+            assert_eq!(check(&whole[..whole.len() - 1], size), None);
+            assert_eq!(check(&database, size), None);
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Snapshots in a folder.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+};
+
+use tempfile::{Builder, NamedTempFile};
+
+use super::sidecar::Sidecar;
+
+const PARTIAL: (&str, &str) = (".muster-", ".partial");
+
+/// The files, and their sizes.
+pub fn files(folder: &Path) -> io::Result<Vec<(String, u64)>> {
+    let describe = |entry: fs::DirEntry| {
+        let metadata = entry.path().metadata().ok().filter(fs::Metadata::is_file)?;
+        Some((entry.file_name().into_string().ok()?, metadata.len()))
+    };
+    fs::read_dir(folder)?.filter_map(|entry| entry.map(describe).transpose()).collect()
+}
+
+/// A file of mode 0600 that goes when it is dropped. Its lock tells a later save that it is not a leftover.
+pub fn spool(folder: &Path) -> io::Result<NamedTempFile> {
+    let spool = Builder::new().prefix(PARTIAL.0).suffix(PARTIAL.1).tempfile_in(folder)?;
+    // Where a file system has no locks, nothing is swept either.
+    let _ = spool.as_file().try_lock();
+    Ok(spool)
+}
+
+/// Deletes the spools of saves that were killed, which would otherwise fill the disk.
+pub fn sweep(folder: &Path) {
+    let is_spool = |name: &str| name.starts_with(PARTIAL.0) && name.ends_with(PARTIAL.1);
+    for (name, _) in files(folder).unwrap_or_default().into_iter().filter(|(name, _)| is_spool(name)) {
+        let path = folder.join(name);
+        if File::options().write(true).open(&path).is_ok_and(|file| file.try_lock().is_ok()) {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+/// The snapshot gets its name last, so that whatever has one is whole and has its sidecar.
+pub fn publish(folder: &Path, name: &str, snapshot: NamedTempFile, sidecar: &str) -> io::Result<()> {
+    // Its sidecar must not be replaced either.
+    if folder.join(name).symlink_metadata().is_ok() {
+        return Err(io::ErrorKind::AlreadyExists.into());
+    }
+    let mut beside = spool(folder)?;
+    beside.write_all(sidecar.as_bytes())?;
+    beside.as_file().sync_all()?;
+    beside.persist(folder.join(name.to_owned() + Sidecar::SUFFIX))?;
+    snapshot.persist_noclobber(folder.join(name))?;
+    File::open(folder)?.sync_all()
+}

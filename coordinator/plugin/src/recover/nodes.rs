@@ -1,0 +1,70 @@
+//! Telling Kubernetes at once which control-plane Nodes are off. By itself it takes minutes to move a Pod from one.
+
+use std::{net::SocketAddr, time::Duration};
+
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams},
+};
+use muster_common::address::Host;
+use muster_kube::{DEADLINE, call};
+use muster_plan::CONTROL_PLANE_LABEL;
+use serde_json::json;
+use tokio::{net::TcpStream, time::timeout};
+
+use crate::{
+    failure::Result,
+    host::{Machine, internal_addresses},
+    route::COORDINATORS,
+};
+
+const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+const KUBELET_ANSWERS_IN: Duration = Duration::from_secs(2);
+
+/// Returns whether muster's coordinators run as Pods in this cluster.
+pub async fn write_off_lost(client: &Client, machine: &Machine) -> Result<bool> {
+    let (nodes, pods) = (Api::<Node>::all(client.clone()), Api::<Pod>::all(client.clone()));
+    let listed = call("list_nodes", DEADLINE, nodes.list(&ListParams::default().labels(CONTROL_PLANE_LABEL))).await?;
+    let coordinators = call("list_pods", DEADLINE, pods.list(&ListParams::default().labels(COORDINATORS))).await?;
+    let are_off = join_all(listed.iter().map(|node| is_off(node, machine))).await;
+    for (node, _) in listed.iter().zip(are_off).filter(|(_, is_off)| *is_off) {
+        mark(&nodes, node).await?;
+        let is_there = |pod: &&Pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name == node.metadata.name);
+        // Only muster's own Pods, for which two at once are harmless. Others may not be.
+        for pod in coordinators.iter().filter(is_there) {
+            let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+            call("delete_pod", DEADLINE, api.delete(&pod.name_any(), &DeleteParams::default().grace_period(0))).await?;
+        }
+    }
+    Ok(!coordinators.items.is_empty())
+}
+
+async fn is_off(node: &Node, machine: &Machine) -> bool {
+    let port = node.status.as_ref().and_then(|status| status.daemon_endpoints.as_ref()?.kubelet_endpoint.as_ref());
+    let port = port.and_then(|kubelet| u16::try_from(kubelet.port).ok());
+    let is_here = internal_addresses(node).any(|address| Host::Ip(address) == machine.etcd.peer_url.host);
+    let Some((address, port)) = internal_addresses(node).next().zip(port).filter(|_| !is_here) else { return false };
+    !matches!(timeout(KUBELET_ANSWERS_IN, TcpStream::connect(SocketAddr::new(address, port))).await, Ok(Ok(_)))
+}
+
+/// Just what the node controller would do a minute later. A kubelet that comes back undoes both.
+async fn mark(nodes: &Api<Node>, node: &Node) -> Result<()> {
+    let (name, options) = (node.name_any(), PatchParams::default());
+    let ready = json!({ "type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown", "message": "It did not answer muster recover." });
+    let status = Patch::Strategic(json!({ "status": { "conditions": [ready] } }));
+    let node = call("patch_node", DEADLINE, nodes.patch_status(&name, &options, &status)).await?;
+    let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
+    if !taints.iter().any(|taint| taint.key == UNREACHABLE && taint.effect == "NoSchedule") {
+        let taints: Vec<_> = taints
+            .iter()
+            .map(|taint| json!(taint))
+            .chain([json!({ "key": UNREACHABLE, "effect": "NoSchedule" })])
+            .collect();
+        let patch =
+            json!({ "metadata": { "resourceVersion": node.metadata.resource_version }, "spec": { "taints": taints } });
+        call("patch_node", DEADLINE, nodes.patch(&name, &options, &Patch::Merge(patch))).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! What `rejoin` asks of the coordinator. Each call can be repeated, and fails in a way that passes until it is done.
+
+use muster_common::{
+    address::Endpoint,
+    names::{ClusterId, MemberId},
+};
+use muster_plan::{Subject, command::RefusalKind};
+use muster_proto::v1::{self, Decision, Removability, promote_member_request, remove_member_request};
+use muster_status::refusal;
+use tonic::Status;
+
+use crate::{
+    check,
+    connect::{self, Client},
+    failure::{Exit, Failure, Result, TIMEOUT, within},
+    flags::Global,
+    watch::is_current,
+};
+
+pub struct Coordinator {
+    /// One for each working member's kube-apiserver. The next to try is first.
+    ways: Vec<Global>,
+    cluster: ClusterId,
+    client: Option<Client>,
+}
+
+impl Coordinator {
+    pub fn new(ways: Vec<Global>, cluster: ClusterId) -> Self {
+        Self { ways, cluster, client: None }
+    }
+
+    /// Tries each way once.
+    pub async fn first_status(&mut self) -> Result<v1::Status> {
+        let mut status = self.status().await;
+        for _ in 1..self.ways.len() {
+            if status.is_err() {
+                status = self.status().await;
+            }
+        }
+        status
+    }
+
+    pub async fn status(&mut self) -> Result<v1::Status> {
+        let answer = self.call(async |mut client| client.get_status(v1::GetStatusRequest::default()).await).await?;
+        let status = answer.status.unwrap_or_default();
+        if !is_current(&status) {
+            self.client = None;
+            return Err(Failure::passing(format!("the coordinator has no current view yet: {}", status.summary)));
+        }
+        // The old members' API may lead to a coordinator that still serves them.
+        if status.cluster_id != self.cluster.to_string() {
+            self.client = None;
+            return Err(Failure::passing(format!(
+                "the coordinator serves cluster {}, and not {}",
+                status.cluster_id, self.cluster
+            )));
+        }
+        Ok(status)
+    }
+
+    /// Fails if the coordinator would not take what is about to be asked of it.
+    pub async fn rehearse(&mut self, stale: &[MemberId], peer_url: &Endpoint) -> Result<()> {
+        let mut holds: Vec<v1::Hold> = Vec::new();
+        if !stale.is_empty() {
+            let request = check::request(stale.iter().copied().map(Subject::Member));
+            let check = self.call(async |mut client| client.check_removal(request).await).await?;
+            if !matches!(
+                check.removability(),
+                Removability::Safe | Removability::NeedsApproval | Removability::NoMember
+            ) {
+                holds.extend(
+                    check.members.into_iter().flat_map(|member| member.holds).filter(|hold| !hold.needs_approval),
+                );
+            }
+        }
+        let request = v1::AddLearnerRequest { peer_url: peer_url.to_string(), dry_run: true };
+        let addition = self.call(async |mut client| match client.add_learner(request).await {
+            // By the member that is about to go.
+            Err(status) if refusal::kind_of(&status) == Some(RefusalKind::PeerUrlTaken) => {
+                Ok(tonic::Response::new(Default::default()))
+            }
+            answer => answer,
+        });
+        // These two pass by themselves, as when several hosts rejoin at once.
+        let will_last = |hold: &v1::Hold| !["OtherLearner", "QuorumRisk"].contains(&hold.reason.as_str());
+        holds.extend(addition.await?.decision.into_iter().flat_map(|decision| decision.holds).filter(will_last));
+        match holds.first() {
+            Some(hold) => Err(Failure::new(Exit::Held, format!("{}: {}.\n{}", hold.reason, hold.message, hold.remedy))),
+            None => Ok(()),
+        }
+    }
+
+    pub async fn remove(&mut self, member: MemberId) -> Result<()> {
+        let (status, id) = (self.status().await?, member.to_string());
+        match status.removals.iter().find(|removal| removal.member_id == id) {
+            Some(removal) if !removal.requester.is_empty() => Err(waiting(&removal.step, &removal.holds)),
+            None if status.members.iter().all(|listed| listed.id != id) => Ok(()),
+            _ => {
+                let request = v1::RemoveMemberRequest { target: Some(remove_member_request::Target::MemberId(id)) };
+                self.call(async |mut client| client.remove_member(request).await).await?;
+                Err(waiting("asked for", &[]))
+            }
+        }
+    }
+
+    pub async fn add(&mut self, peer_url: &Endpoint) -> Result<MemberId> {
+        let request = v1::AddLearnerRequest { peer_url: peer_url.to_string(), dry_run: false };
+        self.wait_out(|change| change.peer_url == request.peer_url).await?;
+        let decision = done(self.call(async |mut client| client.add_learner(request).await).await?.decision)?;
+        decision.member_id.parse().map_err(|_| Failure::new(Exit::Unknown, "the coordinator's answer is malformed"))
+    }
+
+    pub async fn promote(&mut self, learner: MemberId) -> Result<()> {
+        let id = learner.to_string();
+        self.wait_out(|change| change.member_id == id).await?;
+        let request =
+            v1::PromoteMemberRequest { target: Some(promote_member_request::Target::MemberId(id)), dry_run: false };
+        done(self.call(async |mut client| client.promote_member(request).await).await?.decision).map(drop)
+    }
+
+    /// A request that is on record is left to take its course.
+    async fn wait_out(&mut self, is_ours: impl Fn(&v1::Change) -> bool) -> Result<()> {
+        let status = self.status().await?;
+        status
+            .changes
+            .iter()
+            .find(|change| is_ours(change))
+            .map_or(Ok(()), |change| Err(waiting(&change.step, &change.holds)))
+    }
+
+    async fn call<T>(
+        &mut self,
+        call: impl AsyncFnOnce(Client) -> std::result::Result<tonic::Response<T>, Status>,
+    ) -> Result<T> {
+        let client = match self.client.take() {
+            Some(client) => client,
+            None => {
+                self.ways.rotate_left(1);
+                let way = self.ways.last().ok_or_else(|| Failure::new(Exit::NoQuorum, "no member has quorum"))?;
+                within(TIMEOUT, connect::client(way, connect::WRITE)).await?
+            }
+        };
+        let answer = within(TIMEOUT, async { Ok(call(client.clone()).await?.into_inner()) }).await;
+        self.client = answer.is_ok().then_some(client);
+        answer
+    }
+}
+
+fn done(decision: Option<Decision>) -> Result<Decision> {
+    let decision = decision.unwrap_or_default();
+    if decision.already_done {
+        Ok(decision)
+    } else {
+        Err(waiting(if decision.recorded { "asked for" } else { "held" }, &decision.holds))
+    }
+}
+
+/// Without a hold's figures, which change with every look.
+fn waiting(step: &str, holds: &[v1::Hold]) -> Failure {
+    let words = |hold: &v1::Hold| match hold.numbers.contains_key("behind") {
+        true => format!("; {}", hold.reason),
+        false => format!("; {}: {}", hold.reason, hold.message),
+    };
+    Failure::passing(step.to_owned() + &holds.iter().map(words).collect::<String>())
+}
