@@ -14,15 +14,15 @@ IMAGES := $(DIST)/muster-agent-$(VERSION).tar $(DIST)/muster-coordinator-$(VERSI
 # Puts the named programs on PATH, for the rest of the recipe's line.
 tools = bin=$$(integration/tools.sh protoc $(1)) && export PATH="$$bin:$$PATH" &&
 LOOPBACK := etcd kube-apiserver kubectl grpcurl
-SUITE := $(LOOPBACK) etcd-3.4 etcd-3.5 etcd-fixed etcdctl-3.4 helm prometheus promtool
-KUBEADM := $(LOOPBACK) etcd-3.5 etcdctl helm kubeadm kubelet kube-controller-manager kube-scheduler kube-proxy
+SUITE := $(LOOPBACK) etcd-3.4 etcd-3.5 etcd-fixed etcdctl-3.4 etcdutl-3.5 helm prometheus promtool weed
+KUBEADM := $(LOOPBACK) etcd-3.5 etcdctl etcdutl-3.5 weed helm kubeadm kubelet kube-controller-manager kube-scheduler kube-proxy
 # Naming the target keeps build scripts and macros out of the static link.
 static = RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST) --workspace
 RELEASE := $(TARGET)/$(HOST)/release
 # The tests mostly wait, so they can outnumber the cores.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
 
-.PHONY: help demo test test-loopback test-kubeadm test-drains test-upgrade test-install lint model soak bench fuzz compile-static compile-released binaries images dist manifests
+.PHONY: help demo test test-loopback test-kubeadm test-drains test-recovery test-upgrade test-install lint model soak bench fuzz compile-static compile-released binaries images dist manifests
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -45,7 +45,10 @@ test-kubeadm: images ## Install the chart on a real kubeadm cluster, as root
 	PATH="$(STATIC):$$PATH" integration/kubeadm/sandbox.sh $(TARGET)/debug/kubeadm-suite $(IMAGES)
 
 test-drains: ## Drain and reboot that cluster's nodes under the drain guard, as root
-	@DRAINS=1 $(MAKE) --no-print-directory test-kubeadm
+	@CASES=drains $(MAKE) --no-print-directory test-kubeadm
+
+test-recovery: ## Lose that cluster's quorum and its data, and bring it back with recover and rejoin, as root
+	@CASES=recovery $(MAKE) --no-print-directory test-kubeadm
 
 test-upgrade: ## Run the last release beside this build, and check that nothing of its interface has gone
 	@$(call tools,$(LOOPBACK) etcd-3.5 helm buf) RELEASED=$$(integration/released.sh) && export RELEASED && \
@@ -73,7 +76,7 @@ soak: ## Run the fault soak; ARGS=--help lists its options
 	cargo build --locked --workspace --all-targets && exec $(TARGET)/debug/soak $(ARGS)
 
 bench: binaries ## Measure release builds against their baselines; ARGS=--help lists its options
-	@$(call tools,$(LOOPBACK) etcd-3.5 etcd-fixed kube-scheduler) $(static) --bin bench && exec $(RELEASE)/bench $(ARGS)
+	@$(call tools,$(LOOPBACK) etcd-3.5 etcd-fixed etcdctl-3.4 kube-scheduler) $(static) --bin bench && exec $(RELEASE)/bench $(ARGS)
 
 COVERAGE := level=4 inline-8bit-counters pc-table trace-compares
 fuzz: ## Fuzz muster's own parsers for FUZZ_SECONDS; it needs a C++ compiler

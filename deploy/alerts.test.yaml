@@ -171,3 +171,16 @@ tests:
       - eval_time: 11m
         expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdRanOutOfSpace", alertstate="firing"})
         exp_samples: [{labels: '{alertname="MusterEtcdRanOutOfSpace"}', value: 1}]
+  - name: only the leader's word on snapshots counts
+    input_series:
+      - {series: 'muster_leader{pod="a"}', values: 1x20}
+      - {series: 'muster_leader{pod="b"}', values: 0x20}
+      - {series: 'muster_findings{pod="a",kind="SnapshotStranded"}', values: 0x9 1x10}
+      - {series: 'muster_findings{pod="b",kind="SnapshotOverdue"}', values: 1x20}
+    promql_expr_test:
+      - eval_time: 14m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterNoRecentSnapshot", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 16m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterNoRecentSnapshot", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="MusterNoRecentSnapshot", kind="SnapshotStranded"}', value: 1}]

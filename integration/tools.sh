@@ -44,6 +44,7 @@ from_conda() {
     kube*) package=kubernetes-server=$kubernetes ;;
     helm) package="kubernetes-helm=4.2.0" ;;
     protoc) package=libprotobuf ;;
+    weed) package=seaweedfs=4.18 ;;
     buf | grpcurl | prometheus | shellcheck) package=$1 ;;
     *) return 1 ;;
   esac
@@ -61,7 +62,7 @@ from_conda() {
 from_debian() {
   local package mirror suite=trixie keyring=/usr/share/keyrings/debian-archive-keyring.gpg
   case $1 in
-    etcd | etcd-3.5) package=etcd-server ;;
+    etcd | etcd-3.5 | etcdutl-3.5) package=etcd-server ;;
     etcd-fixed) package=etcd-server suite=forky ;;
     promtool) package=promtool ;;
     *) return 1 ;;

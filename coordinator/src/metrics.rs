@@ -91,9 +91,8 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
             count(status.members.iter().filter(|member| member.learner)),
         );
     }
-    if let Some(saved_at) = status.last_snapshot.as_ref().and_then(|snapshot| snapshot.saved_at) {
-        gauge("last_snapshot_timestamp_seconds", "When the last good snapshot was saved", saved_at.seconds as f64);
-    }
+    let saved_at = status.last_snapshot.as_ref().and_then(|snapshot| snapshot.saved_at).unwrap_or_default();
+    gauge("last_snapshot_timestamp_seconds", "When the last good snapshot was saved, or 0", saved_at.seconds as f64);
     gauge(
         "orphans",
         "Members bound to no Node",

@@ -44,6 +44,25 @@ drainGuard:
   # Make a drain of a voter's Node wait until etcd can spare it. Only in enforce mode.
   enabled: false
 
+snapshots:
+  # Run `kubectl muster snapshot save` in a CronJob. A snapshot holds every Secret.
+  enabled: false
+  schedule: "0 */6 * * *"
+  keep: 8
+  # Status and an alert call for a person once the last good one is older. Allow for one run that fails.
+  maxAge: 13h
+  # age public keys.
+  encryptTo: []
+  # Where they go, unless claimName or bucket.url is set: on whichever control-plane node the Job runs.
+  hostPath: /var/lib/muster/snapshots
+  # A PersistentVolumeClaim in muster's namespace.
+  claimName: ""
+  bucket:
+    # s3://BUCKET/PREFIX
+    url: ""
+    # A Secret whose keys are the AWS_ variables. It is also mounted at /var/run/secrets/muster/bucket.
+    secretName: ""
+
 # What happens when someone deletes a member's Node: warn, deny or none.
 # deny refuses only for a Ready Node that has asked for neither removal nor keeping.
 admission: warn

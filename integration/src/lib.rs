@@ -17,6 +17,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub mod api;
+pub mod bucket;
 mod builds;
 pub mod clock;
 pub mod defragment;
@@ -31,6 +32,7 @@ pub mod process;
 pub mod proxy;
 mod scratch;
 pub mod shown;
+pub mod snapshots;
 pub mod space;
 pub mod wait;
 mod wipe;

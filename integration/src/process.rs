@@ -103,9 +103,13 @@ impl Process {
 
     /// A field of `/proc/PID/status`, such as `VmRSS`, in KiB.
     pub fn memory(&self, field: &str) -> u64 {
-        let status = fs::read_to_string(self.proc("status")).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
-        line.split_whitespace().next().unwrap().parse().unwrap()
+        self.memory_if_alive(field).unwrap()
+    }
+
+    pub fn memory_if_alive(&self, field: &str) -> Option<u64> {
+        let status = fs::read_to_string(self.proc("status")).ok()?;
+        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+        line.split_whitespace().next()?.parse().ok()
     }
 
     pub fn descriptors(&self) -> usize {

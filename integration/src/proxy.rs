@@ -39,6 +39,7 @@ pub enum Write {
     Key,
     Node,
     MoveLeader,
+    MemberAdd,
     MemberRemove,
     MemberPromote,
     MemberUpdate,
@@ -82,6 +83,7 @@ struct State {
 /// A change of membership that passed through. With neither flag set it had no answer, or a vague one.
 pub struct Call {
     pub write: Write,
+    /// It means nothing for an addition.
     pub member: u64,
     pub sent_at: Instant,
     pub was_done: bool,
@@ -176,6 +178,7 @@ async fn classify(request: http::Request<Incoming>) -> Result<(Option<Write>, ht
     let write = match request.uri().path().rsplit('/').next() {
         Some("Txn") => Some(Write::Key),
         Some("MoveLeader") => Some(Write::MoveLeader),
+        Some("MemberAdd") => Some(Write::MemberAdd),
         Some("MemberRemove") => Some(Write::MemberRemove),
         Some("MemberPromote") => Some(Write::MemberPromote),
         Some("MemberUpdate") => Some(Write::MemberUpdate),
@@ -256,7 +259,7 @@ impl Front {
         self.defragmenting.admits(&self.host, request.uri().path()).await;
         let (write, request) = classify(request).await?;
         let forward = async |upstream: Channel, request: http::Request<Body>| match write {
-            Some(write @ (Write::MemberRemove | Write::MemberPromote | Write::MemberUpdate)) => {
+            Some(write @ (Write::MemberAdd | Write::MemberRemove | Write::MemberPromote | Write::MemberUpdate)) => {
                 self.trap.log(write, upstream, request).await
             }
             Some(Write::Defragment) => {

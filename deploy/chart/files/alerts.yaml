@@ -90,6 +90,17 @@ groups:
         annotations:
           summary: Nodes and etcd members do not match ({{ $labels.kind }}).
           runbook: docs/runbooks.md#membership-mismatch
+      - alert: MusterNoRecentSnapshot
+        # In observe mode only the leader has been told of the snapshots.
+        expr: >-
+          max by (kind) (
+            muster_findings{kind=~"SnapshotOverdue|SnapshotStranded"} and ignoring (kind) muster_leader == 1
+          ) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: There is no recent snapshot of etcd to go back to ({{ $labels.kind }}).
+          runbook: docs/runbooks.md#no-recent-snapshot
       - alert: MusterNotWorking
         expr: >-
           absent(

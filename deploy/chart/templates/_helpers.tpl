@@ -5,6 +5,9 @@ mode: {{ .Values.mode | default $profile.mode }}
 program: {{ .Values.program | default $profile.program | quote }}
 {{- /* A guard that no coordinator keeps in step would block drains, or pass them, for no reason. */}}
 drainGuard: {{ and (dig "enabled" false (.Values.drainGuard | default dict)) (eq (.Values.mode | default $profile.mode) "enforce") }}
+{{- /* With --reuse-values, an install from before these values existed has no defaults for them. */}}
+{{- $snapshots := dict "enabled" false "schedule" "0 */6 * * *" "keep" 8 "maxAge" "13h" "hostPath" "/var/lib/muster/snapshots" "bucket" dict }}
+snapshots: {{ mergeOverwrite $snapshots (.Values.snapshots | default dict) | toJson }}
 everyNode: {{ or .Values.agent.everyNode $profile.everyNode false }}
 hostPaths: {{ concat $profile.hostPaths .Values.agent.hostPaths | default list | toJson }}
 {{- if or .Values.etcd.secretName (and $profile.etcdSecret (not .Values.etcd.hostFiles)) }}
@@ -29,14 +32,18 @@ app.kubernetes.io/component: {{ . }}
 app.kubernetes.io/version: {{ include "muster.tag" . | regexFind "[[:alnum:]]([-._[:alnum:]]{0,61}[[:alnum:]])?" | quote }}
 {{- end }}
 
-{{/* The part of a Pod's spec that every Pod shares. */}}
-{{- define "muster.pod" -}}
+{{- define "muster.pullSecrets" -}}
 {{- with .Values.image.pullSecrets -}}
 imagePullSecrets:
   {{- range . }}
   - name: {{ . | quote }}
   {{- end }}
 {{ end -}}
+{{- end }}
+
+{{/* The part of a Pod's spec that every Pod of muster's own work shares. */}}
+{{- define "muster.pod" -}}
+{{ include "muster.pullSecrets" . -}}
 # The node's resolver: muster must work when cluster DNS does not.
 dnsPolicy: Default
 {{- end }}

@@ -87,6 +87,9 @@ spec:
             {{- if $settings.drainGuard }}
             - --drain-guard
             {{- end }}
+            {{- if $settings.snapshots.enabled }}
+            - --snapshot-max-age={{ $settings.snapshots.maxAge }}
+            {{- end }}
             {{- range $own.extraArgs }}
             - {{ . | quote }}
             {{- end }}

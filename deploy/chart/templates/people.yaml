@@ -1,4 +1,4 @@
-{{- range list "muster-operator" "muster-viewer" }}
+{{- range list "muster-operator" "muster-viewer" "muster-backup" }}
 ---
 # It has no permissions. Whoever can get its token can enrol as it.
 apiVersion: v1

@@ -123,3 +123,28 @@ async fn the_api_takes_every_profile_and_the_deny_policy_spares_those_that_asked
     until("it is refused", async || delete("kept").await.stderr.contains("kubectl muster check kept")).await;
     delete("asked").await.ok();
 }
+
+#[tokio::test]
+async fn the_api_takes_the_snapshot_job_for_each_kind_of_place_and_only_it_may_be_the_backup_identity() {
+    let lab = Lab::bare(Setup::voters(&["a"])).await;
+    let bucket = "bucket.url=s3://b/p,snapshots.bucket.secretName=s";
+    for (place, volume) in [("keep=3", "hostPath"), ("claimName=c", "persistentVolumeClaim"), (bucket, "emptyDir")] {
+        let rendered = template(&format!("snapshots.enabled=true,snapshots.{place}")).await.ok();
+        assert!(rendered.contains("--snapshot-max-age=13h"));
+        lab.kubectl(&["apply", "-f", write(lab.path("job.yaml"), rendered).to_str().unwrap()]).await.ok();
+        let job = lab.kubectl(&["-n", NAMESPACE, "get", "cronjob", "muster-snapshot", "-o=json"]).await.json();
+        let pod = &job["spec"]["jobTemplate"]["spec"]["template"]["spec"];
+        assert!(pod["volumes"][0][volume].is_object(), "{pod}");
+        assert_eq!(pod["securityContext"]["runAsUser"] == 0, volume == "hostPath");
+    }
+    template("snapshots.enabled=true,snapshots.claimName=c,snapshots.bucket.url=s3://b")
+        .await
+        .exits(1)
+        .says("only one");
+    for (account, may) in [("snapshot", true), ("coordinator", false), ("agent", false), ("operator", false)] {
+        let who = format!("--as=system:serviceaccount:{NAMESPACE}:muster-{account}");
+        let ask =
+            ["-n", NAMESPACE, "auth", "can-i", "create", "serviceaccounts/muster-backup", "--subresource=token", &who];
+        assert_eq!(lab.kubectl(&ask).await.code == 0, may, "{account}");
+    }
+}

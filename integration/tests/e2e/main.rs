@@ -2,10 +2,12 @@
 //! Unless a test says otherwise there are voters a, b and c, each with a Node and an agent, and two coordinators.
 //! a leads etcd.
 
+mod additions;
 mod addresses;
 mod advice;
 mod batches;
 mod binding;
+mod buckets;
 mod chart;
 mod cleanup;
 mod crashes;
@@ -34,7 +36,9 @@ mod records;
 mod reference;
 mod removal;
 mod requests;
+mod rescue;
 mod restore;
+mod snapshots;
 mod structure;
 mod tools;
 mod wrong_cluster;

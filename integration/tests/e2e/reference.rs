@@ -20,6 +20,11 @@ async fn the_page_of_flags_is_what_help_prints() {
         "promote",
         "update-address",
         "defrag",
+        "snapshot save",
+        "snapshot list",
+        "snapshot verify",
+        "recover",
+        "rejoin",
         "keep",
         "wait",
         "guard",
@@ -33,7 +38,14 @@ async fn the_page_of_flags_is_what_help_prints() {
         .chain(subcommands.iter().map(String::as_str))
     {
         let (program, subcommand) = line.split_once(' ').map_or((line, None), |(program, rest)| (program, Some(rest)));
-        let help = Output::of(built(program).env("COLUMNS", "400").args(subcommand).arg("--help")).await.ok();
+        let help = Output::of(
+            built(program)
+                .env("COLUMNS", "400")
+                .args(subcommand.iter().flat_map(|words| words.split(' ')))
+                .arg("--help"),
+        )
+        .await
+        .ok();
         let help = subcommand.and(help.split_once("\nGlobal options:")).map_or(help.as_str(), |(own, _)| own);
         let without_variable = |line: &str| match line.split_once(" [env: ") {
             Some((before, after)) => format!("{before}{}\n", after.split_once(']').unwrap().1),
@@ -51,7 +63,9 @@ async fn the_page_of_flags_is_what_help_prints() {
 fn the_manual_names_every_call_hold_finding_mark_and_key() {
     let (reference, runbooks) = (read("docs/reference.md"), read("docs/runbooks.md"));
     let holds = ["removal", "joins", "space"].map(|page| read(&format!("docs/{page}.md"))).concat();
-    let protos = ["agent", "cluster", "enrolment"].map(|name| read(&format!("proto/muster/v1/{name}.proto"))).concat();
+    let protos = ["agent", "cluster", "enrolment", "snapshot"]
+        .map(|name| read(&format!("proto/muster/v1/{name}.proto")))
+        .concat();
     let calls = protos.lines().filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next());
     let names = [
         FINALIZER,

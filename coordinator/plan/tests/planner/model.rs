@@ -13,6 +13,7 @@ use std::{
 use stateright::{Checker, HasDiscoveries, Model, Property};
 use strum::IntoEnumIterator;
 
+mod effects;
 mod judge;
 mod state;
 mod steps;
@@ -30,7 +31,7 @@ struct Check {
     finishing: Mutex<HashSet<u64>>,
 }
 
-const ASKED: &str = "only a member whose removal was asked for goes";
+const ASKED: &str = "no member goes, and none is added, unless that was asked for";
 const QUORUM: &str = "no change is sent that its probe showed would cost quorum";
 const APPROVAL: &str = "no approval hold ends by itself";
 const MASS: &str = "deletions alone never halve a healthy cluster";
@@ -154,6 +155,15 @@ fn every_invariant_holds_with_defragmentation() {
         Some(_) => [(3, [2, 1, 1]), (5, [1, 1, 1])],
     };
     runs.into_iter().for_each(|(voters, limits)| holds(voters, Extra::Fragmented, limits));
+}
+
+#[test]
+fn every_invariant_holds_with_a_learner_to_add() {
+    let runs = match std::env::var_os("DEEP") {
+        None => [(2, [3, 1, 1]), (4, [2, 1, 0])],
+        Some(_) => [(3, [3, 1, 1]), (4, [2, 1, 1])],
+    };
+    runs.into_iter().for_each(|(machines, limits)| holds(machines, Extra::Outsider, limits));
 }
 
 fn holds(members: usize, extra: Extra, limits: [u8; 3]) {

@@ -14,6 +14,7 @@ mod membership;
 mod observe;
 mod outage;
 mod report;
+mod snapshot;
 mod space;
 
 /// Measures muster against its baselines, and prints a Markdown table for each cluster size.
@@ -40,6 +41,7 @@ enum Part {
     Fleet,
     Limits,
     Space,
+    Snapshot,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -48,12 +50,15 @@ async fn main() {
     muster_lab::raise_descriptor_limit();
     let chosen = Part::value_variants().iter().filter(|part| flags.only.is_empty() || flags.only.contains(part));
     let (once, for_each_size): (Vec<Part>, Vec<Part>) =
-        chosen.partition(|part| matches!(part, Part::Limits | Part::Space));
+        chosen.partition(|part| matches!(part, Part::Limits | Part::Space | Part::Snapshot));
     if once.contains(&Part::Limits) {
         limits::run(flags.fill).await;
     }
     if once.contains(&Part::Space) {
         space::run().await;
+    }
+    if once.contains(&Part::Snapshot) {
+        snapshot::run().await;
     }
     for &nodes in flags.nodes.iter().filter(|_| !for_each_size.is_empty()) {
         // The baselines cause one election after another, and muster would wait minutes for the voters to be steady.
@@ -75,7 +80,7 @@ async fn main() {
                 Part::Failover => failover::run(&mut lab).await,
                 Part::Outage => outage::run(&lab).await,
                 Part::Fleet => fleet::run(&mut lab, nodes).await,
-                Part::Limits | Part::Space => unreachable!(),
+                Part::Limits | Part::Space | Part::Snapshot => unreachable!(),
             }
         }
     }

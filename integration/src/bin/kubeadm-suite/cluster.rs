@@ -133,8 +133,12 @@ impl Cluster {
     pub fn balance_away_from(&self, number: u8) {
         if self.backend.borrow().0 == number {
             let other = *self.machines.keys().find(|&&other| other != number).unwrap();
-            self.backend.send_replace((other, self.address(other)));
+            self.balance_to(other);
         }
+    }
+
+    pub fn balance_to(&self, number: u8) {
+        self.backend.send_replace((number, self.address(number)));
     }
 
     pub async fn boot(&mut self, number: u8) {
@@ -193,11 +197,11 @@ impl Cluster {
         Api::all(self.client().await).get(&name(number)).await.ok()
     }
 
-    /// Less those that have failed. A replacement machine inherits its predecessor's Pods, and its kubelet rejects
+    /// Less those that have ended. A replacement machine inherits its predecessor's Pods, and its kubelet rejects
     /// them if it starts before the Node has its role label.
     pub async fn pods(&self) -> Vec<Pod> {
         Api::namespaced(self.client().await, NAMESPACE)
-            .list(&ListParams::default().fields("status.phase!=Failed"))
+            .list(&ListParams::default().fields("status.phase!=Failed,status.phase!=Succeeded"))
             .await
             .map(|list| list.items)
             .unwrap_or_default()

@@ -1,5 +1,5 @@
 //! The chart and the images on a real kubeadm cluster, from install to uninstall. It needs root.
-//! Its arguments are muster's image archives. With `DRAINS` set, it runs the drain guard's cases instead.
+//! Its arguments are muster's image archives. With `CASES` set to `drains` or `recovery`, it runs those instead.
 
 use std::{collections::BTreeSet, path::PathBuf, time::Instant};
 
@@ -9,6 +9,7 @@ use muster_lab::{NAMESPACE, Output, Process, api::has_finalizer, flag, wait};
 mod cluster;
 mod drains;
 mod joins;
+mod recovery;
 mod steps;
 
 use cluster::{Cluster, ETCD_FILES, PATIENCE, name};
@@ -22,8 +23,10 @@ async fn main() {
     let images: Vec<PathBuf> = std::env::args_os().skip(1).map(PathBuf::from).collect();
     let mut cluster = Cluster::init(&images).await;
     passed("kubeadm init");
-    if std::env::var_os("DRAINS").is_some() {
-        return drains::run(&mut cluster, passed).await;
+    match std::env::var("CASES").as_deref() {
+        Ok("drains") => return drains::run(&mut cluster, passed).await,
+        Ok("recovery") => return recovery::run(&mut cluster, passed).await,
+        other => assert!(other.is_err(), "CASES must be drains or recovery"),
     }
 
     helm(&cluster, &["install", "--create-namespace", "--wait"]).await;

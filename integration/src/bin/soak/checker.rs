@@ -175,6 +175,7 @@ fn judge_other(
     let has_majority = |up: usize| up * 2 > voters.union(&[call.member].into()).count();
     let is_due = history.joiner.is_some_and(|(id, added)| id == call.member && call.sent_at >= added + LEARNER_DELAY);
     match call.write {
+        Write::MemberAdd => ("learner's addition", (!history.wants_learner).then_some(Violation::NobodyMeantIt)),
         Write::MemberUpdate if history.misaddressed != Some(call.member) => {
             ("peer URL", Some(Violation::NobodyMeantIt))
         }

@@ -22,6 +22,8 @@ pub struct History {
     pub stripped: BTreeSet<String>,
     /// The learner that was added, and no earlier than when.
     pub joiner: Option<(u64, Instant)>,
+    pub wants_learner: bool,
+    pub has_got_learner: bool,
     pub misaddressed: Option<u64>,
     /// etcd was filled, or a defragmentation was asked for.
     pub wants_space: bool,

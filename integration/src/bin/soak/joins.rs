@@ -33,7 +33,7 @@ pub async fn misaddress(lab: &Lab, node: &str, history: &history::Shared) {
 }
 
 /// Waits until muster has mended what the episode began with, and takes the sixth member away again.
-pub async fn finish(lab: &mut Lab, episode: &Episode) {
+pub async fn finish(lab: &mut Lab, episode: &Episode, history: &history::Shared) {
     for event in episode.events() {
         match event {
             Event::FailJoin | Event::AbandonJoin => {
@@ -47,6 +47,11 @@ pub async fn finish(lab: &mut Lab, episode: &Episode) {
                     matches!(lab.nodes().get_opt(JOINER).await, Ok(None))
                 })
                 .await;
+            }
+            Event::AskForLearner => {
+                until("the learner is added", async || history.lock().has_got_learner).await;
+                until("it is cleared away", async || lab.listed().await.iter().all(|member| !member.is_learner()))
+                    .await;
             }
             Event::Misaddress(node) => {
                 until("the peer URL is mended", async || lab.peer_url(node).await == lab.members[node].peer_url).await;

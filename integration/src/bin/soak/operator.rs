@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use muster_common::tls::{self, Server};
-use muster_lab::{Lab, until};
+use muster_lab::{Lab, etcd::PEER_PORT, until};
 use muster_proto::v1::{
-    DefragmentRequest, GetStatusRequest, RemoveMemberRequest, UpdateAddressRequest, cluster_client::ClusterClient,
-    remove_member_request::Target,
+    AddLearnerRequest, DefragmentRequest, GetStatusRequest, RemoveMemberRequest, UpdateAddressRequest,
+    cluster_client::ClusterClient, remove_member_request::Target,
 };
 use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
@@ -51,6 +51,25 @@ pub fn update_address(lab: &Lab, node: &'static str) -> impl Future<Output = ()>
         for mut replica in replicas.into_iter().cycle() {
             let request = UpdateAddressRequest { node: node.to_owned(), ..UpdateAddressRequest::default() };
             let _ = timeout(CALL, replica.update_address(request)).await;
+            sleep(Duration::from_millis(300)).await;
+        }
+    }
+}
+
+/// Asks until the learner is there, as `rejoin` does.
+pub fn add_learner(lab: &Lab, history: history::Shared) -> impl Future<Output = ()> + use<> {
+    let credentials = lab.muster_ca.credentials("operator/joiner");
+    let replicas = ["one", "two"].map(|name| ClusterClient::new(lab.channel(name, credentials.clone())));
+    let request =
+        AddLearnerRequest { peer_url: format!("http://{}", lab.address("nobody", PEER_PORT)), dry_run: false };
+    history.lock().wants_learner = true;
+    async move {
+        for mut replica in replicas.into_iter().cycle() {
+            let answer = timeout(CALL, replica.add_learner(request.clone())).await.ok().and_then(Result::ok);
+            if answer.and_then(|answer| answer.into_inner().decision).is_some_and(|decision| decision.already_done) {
+                history.lock().has_got_learner = true;
+                return;
+            }
             sleep(Duration::from_millis(300)).await;
         }
     }

@@ -13,8 +13,8 @@ const RESTORE_EVERY: u64 = 22;
 /// Chance alone seldom hides a live member from muster for long, deletes its Node, and leaves muster able to act.
 const HIDE_EVERY: u64 = 4;
 /// Of so many episodes, each begins in another way: with a full etcd, a defragmentation, a failed join, an
-/// abandoned one, or a wrong peer URL.
-const OPENINGS: u64 = 5;
+/// abandoned one, a wrong peer URL, or a request for a learner.
+const OPENINGS: u64 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -39,6 +39,8 @@ pub enum Event {
     /// It starts and gets a Node, and nobody promotes it.
     AbandonJoin,
     KillJoiner,
+    /// The operator starts asking muster for a learner, which then never starts.
+    AskForLearner,
     /// Its peer URL is set to an address where nothing listens.
     Misaddress(&'static str),
     /// The operator starts asking for that to be mended.
@@ -82,7 +84,9 @@ impl Event {
             Self::KillJoiner => "joining member killed",
             Self::Misaddress(_) => "peer URL made wrong",
             Self::Fill => "etcd filled",
-            Self::Delete(_) | Self::Approve | Self::UpdateAddress(_) | Self::Defragment => return None,
+            Self::Delete(_) | Self::Approve | Self::UpdateAddress(_) | Self::Defragment | Self::AskForLearner => {
+                return None;
+            }
         })
     }
 }
@@ -175,6 +179,10 @@ fn opening(rng: &mut Rng, turn: u64, events: &mut Vec<Event>) -> Option<Event> {
         3 => {
             events.extend(rng.bool().then_some(Event::KillJoiner));
             Some(Event::AbandonJoin)
+        }
+        5 => {
+            events.push(Event::AskForLearner);
+            None
         }
         _ => {
             let staying: Vec<&str> = NODES.into_iter().filter(|node| !events.contains(&Event::Delete(node))).collect();

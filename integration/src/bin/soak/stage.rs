@@ -155,6 +155,7 @@ impl Stage {
             Event::FailJoin
             | Event::AbandonJoin
             | Event::KillJoiner
+            | Event::AskForLearner
             | Event::Misaddress(_)
             | Event::UpdateAddress(_)
             | Event::Fill
@@ -168,6 +169,7 @@ impl Stage {
                 history.lock().wants_space = true;
                 operator::defragment(lab).await;
             }
+            Event::AskForLearner => drop(self.onlookers.spawn(operator::add_learner(lab, history.clone()))),
             Event::FailJoin => joins::fail(lab, history).await,
             Event::AbandonJoin => joins::abandon(lab, history).await,
             Event::KillJoiner => {
@@ -257,7 +259,7 @@ impl Stage {
             lab.kill_node(node);
         }
         if self.is_current {
-            joins::finish(lab, episode).await;
+            joins::finish(lab, episode, &self.history).await;
         }
         for node in episode.replaced() {
             lab.join(node).await;

@@ -8,6 +8,9 @@ use crate::sim::Sim;
 
 pub const MACHINES: [&str; 5] = ["a", "b", "c", "d", "e"];
 
+/// In place of a machine, for a change that is pending under `NEWCOMER`.
+pub const UNLISTED: usize = MACHINES.len();
+
 pub type Set = BTreeSet<usize>;
 
 /// What a run has besides voters that stay where they are. It concerns the last machine.
@@ -22,6 +25,8 @@ pub enum Extra {
     Moved,
     /// Under `--defragment`, it and the one before it are due. A person may ask for it too.
     Fragmented,
+    /// It is not in etcd, and has no Node. A person may ask for it to be added as a learner, and then promoted.
+    Outsider,
 }
 
 /// A call to etcd.
@@ -32,6 +37,7 @@ pub enum Call {
     Promote(usize),
     Update(usize),
     Defragment(usize),
+    Add,
 }
 
 impl Call {
@@ -42,13 +48,15 @@ impl Call {
             Kind::Promotion => Self::Promote(m),
             Kind::AddressUpdate { .. } => Self::Update(m),
             Kind::Defragmentation => Self::Defragment(m),
+            Kind::LearnerAddition { .. } => Self::Add,
         }
     }
 
     pub fn machine(self) -> usize {
-        let (Self::Remove(m) | Self::RemoveLearner(m) | Self::Promote(m) | Self::Update(m) | Self::Defragment(m)) =
-            self;
-        m
+        match self {
+            Self::Remove(m) | Self::RemoveLearner(m) | Self::Promote(m) | Self::Update(m) | Self::Defragment(m) => m,
+            Self::Add => UNLISTED,
+        }
     }
 }
 
@@ -109,6 +117,8 @@ pub enum Violation {
 pub struct Etcd {
     pub members: Set,
     pub learners: Set,
+    /// The machine that has yet to be added. A second addition would have another ID, which the model lacks.
+    pub outsider: Option<usize>,
     /// The members whose peer URLs are not at their Nodes' addresses.
     pub astray: Set,
     pub down: Set,
@@ -174,7 +184,12 @@ pub struct State {
 
 impl Etcd {
     pub fn intents(&self) -> Set {
-        self.members.iter().copied().filter(|&m| self.records.ledger().has_intent(super::view::id(m))).collect()
+        self.members
+            .iter()
+            .copied()
+            .chain([UNLISTED])
+            .filter(|&m| self.records.ledger().has_intent(super::view::id(m)))
+            .collect()
     }
 
     pub fn has_quorum(&self) -> bool {
@@ -191,6 +206,10 @@ impl Etcd {
                 for set in [&mut self.members, &mut self.learners, &mut self.astray, &mut self.down, &mut self.paused] {
                     set.remove(&m);
                 }
+            }
+            Call::Add => {
+                self.members.extend(self.outsider);
+                self.learners.extend(self.outsider.take());
             }
             Call::Promote(m) => drop(self.learners.remove(&m)),
             Call::Update(m) => drop(self.astray.remove(&m)),
@@ -216,7 +235,9 @@ impl Leader {
 
 impl State {
     pub fn new(members: usize, extra: Extra, budget: Budget, without: Option<Guard>) -> Self {
-        let sim = Sim::with_cluster(&MACHINES[..members]);
+        let outsider = (extra == Extra::Outsider).then_some(members - 1);
+        let listed = outsider.unwrap_or(members);
+        let sim = Sim::with_cluster(&MACHINES[..listed]);
         let last_if = |it_is: bool| Set::from_iter(it_is.then_some(members - 1));
         let (learners, mut records) =
             (last_if(matches!(extra, Extra::Learner | Extra::ManagedLearner)), sim.store().records.clone());
@@ -224,14 +245,24 @@ impl State {
         let astray = last_if(extra == Extra::Moved);
         let fragmented = (members - 2..members).filter(|_| extra == Extra::Fragmented).collect();
         let (down, paused) = (Set::new(), Set::new());
-        let etcd =
-            Etcd { members: (0..members).collect(), learners, astray, down, fragmented, paused, leader: 0, records };
+        let etcd = Etcd {
+            members: (0..listed).collect(),
+            learners,
+            outsider,
+            astray,
+            down,
+            fragmented,
+            paused,
+            leader: 0,
+            records,
+        };
         Self {
             nodes: sim
                 .world
                 .nodes
                 .into_values()
                 .map(|node| Some(Node { marks: Arc::new(node.marks), is_deleted: false }))
+                .chain(outsider.map(|_| None))
                 .collect(),
             leaders: vec![Leader::new(&etcd)],
             seen_to_vote: etcd.voters(),

@@ -10,11 +10,11 @@ use muster_common::{
     names::{ClusterId, MemberId},
 };
 use muster_plan::{
-    Change, Cluster, Contact, Learning, Ledger, Member, Node, Now, Plan, Policy, Records, Sign, Space, Store, Time,
-    World, plan,
+    Change, Cluster, Contact, Learning, Ledger, Member, NEWCOMER, Node, Now, Plan, Policy, Records, Sign, Space, Store,
+    Time, World, plan,
 };
 
-use super::state::{Extra, Guard, MACHINES, State};
+use super::state::{Extra, Guard, MACHINES, State, UNLISTED};
 use crate::fixtures;
 
 pub const NOW: Now = Now { time: Duration::from_secs(100), unix: 100 };
@@ -29,11 +29,11 @@ static TEMPLATES: LazyLock<Vec<(Member, Node)>> = LazyLock::new(|| {
 });
 
 pub fn id(machine: usize) -> MemberId {
-    TEMPLATES[machine].0.id
+    if machine == UNLISTED { NEWCOMER } else { TEMPLATES[machine].0.id }
 }
 
 pub fn machine(id: MemberId) -> usize {
-    TEMPLATES.iter().position(|(member, _)| member.id == id).unwrap()
+    (0..=UNLISTED).find(|&machine| self::id(machine) == id).unwrap()
 }
 
 /// The records with each pending change edited, and without what is only for display.

@@ -81,6 +81,11 @@ impl Sim {
         match kind {
             Kind::Defragmentation => return self.defragment(member),
             Kind::Removal | Kind::LearnerRemoval => drop(self.members().remove(&member)),
+            Kind::LearnerAddition { peer_url } => {
+                let machine =
+                    ["a", "b", "c", "d", "e", "f"].into_iter().find(|it| fixtures::member(it).has_peer_url(peer_url));
+                self.joins_event(&["unstarted-learner", machine.unwrap()]);
+            }
             Kind::Promotion => self.edit(&member.to_string(), |member| member.learner = false),
             Kind::AddressUpdate { peer_url } => self.set_peer_urls(member, &[&peer_url.to_string()]),
         }

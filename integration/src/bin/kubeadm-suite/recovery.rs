@@ -1,0 +1,285 @@
+//! Snapshots, `recover` and `rejoin`. Only the checks use etcdctl.
+
+use std::{os::unix::fs::symlink, time::Instant};
+
+use muster_lab::{
+    NAMESPACE, Output, Process,
+    bucket::{BUCKET, Bucket, User},
+    flag,
+    process::which,
+    snapshots::age_key,
+    wait,
+};
+use serde_json::Value;
+
+use crate::{
+    cluster::{Cluster, PATIENCE},
+    steps::{bound, healthy, helm, until},
+};
+
+const HOST_FOLDER: &str = "/var/lib/muster/snapshots";
+const RECOVER_STEPS: [&str; 8] = [
+    "finding etcdutl",
+    "checking the snapshot",
+    "restoring it",
+    "stopping the control plane",
+    "moving the old data aside",
+    "starting etcd",
+    "starting kube-apiserver",
+    "the API serves",
+];
+const REJOIN_STEPS: [&str; 7] = [
+    "stopping the control plane",
+    "removing member",
+    "moving the old data aside",
+    "adding a learner",
+    "starting etcd",
+    "promoting the learner",
+    "starting the rest",
+];
+
+pub async fn run(cluster: &mut Cluster, passed: impl Fn(&str)) {
+    helm(cluster, &["install", "--create-namespace", "--wait", "--set=snapshots.enabled=true"]).await;
+    bound(cluster, 1).await;
+    one_node_goes_back(cluster).await;
+    passed("the CronJob saves to a host folder, and a cluster of one goes back to that with the etcdutl on PATH");
+
+    for number in [2, 3] {
+        cluster.join(number).await;
+        bound(cluster, number).await;
+    }
+    healthy(cluster).await;
+    cluster.on(2, &muster(&["recover", "--yes"])).await.exits(4).says("has quorum");
+    cluster.on(2, &muster(&["rejoin", "--yes"])).await.exits(4).says("is healthy");
+    passed("neither command touches a healthy cluster");
+
+    let (api, back) = two_lose_power(cluster).await;
+    passed(&format!(
+        "n1, with both coordinators, and n3 lose power: the API serves in {api:.0} s, and muster {back:.0} s later"
+    ));
+    both_come_back(cluster).await;
+    passed("they come back with a quorum of their own, and rejoin at once; a new Deployment gets its Pods");
+
+    wipe(cluster, 3).await;
+    kill_at_each_step(cluster, 3, &muster(&["rejoin", "--yes"]), &REJOIN_STEPS).await;
+    healthy(cluster).await;
+    passed("n3 is wiped and its etcd fails; rejoin is killed at each step, and mends it");
+
+    rewrite_manifests_and_reboot(cluster).await;
+    passed("kubeadm upgrade rewrites the manifests, and every machine reboots");
+
+    cluster.balance_away_from(1);
+    wipe(cluster, 1).await;
+    until("n1 serves an empty cluster", async || status(cluster).await.stdout.contains("has lost its data")).await;
+    cluster.on(1, &muster(&["rejoin", "--yes"])).await.exits(0).says("is back as the voter");
+    healthy(cluster).await;
+    passed("n1 is wiped and starts an empty cluster, and rejoin mends it");
+
+    all_data_is_lost(cluster).await;
+    passed(
+        "all three are wiped; recover is killed at each step, and restores the CronJob's encrypted copy in a bucket",
+    );
+}
+
+fn muster<'a>(words: &[&'a str]) -> Vec<&'a str> {
+    [&["kubectl", "muster"], words].concat()
+}
+
+async fn status(cluster: &Cluster) -> Output {
+    cluster.run("kubectl", &["muster", "status", "-o=json"]).await
+}
+
+async fn mark(cluster: &Cluster, name: &str) {
+    cluster.run("kubectl", &["create", "configmap", name]).await.ok();
+}
+
+async fn marks(cluster: &Cluster) -> String {
+    let list = async || {
+        let listed = cluster.run("kubectl", &["get", "configmaps", "-o=jsonpath={.items[*].metadata.name}"]).await;
+        (listed.code == 0)
+            .then(|| listed.stdout.replace("kube-root-ca.crt", "").split_whitespace().collect::<Vec<_>>().join(" "))
+    };
+    wait::within(PATIENCE, "the API lists them", list).await
+}
+
+/// Returns what status then says of the last snapshot.
+async fn run_the_job(cluster: &Cluster, name: &str) -> Value {
+    cluster.run("kubectl", &["-n", NAMESPACE, "create", "job", name, "--from=cronjob/muster-snapshot"]).await.ok();
+    cluster
+        .run("kubectl", &["-n", NAMESPACE, "wait", "job", name, "--for=condition=Complete", "--timeout=2m"])
+        .await
+        .ok();
+    status(cluster).await.json()["lastSnapshot"].clone()
+}
+
+async fn one_node_goes_back(cluster: &Cluster) {
+    mark(cluster, "before").await;
+    let saved = run_the_job(cluster, "to-the-host").await;
+    assert_eq!(saved["node"], "n1");
+    assert_eq!(cluster.on(1, &["stat", "-c%a", saved["place"].as_str().unwrap()]).await.ok(), "600\n");
+    mark(cluster, "undone").await;
+    symlink(which("etcdutl-3.5"), cluster.dir.path().join("etcdutl")).unwrap();
+    let path = format!("PATH={}:{}", cluster.dir.path().display(), std::env::var("PATH").unwrap());
+    let recover = [&["env", &path][..], &muster(&["recover", "--yes", "--snapshot", HOST_FOLDER])].concat();
+    cluster.on(1, &recover).await.exits(0).says("etcdutl from PATH");
+    assert_eq!(marks(cluster).await, "before");
+}
+
+/// Returns the seconds until the API served, and from then until muster was back.
+async fn two_lose_power(cluster: &Cluster) -> (f64, f64) {
+    mark(cluster, "last").await;
+    let on_n1 =
+        cluster.pods().await.into_iter().filter(|pod| pod.spec.as_ref().unwrap().node_name.as_deref() == Some("n1"));
+    assert_eq!(on_n1.count(), 3, "an agent and both coordinators");
+    cluster.cut_power(1).await;
+    cluster.cut_power(3).await;
+    until("n2 has no quorum", async || cluster.on(2, &muster(&["status", "--direct"])).await.code == 5).await;
+
+    let (began, log) = (Instant::now(), cluster.dir.path().join("recover.log"));
+    let mut recover = Process::spawn(&mut cluster.command_on(2, &muster(&["recover", "--yes"])), log);
+    reaches(&mut recover, "the API serves").await;
+    let api = began.elapsed();
+    reaches(&mut recover, "This host is now").await;
+    let back = began.elapsed() - api;
+    assert_eq!(recover.exit_code().await, Some(0), "{}", recover.log());
+    println!("{}", recover.log());
+    assert_eq!((marks(cluster).await.as_str(), cluster.members().await.as_str()), ("before last", "n2"));
+    (api.as_secs_f64(), back.as_secs_f64())
+}
+
+async fn both_come_back(cluster: &Cluster) {
+    for number in [1, 3] {
+        cluster.restore_power(number).await;
+    }
+    until("the old cluster has quorum", async || cluster.has_healthy_member(1).await).await;
+    cluster.on(2, &muster(&["rejoin", "--yes"])).await.exits(4).says("is healthy");
+    let printed = std::fs::read_to_string(cluster.dir.path().join("recover.log")).unwrap();
+    let rejoin =
+        printed.lines().find(|line| line.trim().starts_with("kubectl muster rejoin")).unwrap().to_owned() + " --yes";
+    let rejoin = ["sh", "-c", &rejoin];
+    let (first, second) = tokio::join!(cluster.on(1, &rejoin), cluster.on(3, &rejoin));
+    println!("{}{}", first.stdout, first.stderr);
+    for (number, output) in [(1, first), (3, second)] {
+        output.exits(0);
+        cluster.on(number, &["sh", "-c", "test -s /var/lib/etcd/muster-2*/member/snap/db"]).await.ok();
+    }
+    healthy(cluster).await;
+    assert_eq!(marks(cluster).await, "before last");
+    a_deployment_gets_its_pods(cluster, "first").await;
+}
+
+async fn a_deployment_gets_its_pods(cluster: &Cluster, name: &str) {
+    cluster.run("kubectl", &["create", "deployment", name, "--image=localhost/pause:1", "--replicas=2"]).await.ok();
+    let anywhere =
+        r#"{"spec":{"template":{"spec":{"tolerations":[{"key":"node-role.kubernetes.io/control-plane"}]}}}}"#;
+    cluster.run("kubectl", &["patch", "deployment", name, "-p", anywhere]).await.ok();
+    cluster.run("kubectl", &["rollout", "status", "deployment", name, "--timeout=3m"]).await.ok();
+    cluster.run("kubectl", &["delete", "deployment", name]).await.ok();
+}
+
+async fn wipe(cluster: &Cluster, number: u8) {
+    // That is the machine's own etcd: it has a PID namespace to itself.
+    let wipe = "pid=$(cat /proc/[0-9]*/stat 2>/dev/null | awk '$2 == \"(etcd)\" { print $1 }') && kill -STOP $pid && \
+        rm -rf /var/lib/etcd/* && kill -KILL $pid";
+    cluster.on(number, &["sh", "-c", wipe]).await.ok();
+}
+
+async fn reaches(process: &mut Process, step: &str) {
+    let look = async || {
+        let is_running = process.is_running();
+        let has_reached = process.log().contains(step);
+        assert!(has_reached || is_running, "it ended before `{step}`:\n{}", process.log());
+        has_reached.then_some(())
+    };
+    wait::within(PATIENCE, step, look).await;
+}
+
+/// Each run is killed as it reaches a later step than the last, and a final one must finish.
+async fn kill_at_each_step(cluster: &Cluster, number: u8, command: &[&str], steps: &[&str]) {
+    let mut seen = String::new();
+    for (at, step) in steps.iter().enumerate() {
+        // A quick step may be over before the kill lands.
+        if seen.contains(&format!("... {step}")) {
+            println!("`{step}` had begun when the last run was killed");
+            continue;
+        }
+        let (log, pid) = (cluster.dir.path().join(format!("killed-{}-{at}.log", steps.len())), "/run/victim");
+        let record = format!("echo $$ >{pid} && exec \"$@\"");
+        let mut run =
+            Process::spawn(&mut cluster.command_on(number, &[&["sh", "-c", &record, "sh"], command].concat()), log);
+        let later = steps[at..].iter().map(|step| format!("... {step}")).collect::<Vec<_>>();
+        let has_got_there = async || {
+            let is_running = run.is_running();
+            let has_reached = later.iter().any(|step| run.log().contains(step));
+            assert!(has_reached || is_running, "it ended before `{step}`:\n{}", run.log());
+            has_reached.then_some(())
+        };
+        wait::within(PATIENCE, step, has_got_there).await;
+        cluster.on(number, &["sh", "-c", &format!("kill -KILL $(cat {pid})")]).await.ok();
+        run.exit_code().await;
+        seen = run.log();
+    }
+    println!("{}", cluster.on(number, command).await.exits(0).stdout);
+    cluster.on(number, &["sh", "-c", "test -z \"$(find /etc/kubernetes/muster -type f)\""]).await.ok();
+}
+
+async fn rewrite_manifests_and_reboot(cluster: &Cluster) {
+    for number in 1..=3 {
+        cluster
+            .on(number, &["kubeadm", "upgrade", "node", "phase", "control-plane", "--certificate-renewal=false"])
+            .await
+            .ok();
+        let alone = format!("--initial-cluster=n{number}=https://{}:2380$", cluster.address(number));
+        cluster.on(number, &["grep", "-e", &alone, "/etc/kubernetes/manifests/etcd.yaml"]).await.ok();
+    }
+    let before = healthy(cluster).await["clusterId"].clone();
+    for number in 1..=3 {
+        cluster.cut_power(number).await;
+    }
+    for number in 1..=3 {
+        cluster.restore_power(number).await;
+    }
+    assert_eq!(healthy(cluster).await["clusterId"], before);
+    assert_eq!(marks(cluster).await, "before last");
+}
+
+async fn all_data_is_lost(cluster: &Cluster) {
+    let bucket = Bucket::start([10, 200, 0, 1].into(), &cluster.dir.path().join("bucket")).await;
+    let (key, place) = (cluster.dir.path().join("age.key"), format!("s3://{BUCKET}/lab"));
+    let settings = |user: User| bucket.variables(user).map(|(name, value)| format!("{name}={value}"));
+    let mut secret = cluster.command("kubectl", &["-n", NAMESPACE, "create", "secret", "generic", "bucket"]);
+    Output::of(secret.args(settings(User::Writer).map(|setting| format!("--from-literal={setting}")))).await.ok();
+    let values = format!(
+        "snapshots.bucket.url={place},snapshots.bucket.secretName=bucket,snapshots.encryptTo={{{}}}",
+        age_key(&key)
+    );
+    helm(cluster, &["upgrade", "--reuse-values", "--set", &values]).await;
+    let saved = run_the_job(cluster, "to-the-bucket").await;
+    assert!(saved["place"].as_str().unwrap().ends_with(".db.age") && saved["node"] == "", "{saved}");
+    mark(cluster, "undone").await;
+
+    // n2's etcd then fails, so etcdutl must come from a Pod of its own. The others start empty clusters.
+    let fails =
+        "sed -i 's|- --name=n2|&\\n    - --initial-cluster-state=existing|' /etc/kubernetes/manifests/etcd.yaml";
+    cluster.on(2, &["sh", "-c", fails]).await.ok();
+    healthy(cluster).await;
+    for number in 1..=3 {
+        cluster.cut_power(number).await;
+        cluster.on(number, &["sh", "-c", "rm -rf /var/lib/etcd/*"]).await.ok();
+    }
+    for number in 1..=3 {
+        cluster.restore_power(number).await;
+    }
+    cluster.balance_to(2);
+    until("n1 serves an empty cluster", async || cluster.has_healthy_member(1).await).await;
+    let (settings, identity) = (settings(User::Reader), flag("identity", &key));
+    let settings: Vec<&str> = settings.iter().map(String::as_str).collect();
+    let recover = [&["env"], &settings[..], &muster(&["recover", "--yes", "--snapshot", &place, &identity])].concat();
+    kill_at_each_step(cluster, 2, &recover, &RECOVER_STEPS).await;
+    for number in [1, 3] {
+        cluster.on(number, &muster(&["rejoin", "--yes"])).await.ok();
+    }
+    healthy(cluster).await;
+    assert_eq!(marks(cluster).await, "before last");
+    a_deployment_gets_its_pods(cluster, "second").await;
+}

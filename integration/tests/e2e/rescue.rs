@@ -1,0 +1,131 @@
+//! What `recover` and `rejoin` refuse, and that they change nothing when they do. There is no kubelet here, so what they
+//! go on to do is in the kubeadm suite.
+
+use std::{fs, os::unix::fs::symlink, path::PathBuf};
+
+use muster_lab::{
+    process::{tool, which},
+    snapshots::age_key,
+    *,
+};
+use serde_json::json;
+
+/// A host's files, as kubeadm would have them for the lab's member.
+fn host(lab: &Lab, node: &str, extra: &[&str]) -> PathBuf {
+    let (root, member) = (lab.path(format!("root-{node}")), &lab.members[node]);
+    let flags = [
+        format!("--name={}", member.name),
+        "--data-dir=/var/lib/etcd".to_owned(),
+        format!("--initial-advertise-peer-urls={}", member.peer_url),
+        format!("--advertise-client-urls={}", lab.client_url(node)),
+    ];
+    let etcd = json!({"metadata": {"name": "etcd"}, "spec": {
+        "containers": [{
+            "name": "etcd", "image": "localhost/etcd:3.5.16-0", "command": flags, "args": extra,
+            "volumeMounts": [{"name": "data", "mountPath": "/var/lib/etcd"}],
+        }],
+        "volumes": [{"name": "data", "hostPath": {"path": "/data"}}],
+    }});
+    write(root.join("etc/kubernetes/manifests/etcd.yaml"), etcd.to_string());
+    write(root.join("etc/kubernetes/manifests/kube-apiserver.yaml"), "spec: {containers: []}");
+    let _ = symlink(&member.data, root.join("data"));
+    let _ = symlink(which("etcdutl-3.5"), root.join("etcdutl"));
+    root
+}
+
+/// Runs a command on a node's host, and demands that its files and its data are as they were.
+async fn on(lab: &Lab, node: &str, words: &[&str]) -> Output {
+    let root = lab.path(format!("root-{node}"));
+    let root = if root.exists() { root } else { host(lab, node, &[]) };
+    let list = async || {
+        let mut find = tool("find");
+        Output::of(find.arg("-L").arg(&root).args(["-name", "member", "-prune", "-o", "-type", "f", "-print"]))
+            .await
+            .ok()
+    };
+    let (before, mut command) = (list().await, lab.cli_command(words));
+    command.args([flag("host-root", &root), flag("kubeconfig", lab.kubeconfig("admin"))]).env("PATH", &root);
+    let output = Output::of(command.args(lab.cluster_ca.issue("host", &[]).flags("etcd"))).await;
+    assert_eq!(list().await, before);
+    output
+}
+
+#[tokio::test]
+async fn recover_refuses_beside_a_quorum_and_behind_a_survivor() {
+    let mut lab = Lab::start(Setup { partitionable: true, ..Setup::default() }).await;
+    let (shelf, key) = (lab.path("shelf/"), lab.path("age.key"));
+    let saved = lab.save(&shelf, &["--encrypt-to", &age_key(&key), "-o=json"]).await.exits(0).json();
+    let (snapshot, identity) = (flag("snapshot", &shelf), flag("identity", &key));
+    lab.partition.isolate(&lab.members["c"]);
+    lab.put("after", "").await;
+    on(&lab, "c", &["recover", "--yes"]).await.exits(4).says("has quorum").says("kubectl muster rejoin");
+    on(&lab, "a", &["recover", "--yes", &snapshot]).await.exits(4).says("has quorum");
+
+    lab.api_server = None;
+    lab.kill_member("a");
+    let ahead = format!("as root on {}", lab.ip("b"));
+    on(&lab, "c", &["recover", "--yes"]).await.exits(4).says("is further ahead").says(&ahead);
+    on(&lab, "c", &["recover", "--yes", &snapshot]).await.exits(4).says("the snapshot is only at").says(&ahead);
+    on(&lab, "b", &["recover", "--dry-run"]).await.exits(0).says("etcdutl from PATH").says("nothing was changed");
+    on(&lab, "b", &["recover"]).await.exits(2).says("give --yes");
+    on(&lab, "b", &["rejoin", "--yes"]).await.exits(5).says("Lost quorum");
+
+    // Both may be working, for all that this host can tell.
+    ["b", "c"].iter().for_each(|node| lab.member(node).pause());
+    on(&lab, "a", &["recover", "--yes", &snapshot]).await.exits(4).says("may have quorum");
+
+    lab.kill_member("b");
+    lab.wipe_member("c").await;
+    on(&lab, "c", &["recover", "--yes"]).await.exits(4).says("none of the cluster's data");
+    on(&lab, "a", &["recover", "--dry-run", &snapshot, &identity]).await.exits(0).says("has lost its data");
+    on(&lab, "a", &["recover", "--yes", &snapshot]).await.exits(2).says("give --identity").says("as it was");
+    let file = saved["place"].as_str().unwrap();
+    let mut bytes = fs::read(file).unwrap();
+    bytes[100_000] ^= 1;
+    fs::write(file, bytes).unwrap();
+    on(&lab, "a", &["recover", "--yes", &snapshot, &identity])
+        .await
+        .exits(4)
+        .says("cannot be restored")
+        .says("as it was");
+    // No disk has room for it.
+    let huge = lab.path("huge.db");
+    fs::File::create(&huge).unwrap().set_len(1 << 43).unwrap();
+    on(&lab, "a", &["recover", "--yes", &flag("snapshot", huge)]).await.exits(4).says("make room");
+}
+
+#[tokio::test]
+async fn rejoin_refuses_a_healthy_member_and_what_the_coordinator_would_not_do() {
+    let mut lab = Lab::start(Setup::default()).await;
+    on(&lab, "c", &["rejoin", "--yes"]).await.exits(4).says("is healthy");
+    lab.wipe_member("c").await;
+    lab.seen_healthy("c", false).await;
+    let plan = on(&lab, "c", &["rejoin", "--dry-run", "--etcd-endpoints", &lab.client_url("a"), "-o=json"]).await;
+    assert!(plan.exits(0).json()["plan"][1].as_str().unwrap().contains(&lab.hex("c")));
+
+    lab.stop_coordinators().await;
+    lab.start_coordinator_with("one", &["--mode=observe"]).await;
+    lab.status_when("it leads", |status| status.stale.is_empty()).await;
+    on(&lab, "c", &["rejoin", "--yes", "--etcd-endpoints", &lab.client_url("a")]).await.exits(4).says("observe mode");
+    assert_eq!(lab.roll().await, "a b c");
+}
+
+#[tokio::test]
+async fn a_host_that_is_not_plain_kubeadm_is_told_what_to_do() {
+    let lab = Lab::bare(Setup::voters(&["a"])).await;
+    on(&lab, "a", &["recover", "--yes", "--snapshot=/no/such.db"]).await.exits(1).says("/no");
+    let root = host(&lab, "a", &["--force-new-cluster"]);
+    on(&lab, "a", &["recover", "--yes"]).await.exits(4).says("--force-new-cluster");
+    let manifest = host(&lab, "a", &[]).join("etc/kubernetes/manifests/etcd.yaml");
+    fs::copy(&manifest, manifest.with_extension("yaml.bak")).unwrap();
+    on(&lab, "a", &["rejoin", "--yes"]).await.exits(4).says("etcd.yaml.bak");
+    fs::remove_file(manifest).unwrap();
+    on(&lab, "a", &["recover", "--yes"]).await.exits(4).says("not a kubeadm");
+    write(root.join("etc/etcd.env"), "");
+    on(&lab, "a", &["recover", "--yes"]).await.exits(4).says("recover-control-plane.yml");
+    for (program, unit) in [("rke2", "rke2-server"), ("k3s", "k3s")] {
+        fs::create_dir_all(root.join(format!("var/lib/rancher/{program}/server"))).unwrap();
+        on(&lab, "a", &["recover", "--yes"]).await.exits(4).says(&format!("{program} server --cluster-reset"));
+        on(&lab, "a", &["rejoin", "--yes"]).await.exits(4).says(&format!("systemctl stop {unit}"));
+    }
+}
