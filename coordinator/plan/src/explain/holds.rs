@@ -213,6 +213,7 @@ impl Pending {
             Step::MovingLeader => "moving etcd's leadership",
             Step::Sending => match self.change.kind {
                 Kind::Removal | Kind::LearnerRemoval => "removing the member",
+                Kind::LearnerAddition { .. } => "adding the learner",
                 Kind::Promotion => "promoting the learner",
                 Kind::AddressUpdate { .. } => "updating the peer URL",
                 Kind::Defragmentation => "defragmenting",

@@ -8,6 +8,7 @@ mod identity;
 mod model;
 mod properties;
 mod quorum;
+mod rescue;
 mod scenarios;
 mod sim;
 mod transcripts;

@@ -14,7 +14,7 @@ use muster_common::{
 use muster_plan::{
     Action, Cluster, Contact, Fault, Mode, Node, Now, Outbox, Outcome, Plan, Policy, Sign, Stint, Store, Subject, Time,
     World,
-    command::{self, Accepted, Order, Request, Wanted},
+    command::{self, Accepted, Order, Refusal, Request, Wanted},
     plan,
 };
 
@@ -22,6 +22,7 @@ use crate::fixtures::{self, id, ip};
 
 mod drains;
 mod joins;
+mod snapshots;
 mod space;
 
 #[derive(Clone, Default)]
@@ -87,6 +88,8 @@ impl Sim {
             _ if self.space_event(&words).is_some() => {}
             ["defrag", ref node @ ..] => return Some(self.ask_to_defragment(node.first())),
             ["also-alarm", name] => drop(self.world.cluster.as_mut()?.alarms.insert((id("a"), name.parse().unwrap()))),
+            ["add-learner", machine] => return Some(self.ask_for_learner(machine)),
+            ["save", ref words @ ..] => return Some(self.save_snapshot(words)),
             ["drain", node] => return Some(self.drain(node)),
             ["wait", seconds] => {
                 self.time += Duration::from_secs(seconds.trim_end_matches('s').parse().unwrap());
@@ -199,6 +202,7 @@ impl Sim {
             "manage-learners" => self.policy.manage_learners = value.parse().unwrap(),
             "expected-voters" => self.policy.expected_voters = value.parse().ok(),
             "defragment" => self.policy.defragment = value.parse().unwrap(),
+            "snapshot-max-age" => self.policy.snapshot_max_age = value.parse().ok().map(Duration::from_secs),
             "min-voters" => self.policy.min_voters = value.parse().unwrap(),
             "hold-live-members" => self.policy.hold_live_members = value.parse().unwrap(),
             _ => panic!("no such setting: {name}"),
@@ -238,6 +242,10 @@ impl Sim {
                 return check.map_or_else(|refusal| format!("refused: {refusal}"), each);
             }
         };
+        self.answer(accepted)
+    }
+
+    fn answer(&mut self, accepted: Result<Accepted, Refusal>) -> String {
         match accepted {
             Ok(Accepted { offer: Some(offer), write: None, .. }) => {
                 let holds = offer.holds.iter().map(|hold| format!("held by {}: {hold}", hold.reason()));

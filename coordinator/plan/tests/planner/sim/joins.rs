@@ -7,7 +7,7 @@ use muster_common::{
     names::MemberId,
     report::Role,
 };
-use muster_plan::{Contact, Kind, Learning, Member, Outcome, Time};
+use muster_plan::{Contact, Kind, Learning, Member, NEWCOMER, Outcome, Subject, Time, command::{Order, Request, Wanted}};
 
 use super::Sim;
 use crate::fixtures::{self, id, ip};
@@ -75,6 +75,13 @@ impl Sim {
             _ => return None,
         }
         Some(())
+    }
+
+    pub(super) fn ask_for_learner(&mut self, machine: &str) -> String {
+        self.probe();
+        let wanted = Wanted::Learner { peer_url: fixtures::member(machine).peer_urls[0].parse().unwrap() };
+        let order = Order { wanted, subject: Subject::Member(NEWCOMER), requester: "tess".into(), is_dry_run: false };
+        self.answer(Request::Order(order).decide(&self.world, &self.policy, self.now()))
     }
 
     pub(super) fn commit(&mut self, kind: &Kind, member: MemberId) -> Outcome {
