@@ -12,6 +12,7 @@ use crate::{Lab, Output, write};
 
 /// Writes an identity as `age-keygen` does, and returns its recipient.
 pub fn age_key(path: &Path) -> String {
+    #[expect(deprecated, reason = "it is the kind of key that most people have")]
     let identity = age::x25519::Identity::generate();
     let recipient = identity.to_public().to_string();
     write(path, format!("# public key: {recipient}\n{}\n", identity.to_string().expose_secret()));

@@ -8,6 +8,7 @@ use crate::{
     failure::{Exit, Failure, Result},
     flags::{Global, Key, OnHost},
     host::{Machine, Report, Scout},
+    print,
 };
 
 mod etcdutl;
@@ -51,8 +52,7 @@ pub async fn run(global: &Global, snapshot: Option<&Place>, key: &Key, flags: &O
     if let Some(restore) = restore {
         let restored = report.within_timeout(restore.run(&mut machine, &mut scout, &report)).await;
         if let Err(failure) = restored {
-            etcdutl::dismiss_helper(&machine);
-            machine.finish()?;
+            put_back(&machine)?;
             return Err(Failure { message: format!("{}\nThis host is as it was.", failure.message), ..failure });
         }
     }
@@ -63,12 +63,21 @@ pub async fn run(global: &Global, snapshot: Option<&Place>, key: &Key, flags: &O
 
 /// A run that was killed may have left the control plane stopped, and the cluster may need this member.
 fn put_back_earlier_run(machine: &Machine, flags: &OnHost) {
-    let is_mid_join = machine.journal.work.learner.is_some() || machine.data.kept().exists();
-    if machine.journal.was_interrupted && !flags.dry_run && !is_mid_join {
-        etcdutl::dismiss_helper(machine);
-        crate::print::note(match machine.finish() {
-            Ok(()) => "What an earlier run had stopped has been started again.",
-            Err(_) => "An earlier run has left this host's manifests in /etc/kubernetes/muster/parked.",
+    if machine.journal.was_interrupted && !flags.dry_run {
+        print::note(match put_back(machine) {
+            Ok(true) => "What an earlier run had stopped has been started again.",
+            Ok(false) | Err(_) => "An earlier run has left this host's manifests in /etc/kubernetes/muster/parked.",
         });
     }
+}
+
+/// Returns whether the control plane was started again.
+fn put_back(machine: &Machine) -> anyhow::Result<bool> {
+    etcdutl::dismiss_helper(machine);
+    etcdutl::discard_copies(machine);
+    // A rejoin has moved the data away, so etcd would start as an empty cluster.
+    if machine.data.kept().exists() {
+        return machine.data.clear_scratch().map(|()| false);
+    }
+    machine.finish().map(|()| true)
 }

@@ -84,7 +84,8 @@ async fn a_member_that_moved_before_the_install_is_found_at_its_nodes_address() 
     lab.register("b").await;
     lab.create_node_at("c", &lab.ip("elsewhere").to_string(), json!({CONTROL_PLANE: ""})).await;
     lab.start_agent("c", &[]).await;
-    assert_eq!(offered(&lab, "The member answers there").await.findings.len(), 1);
+    let status = offered(&lab, "The member answers there").await;
+    assert_eq!(status.findings.iter().filter(|finding| !finding.note).count(), 1);
     lab.cli(&["update-address", "c", "--yes"]).await.ok();
     assert_eq!(lab.peer_url("c").await, lab.members["c"].peer_url);
     lab.bound("c").await;
