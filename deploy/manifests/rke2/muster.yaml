@@ -44,6 +44,14 @@ metadata:
   namespace: muster-system
 automountServiceAccountToken: false
 ---
+# It has no permissions. Whoever can get its token can enrol as it.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: muster-backup
+  namespace: muster-system
+automountServiceAccountToken: false
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -86,6 +94,19 @@ metadata:
   namespace: muster-system
 rules:
   - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [muster-viewer], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-ca], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [muster], verbs: [get]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+---
+# What `kubectl muster` needs. Bind people to it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: muster-backup
+  namespace: muster-system
+rules:
+  - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [muster-backup], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-ca], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [muster], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}

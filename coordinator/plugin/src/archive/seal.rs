@@ -16,6 +16,7 @@ impl Recipients {
     pub fn parse(typed: &[String]) -> Result<Self> {
         let one = |typed: &String| -> Option<Box<dyn Recipient + Send>> {
             let key = tidy(typed);
+            #[expect(deprecated, reason = "it is the kind of key that age-keygen makes")]
             let classic = key.parse::<age::x25519::Recipient>().ok().map(|key| Box::new(key) as _);
             classic.or_else(|| key.parse::<age::pq::Recipient>().ok().map(|key| Box::new(key) as _))
         };

@@ -7,7 +7,10 @@ use muster_common::{
     names::MemberId,
     report::Role,
 };
-use muster_plan::{Contact, Kind, Learning, Member, NEWCOMER, Outcome, Subject, Time, command::{Order, Request, Wanted}};
+use muster_plan::{
+    Contact, Kind, Learning, Member, NEWCOMER, Outcome, Subject, Time,
+    command::{Order, Request, Wanted},
+};
 
 use super::Sim;
 use crate::fixtures::{self, id, ip};
