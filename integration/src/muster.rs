@@ -231,6 +231,8 @@ impl Lab {
     pub async fn grpcurl(&self, coordinator: &str, files: &Files, request: &str, method: &str) -> Output {
         let mut grpcurl = tool("grpcurl");
         grpcurl.args([flag("cacert", &files.ca), flag("cert", &files.cert), flag("key", &files.key)]);
+        // Its certificates are made for a port-forward.
+        grpcurl.args(self.setup.built_in_ca.then_some("-authority=localhost"));
         grpcurl.args((!request.is_empty()).then(|| format!("-d={request}")));
         Output::of(grpcurl.arg(self.address(coordinator, GRPC_PORT).to_string()).arg(method)).await
     }

@@ -27,7 +27,7 @@ async fn one_learner_is_added_at_a_time_and_never_over_a_voter() {
         for node in ["d", "e"] {
             lab.define_member(node, node).await;
         }
-        lab.create_node("d").await;
+        lab.create_node_at("d", &lab.ip("d").to_string(), json!({"node-role.kubernetes.io/control-plane": ""})).await;
         let (standby, files) = (lab.standby().await, lab.operator_files().await);
         let call = async |lab: &Lab, node: &str, dry_run: bool| {
             let request = json!({"peer_url": lab.members[node].peer_url, "dry_run": dry_run}).to_string();
