@@ -22,10 +22,10 @@ RELEASE := $(TARGET)/$(HOST)/release
 # The tests mostly wait, so they can outnumber the cores.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
 
-.PHONY: help demo test test-loopback test-kubeadm test-drains test-recovery test-upgrade test-install lint model soak bench fuzz compile-static compile-released binaries images dist manifests
+.PHONY: help demo test test-loopback test-kubeadm test-drains test-joins test-recovery test-upgrade test-install test-versions test-containerfile lint model soak bench fuzz compile-static compile-released binaries images dist manifests
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 20
 
 demo: ## Watch muster work on a loopback cluster; KEEP=1 leaves it running
 	@$(call tools,$(LOOPBACK)) cargo build --locked --workspace --bins && exec $(TARGET)/debug/demo $(if $(KEEP),--keep)
@@ -47,6 +47,9 @@ test-kubeadm: images ## Install the chart on a real kubeadm cluster, as root
 test-drains: ## Drain and reboot that cluster's nodes under the drain guard, as root
 	@CASES=drains $(MAKE) --no-print-directory test-kubeadm
 
+test-joins: ## Fail joins on that cluster and move a node to a new address, as root
+	@CASES=joins $(MAKE) --no-print-directory test-kubeadm
+
 test-recovery: ## Lose that cluster's quorum and its data, and bring it back with recover and rejoin, as root
 	@CASES=recovery $(MAKE) --no-print-directory test-kubeadm
 
@@ -55,8 +58,14 @@ test-upgrade: ## Run the last release beside this build, and check that nothing 
 	buf breaking proto --against "$$RELEASED/tree/proto" && \
 	cargo build --locked --workspace --all-targets && cargo test --locked --workspace --test upgrade -- $(ONLY)
 
-test-install: ## Check `cargo install` from a git URL and from `cargo package` output
-	$(call tools) CARGO_TARGET_DIR=$(TARGET)/install integration/install.sh
+test-install: ## Run the main job with programs installed from a git URL, and from `cargo package` output
+	@$(call tools,$(LOOPBACK) etcd-3.5) integration/install.sh
+
+test-versions: ## Run the end-to-end tests on Kubernetes 1.30 and 1.34 with each etcd; PAIRS and ONLY pick some
+	@$(call tools,$(SUITE) kube-apiserver-1.30 kubectl-1.30) cargo build --locked --workspace --all-targets && integration/versions.sh $(ONLY)
+
+test-containerfile: ## Run the Containerfile's steps in a clean Debian root, as root
+	integration/containerfile.sh
 
 lint: ## Check formatting, lints, protos, scripts and the rendered manifests
 	cargo fmt --all --check

@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Usage: render.sh DIR
-# Renders the chart into plain manifests, one folder a profile.
+# Renders the chart into plain manifests, one folder for each profile and preset.
 set -euo pipefail
 chart=$(dirname "$0")/chart
 
-for profile in kubeadm kubespray k3s rke2 generic; do
-  mkdir -p "$1/$profile"
-  cat >"$1/$profile/kustomization.yaml" <<END
+for name in {kubeadm,kubespray,k3s,rke2,generic}{,-recommended}; do
+  IFS=- read -r profile preset <<<"$name"
+  mkdir -p "$1/$name"
+  cat >"$1/$name/kustomization.yaml" <<END
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [muster.yaml]
@@ -22,7 +23,8 @@ metadata:
     # Host paths and the host's network are allowed only at this level.
     pod-security.kubernetes.io/enforce: privileged
 END
-    helm template muster "$chart" --namespace muster-system --kube-version 1.34.0 --no-hooks --set "profile=$profile" |
+    helm template muster "$chart" --namespace muster-system --kube-version 1.34.0 --no-hooks \
+      --set "profile=$profile,preset=${preset:-basic}" |
       grep -v -e '^# Source:' -e '^ *$'
-  } >"$1/$profile/muster.yaml"
+  } >"$1/$name/muster.yaml"
 done

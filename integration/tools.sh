@@ -9,24 +9,38 @@ set -euo pipefail
 
 cache=${TOOLS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/muster}
 bin=$cache/bin
-kubernetes=1.34.3
 
 say() { echo "tools: $*" >&2; }
 
 case $(uname -sm) in
   "Linux x86_64") arch=amd64 ;;
-  "Linux aarch64") arch=arm64 ;;
+  "Linux aarch64")
+    arch=arm64
+    # Without this, etcd 3.4 does not even give its version.
+    export ETCD_UNSUPPORTED_ARCH=arm64 ;;
   *) say "the test clusters need Linux on x86_64 or aarch64"; exit 1 ;;
 esac
 
 # etcd-3.5 is the program etcd, at that version. etcd-fixed is one with no fault that muster knows of: 3.5.23 or later.
-program() { sed -E 's/-(3\.[45]|fixed)$//' <<<"$1"; }
+program() { sed -E 's/-(1\.30|3\.[45]|fixed)$//' <<<"$1"; }
+
+# kubectl-1.30 is from the oldest Kubernetes that muster supports.
+kubernetes() { if [[ $1 == *-1.30 ]]; then echo 1.30.3; else echo 1.34.3; fi; }
+
+# Debian's protoc can be installed without its own includes, which etcd-client's protos need.
+has_includes() {
+  "$1" --descriptor_set_out=/dev/null google/protobuf/descriptor.proto 2>/dev/null && return
+  say "$1 lacks its includes; on Debian, install libprotobuf-dev"
+  return 1
+}
 
 fits() {
   local version
   [[ -x $2 ]] || return 1
   case $1 in
     *-3.[45]) version=${1##*-}. ;;
+    protoc) has_includes "$2"; return ;;
+    *-1.30) [[ $("$2" --version 2>/dev/null || "$2" version --client) == *v1.30.* ]]; return ;;
     *-fixed) version='3\.5\.(2[3-9]|[3-9][0-9])' ;;
     *) return 0 ;;
   esac
@@ -40,8 +54,8 @@ from_conda() {
   conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
   case $1 in
     etcd | etcd-3.4 | etcdctl | etcdctl-3.4) package=etcd=3.4.16 ;;
-    kubectl) package=kubernetes-client=$kubernetes ;;
-    kube*) package=kubernetes-server=$kubernetes ;;
+    kubectl*) package=kubernetes-client=$(kubernetes "$1") ;;
+    kube*) package=kubernetes-server=$(kubernetes "$1") ;;
     helm) package="kubernetes-helm=4.2.0" ;;
     protoc) package=libprotobuf ;;
     weed) package=seaweedfs=4.18 ;;
@@ -96,7 +110,7 @@ from_release() {
         *) version=v3.5.21 ;;
       esac
       url=github.com/etcd-io/etcd/releases/download/$version/etcd-$version-linux-$arch.tar.gz sums=${url%/*}/SHA256SUMS ;;
-    kube*) url=dl.k8s.io/release/v$kubernetes/bin/linux/$arch/$1 sums=$url.sha256 ;;
+    kube*) url=dl.k8s.io/release/v$(kubernetes "$1")/bin/linux/$arch/$(program "$1") sums=$url.sha256 ;;
     grpcurl)
       url=github.com/fullstorydev/grpcurl/releases/download/v1.9.3/grpcurl_1.9.3_linux_${arch/amd64/x86_64}.tar.gz
       sums=${url%/*}/grpcurl_1.9.3_checksums.txt ;;
@@ -137,7 +151,7 @@ from_release() {
 
 mkdir -p "$bin"
 for tool in "$@"; do
-  [[ -x $bin/$tool ]] && continue
+  fits "$tool" "$bin/$tool" && continue
   for source in ${TOOLS_FROM:-path conda debian release}; do
     if found=$("from_$source" "$tool") && fits "$tool" "$found"; then
       ln -sfn "$found" "$bin/$tool"

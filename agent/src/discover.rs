@@ -10,8 +10,10 @@ use muster_common::{
     address::parse_ip,
     limits,
     names::MemberName,
+    pod::NodeFacts,
     report::{Claim, Report, Role},
     retry::Retry,
+    text::excerpt,
 };
 
 mod disk;
@@ -50,31 +52,32 @@ pub struct Flags {
     pub address: Vec<IpAddr>,
 }
 
-type Source = fn(&mut Disk, &Flags) -> Result<Facts, Problem>;
+type Source = fn(&mut Disk, &Flags, &NodeFacts) -> Result<Facts, Problem>;
 
 const SOURCES: [Source; 5] = [
-    |disk, flags| flags.data_dir.as_ref().map_or(Ok(Facts::default()), |dir| rancher::member(disk, dir)),
-    |disk, flags| rancher::read(disk, &flags.host_root, "k3s"),
-    |disk, flags| rancher::read(disk, &flags.host_root, "rke2"),
-    |disk, flags| kubeadm::read(disk, &flags.host_root),
-    |disk, flags| kubespray::read(disk, &flags.host_root),
+    |disk, flags, _| flags.data_dir.as_ref().map_or(Ok(Facts::default()), |dir| rancher::member(disk, dir)),
+    |disk, flags, _| rancher::read(disk, &flags.host_root, "k3s"),
+    |disk, flags, _| rancher::read(disk, &flags.host_root, "rke2"),
+    |disk, flags, node| kubeadm::read(disk, &flags.host_root, node),
+    |disk, flags, _| kubespray::read(disk, &flags.host_root),
 ];
 
 pub struct Discovery {
     flags: Flags,
+    node: NodeFacts,
     disk: Disk,
     last_good: Facts,
     problems: Retry,
 }
 
 impl Discovery {
-    pub fn new(flags: Flags) -> anyhow::Result<Self> {
+    pub fn new(flags: Flags, node: NodeFacts) -> anyhow::Result<Self> {
         ensure!(flags.address.len() <= limits::ADDRESSES, "--address is given more than {} times", limits::ADDRESSES);
         if !flags.host_root.is_dir() {
             bail!("--host-root {} is not a folder; mount the host's files there", flags.host_root.display());
         }
         let problems = Retry::unpaced("read this node's facts");
-        Ok(Self { flags, disk: Disk::default(), last_good: Facts::default(), problems })
+        Ok(Self { flags, node, disk: Disk::default(), last_good: Facts::default(), problems })
     }
 
     /// The files that a change could come from.
@@ -91,28 +94,34 @@ impl Discovery {
 
     fn report_on(&mut self, network: &Network) -> Report {
         let flags = &self.flags;
-        let mut facts = Facts { name: flags.etcd_name.clone(), address: flags.etcd_address, role: flags.role };
+        let mut facts =
+            Facts { name: flags.etcd_name.clone(), address: flags.etcd_address, role: flags.role, unseen: None };
         let searched = SOURCES.iter().try_for_each(|source| {
             if facts.name.is_none() || facts.address.is_none() || facts.role.is_none() {
-                facts.fill(source(&mut self.disk, flags)?);
+                facts.fill(source(&mut self.disk, flags, &self.node)?);
             }
             Ok::<(), Problem>(())
         });
         match searched {
             Ok(()) => {
-                facts.address = facts.address.or(network.default_address());
+                // A wrong guess would look like a member that has moved.
+                let may_guess = facts.unseen.is_none() || flags.etcd_name.is_some();
+                facts.address = facts.address.or(network.default_address().filter(|_| may_guess));
                 self.problems.succeeded();
             }
             // A later source, or the default route, would only be a guess at what this one meant.
             Err(problem) => {
+                facts.unseen = Some(problem.to_string());
                 facts.fill(self.last_good.clone());
                 self.problems.failed(format!("{problem}; the last good values stay"));
             }
         }
         self.last_good = facts.clone();
+        let member = facts.name.zip(facts.address).map(|(name, address)| Claim { name, address });
         Report {
             role: facts.role.unwrap_or_default(),
-            member: facts.name.zip(facts.address).map(|(name, address)| Claim { name, address }),
+            unseen: facts.unseen.filter(|_| member.is_none()).map(|why| excerpt(&why, limits::REASON)),
+            member,
             addresses: if flags.address.is_empty() { network.own() } else { flags.address.iter().copied().collect() },
         }
     }

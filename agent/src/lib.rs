@@ -53,7 +53,10 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         }));
     }
 
-    let mut discovery = discover::Discovery::new(flags.facts.clone())?;
+    // The chart sets HOST_IP. On the host's network, the runtime gives this Pod the same HOSTNAME as etcd's.
+    let [host_name, host_ip] = ["HOSTNAME", "HOST_IP"].map(|name| std::env::var(name).ok());
+    let node = muster_common::pod::NodeFacts { node_name: Some(flags.node_name.to_string()), host_name, host_ip };
+    let mut discovery = discover::Discovery::new(flags.facts.clone(), node)?;
     let mut changes = Changes::new(discovery.paths());
     tracing::info!(version = VERSION, node = %flags.node_name, "starting");
     let (publish, reports) = watch::channel(discovery.report());
@@ -90,6 +93,7 @@ fn log(report: &Report) {
         Some(claim) => {
             tracing::info!(?role, etcd_name = %claim.name, etcd_address = %claim.address, ?addresses, "found")
         }
+        None if let Some(why) = &report.unseen => tracing::warn!(?role, ?addresses, why, "cannot see etcd's settings"),
         None => tracing::info!(?role, ?addresses, "found no etcd member here; watching for one"),
     }
 }

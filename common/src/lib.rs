@@ -5,7 +5,6 @@ pub mod address;
 pub mod identity;
 pub mod limits;
 pub mod names;
-pub mod pod;
 pub mod report;
 pub mod text;
 pub mod time;
@@ -23,7 +22,11 @@ pub mod flags;
 #[cfg(feature = "io")]
 pub mod http;
 #[cfg(feature = "io")]
+pub mod launch;
+#[cfg(feature = "io")]
 pub mod log;
+#[cfg(feature = "io")]
+pub mod pod;
 #[cfg(feature = "io")]
 pub mod retry;
 #[cfg(feature = "io")]

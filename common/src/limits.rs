@@ -2,6 +2,8 @@
 
 /// Addresses in one report.
 pub const ADDRESSES: usize = 64;
+/// Characters in an agent's reason for reporting no member.
+pub const REASON: usize = 300;
 /// Bytes in one gRPC request.
 pub const MESSAGE_BYTES: usize = 16 * 1024;
 /// Bytes in any file that muster reads.

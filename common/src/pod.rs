@@ -1,16 +1,38 @@
 //! The parts of a static Pod's manifest that say how a control-plane program is set up.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use serde::Deserialize;
 
+use crate::launch::{self, Launch};
+
 #[derive(Clone, Default, Deserialize)]
 pub struct Pod {
+    metadata: Option<Metadata>,
     spec: Spec,
 }
 
+/// What the kubelet knows of its node, and the manifest can refer to.
+#[derive(Clone, Debug, Default)]
+pub struct NodeFacts {
+    pub node_name: Option<String>,
+    pub host_name: Option<String>,
+    pub host_ip: Option<String>,
+}
+
+#[derive(Clone, Deserialize)]
+struct Metadata {
+    name: Option<String>,
+    namespace: Option<String>,
+}
+
 #[derive(Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Spec {
+    host_network: Option<bool>,
     containers: Vec<Container>,
     volumes: Option<Vec<Volume>>,
 }
@@ -27,9 +49,23 @@ pub struct Container {
 }
 
 #[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Variable {
     name: String,
     value: Option<String>,
+    value_from: Option<Reference>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Reference {
+    field_ref: Option<Field>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Field {
+    field_path: String,
 }
 
 #[derive(Clone, Deserialize)]
@@ -59,6 +95,41 @@ impl Pod {
         all().find(|(_, container)| container.name.as_deref() == Some(name)).or(all().next())
     }
 
+    /// The container's command and variables, as the kubelet would give them. What cannot be known stays `$(NAME)`.
+    pub fn launch(&self, container: &Container, node: &NodeFacts) -> Launch {
+        let mut variables: BTreeMap<String, String> = BTreeMap::new();
+        for Variable { name, value, value_from } in container.env.iter().flatten() {
+            let value = match value_from {
+                Some(from) => from.field_ref.as_ref().and_then(|field| self.field(&field.field_path, node)),
+                None => Some(launch::expand(value.as_deref().unwrap_or_default(), &variables)),
+            };
+            variables.insert(name.clone(), value.unwrap_or_else(|| format!("$({name})")));
+        }
+        let words = container.command.iter().chain(&container.args).flatten();
+        let words = words.map(|word| launch::expand(word, &variables)).collect();
+        // The runtime sets this one, so a shell has it and the kubelet does not.
+        if let Some(name) = node.host_name.clone().filter(|_| self.is_on_host_network()) {
+            variables.entry("HOSTNAME".to_owned()).or_insert(name);
+        }
+        Launch::new(words, variables)
+    }
+
+    fn field(&self, path: &str, node: &NodeFacts) -> Option<String> {
+        match path {
+            "spec.nodeName" => node.node_name.clone(),
+            // The kubelet adds the node's name to a static Pod's.
+            "metadata.name" => Some(format!("{}-{}", self.metadata.as_ref()?.name.as_ref()?, node.node_name.as_ref()?)),
+            "metadata.namespace" => self.metadata.as_ref()?.namespace.clone(),
+            "status.hostIP" => node.host_ip.clone(),
+            "status.podIP" if self.is_on_host_network() => node.host_ip.clone(),
+            _ => None,
+        }
+    }
+
+    fn is_on_host_network(&self) -> bool {
+        self.spec.host_network == Some(true)
+    }
+
     /// Where a path in a container lies on the host, if it does.
     pub fn host_path(&self, container: &Container, inside: &Path) -> Option<PathBuf> {
         let mounts = container.volume_mounts.iter().flatten();
@@ -69,39 +140,4 @@ impl Pod {
             [volume.host_path.as_ref()?.path.as_path(), mount.sub_path.as_deref().unwrap_or(Path::new("")), rest];
         Some(parts.into_iter().flat_map(Path::components).collect())
     }
-}
-
-impl Container {
-    /// Whether the setting is given at all, as a switch is.
-    pub fn has(&self, flag: &str) -> bool {
-        let is_given = self.command.iter().chain(&self.args).flatten().any(|word| after_flag(word, flag).is_some());
-        is_given || self.setting(flag).is_some()
-    }
-
-    /// As etcd reads it: from the command line, and otherwise from the environment.
-    pub fn setting(&self, flag: &str) -> Option<String> {
-        let words: Vec<&str> = self.command.iter().chain(&self.args).flatten().map(String::as_str).collect();
-        let variable = variable_for(flag);
-        let from_environment = || self.env.iter().flatten().rfind(|set| set.name == variable)?.value.clone();
-        flag_value(&words, flag).map(str::to_owned).or_else(from_environment)
-    }
-}
-
-/// As Go reads it: one dash or two, `=` or a space, and the last one wins.
-pub fn flag_value<'a>(words: &[&'a str], flag: &str) -> Option<&'a str> {
-    words.iter().enumerate().rev().find_map(|(at, word)| match after_flag(word, flag)? {
-        "" => words.get(at + 1).map(|next| next.trim()),
-        rest => rest.strip_prefix('='),
-    })
-}
-
-/// If the word is this flag, the rest of it: nothing, or `=` and the value.
-pub fn after_flag<'a>(word: &'a str, flag: &str) -> Option<&'a str> {
-    let rest = word.trim().strip_prefix('-')?.trim_start_matches('-').strip_prefix(flag)?;
-    (rest.is_empty() || rest.starts_with('=')).then_some(rest)
-}
-
-/// The environment variable that etcd reads for a flag.
-pub fn variable_for(flag: &str) -> String {
-    format!("ETCD_{}", flag.to_ascii_uppercase().replace('-', "_"))
 }

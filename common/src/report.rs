@@ -12,6 +12,8 @@ pub struct Report {
     pub role: Role,
     pub member: Option<Claim>,
     pub addresses: BTreeSet<IpAddr>,
+    /// Why there is no claim, if a member may run there all the same. It is never recorded.
+    pub unseen: Option<String>,
 }
 
 /// The etcd member that a node says is its own.
@@ -33,7 +35,7 @@ pub enum Role {
 impl Report {
     /// Whether it claims a member or a role that muster acts on. A plain worker's does not.
     pub fn claims_anything(&self) -> bool {
-        self.member.is_some() || matches!(self.role, Role::ControlPlane | Role::EtcdOnly)
+        self.member.is_some() || self.unseen.is_some() || matches!(self.role, Role::ControlPlane | Role::EtcdOnly)
     }
 }
 

@@ -10,4 +10,4 @@ mod verify;
 pub use certificate::{Certificate, NODE_UID_OID};
 pub use connect::{Server, channel, describe, handshake};
 pub use credentials::{Credentials, Error, Source};
-pub use files::Files;
+pub use files::{FileError, Files};

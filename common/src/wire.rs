@@ -7,7 +7,7 @@ use crate::{
     limits,
     names::{NodeName, VERSION},
     report::{Claim, Report, Role},
-    text::Invalid,
+    text::{Invalid, excerpt},
 };
 
 impl Report {
@@ -27,6 +27,7 @@ impl Report {
             etcd_address,
             addresses: self.addresses.iter().map(ToString::to_string).collect(),
             version: VERSION.to_owned(),
+            unseen: self.unseen.clone().unwrap_or_default(),
         }
     }
 }
@@ -52,6 +53,7 @@ impl TryFrom<&v1::ReportRequest> for Report {
             v1::Role::Worker => Role::Worker,
         };
         let addresses = request.addresses.iter().map(|text| parse_ip(text)).collect::<Result<_, _>>()?;
-        Ok(Self { role, member, addresses })
+        let unseen = Some(excerpt(&request.unseen, limits::REASON)).filter(|why| !why.is_empty());
+        Ok(Self { role, member, addresses, unseen })
     }
 }

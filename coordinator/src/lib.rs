@@ -36,7 +36,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let pair = flags.tls_cert.clone().zip(flags.tls_key.clone());
     let files =
         flags.tls_ca.clone().map(|ca| tls::Files { flag: "tls", ca, pair, identity: None }.watch()).transpose()?;
-    let etcd_credentials = flags.etcd_tls.watch(&flags.etcd_endpoints)?;
+    let etcd_credentials = flags.etcd_tls.watch(&flags.etcd_endpoints).map_err(advise_on_owner)?;
     let grpc = listen("--listen", flags.listen)?;
     let http = flags.http_listen.map(|address| listen("--http-listen", address)).transpose()?;
     let kubernetes = Kubernetes::new(flags.kubeconfig.clone()).await?;
@@ -108,4 +108,14 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
 
 fn host_name() -> anyhow::Result<Principal> {
     rustix::system::uname().nodename().to_string_lossy().parse().context("the host name will not do; give --identity")
+}
+
+/// With no capabilities, even user 0 cannot read another user's file. RKE2's CIS profile gives etcd's to the user etcd.
+fn advise_on_owner(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref::<muster_common::tls::FileError>() {
+        Some(file) if file.is_denied => {
+            anyhow::anyhow!("{file}. If it is another user's, set the chart's readAnyOwner, or etcd.secretName")
+        }
+        _ => error,
+    }
 }

@@ -1,3 +1,5 @@
+# basic or recommended. It decides the values that are null below, as files/presets.yaml shows. One that you set wins.
+preset: basic
 # kubeadm, kubespray, k3s, rke2 or generic. See files/profiles.yaml for what each sets.
 profile: kubeadm
 # enforce, observe or release. By default observe on k3s and RKE2, and enforce elsewhere.
@@ -6,6 +8,8 @@ mode: ""
 program: ""
 # For the Pods that read host files. Where SELinux confines containers, set spc_t.
 seLinuxType: ""
+# Lets those Pods read host files that are not root's, as under RKE2's CIS profile. It adds the capability DAC_OVERRIDE.
+readAnyOwner: false
 
 image:
   # The images are PREFIX/muster-agent and PREFIX/muster-coordinator.
@@ -25,28 +29,28 @@ etcd:
   # Single files on the host, to override the profile's: {ca: PATH, cert: PATH, key: PATH}.
   hostFiles: {}
 
+# Each is the coordinator's flag of that name.
 policy:
   liveMemberDelay: 2s
-  deadMemberDelay: 5s
+  deadMemberDelay: null   # 5s; recommended: 5m
   minVoters: 1
-  holdLiveMembers: false
-  masterLabel: true
-  removeAnnotation: true
-  manageLearners: false
+  expectedVoters: null    # unset; recommended: 3
+  holdLiveMembers: null   # false; recommended: true
+  masterLabel: null       # true; recommended: false
+  removeAnnotation: null  # true; recommended: false
+  manageLearners: null    # false; recommended: true
   learnerDelay: 5m
   # Defragment when it is due, and recover from NOSPACE.
-  defragment: false
+  defragment: null        # false; recommended: true
   defragmentMinSize: 100MiB
-  # Unset by default.
-  # expectedVoters: 3
 
 drainGuard:
   # Make a drain of a voter's Node wait until etcd can spare it. Only in enforce mode.
-  enabled: false
+  enabled: null  # false; recommended: true
 
 snapshots:
   # Run `kubectl muster snapshot save` in a CronJob. A snapshot holds every Secret.
-  enabled: false
+  enabled: null  # false; recommended: true
   schedule: "0 */6 * * *"
   keep: 8
   # Status and an alert call for a person once the last good one is older. Allow for one run that fails.
@@ -63,12 +67,12 @@ snapshots:
     # A Secret whose keys are the AWS_ variables. It is also mounted at /var/run/secrets/muster/bucket.
     secretName: ""
 
-# What happens when someone deletes a member's Node: warn, deny or none.
-# deny refuses only for a Ready Node that has asked for neither removal nor keeping.
+# What happens when someone deletes a member's Node that is Ready, and has asked for neither removal nor keeping:
+# warn, deny or none.
 admission: warn
 
 coordinator:
-  replicas: 2
+  replicas: null  # 2; recommended: 3
   # For when Pods cannot reach etcd. It allows one replica a node.
   hostNetwork: false
   grpcPort: 9443

@@ -70,6 +70,8 @@ fn discover(file: &str, bytes: &[u8]) {
     let path = HOST.path().join(file);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(&path, bytes).unwrap();
-    Discovery::new(Flags { host_root: HOST.path().to_owned(), ..Flags::default() }).unwrap().report();
+    Discovery::new(Flags { host_root: HOST.path().to_owned(), ..Flags::default() }, Default::default())
+        .unwrap()
+        .report();
     fs::remove_file(path).unwrap();
 }

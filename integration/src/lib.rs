@@ -67,7 +67,7 @@ pub struct Setup {
     pub never_started: Vec<&'static str>,
     /// Of whichever of muster's programs start next.
     pub build: Build,
-    /// The etcd program to run.
+    /// The etcd program to run. `LAB_ETCD` changes the default.
     pub etcd: &'static str,
     pub etcd_flags: Vec<&'static str>,
     /// For the coordinators.
@@ -91,7 +91,7 @@ impl Default for Setup {
             voters: vec!["a", "b", "c"],
             never_started: Vec::new(),
             build: Build::Current,
-            etcd: "etcd-3.5",
+            etcd: std::env::var("LAB_ETCD").map_or("etcd-3.5", |program| program.leak()),
             etcd_flags: Vec::new(),
             flags: Vec::new(),
             variables: Vec::new(),
@@ -191,13 +191,13 @@ impl Lab {
         lab
     }
 
-    /// Two control-plane nodes, an etcd-only node and a worker, with the built-in CA and the default delays.
+    /// Two control-plane nodes, an etcd-only node and a worker, with the built-in CA and a small quota.
     pub async fn demo() -> Self {
         let setup = Setup {
             etcd: "etcd",
             built_in_ca: true,
-            flags: vec!["--dead-member-delay=5s"],
-            ..Setup::voters(&["cp-1", "cp-2", "etcd-1"])
+            flags: vec!["--dead-member-delay=5s", "--steady-delay=1s", "--defragment"],
+            ..Setup::voters(&["cp-1", "cp-2", "etcd-1"]).with_small_quota()
         };
         let mut lab = Self::bare(setup).await;
         lab.start_coordinator("one").await;

@@ -13,8 +13,11 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, set_pare
 
 use crate::{eventually, until};
 
-/// One of muster's own programs, from the build that this one belongs to.
+/// One of muster's own programs, from the build that this one belongs to, or else from the folder `LAB_PROGRAMS`.
 pub fn built(name: &str) -> Command {
+    if let Some(installed) = env::var_os("LAB_PROGRAMS") {
+        return isolated(&Path::new(&installed).join(name));
+    }
     let own = env::current_exe().unwrap();
     let found = own.ancestors().skip(1).take(2).map(|dir| dir.join(name)).find(|path| path.is_file());
     isolated(&found.unwrap_or_else(|| panic!("{name} has not been built; run this through make")))
@@ -33,6 +36,8 @@ pub fn which(name: &str) -> PathBuf {
 pub fn isolated(program: &Path) -> Command {
     let mut command = Command::new(program);
     command.env_clear().env("PATH", env::var_os("PATH").unwrap()).env("KUBECONFIG", "/dev/null").stdin(Stdio::null());
+    // etcd 3.4 refuses to start there without it.
+    command.envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
     // SAFETY: prctl is a plain system call, and so is safe between fork and exec.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
     command
@@ -168,6 +173,14 @@ impl Output {
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, code, "wrong exit code:\n{}\n{}", self.stdout, self.stderr);
         self
+    }
+
+    /// It succeeded, with nothing that reads like an error.
+    #[track_caller]
+    pub fn is_quiet(self) {
+        let said = [self.stdout.as_str(), &self.stderr].concat().to_lowercase();
+        assert!(!["warn", "error", "fail"].iter().any(|word| said.replace("muster-warn", "").contains(word)), "{said}");
+        self.exits(0);
     }
 
     /// On either stream, wherever the lines were wrapped.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use muster_common::pod::variable_for;
+use muster_common::launch::variable_for;
 
 use super::{
     disk::{Disk, Problem},

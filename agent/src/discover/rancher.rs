@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{
     disk::{self, Disk, Problem},
-    facts::Facts,
+    facts::{Facts, text},
 };
 
 pub const NAME: &str = "db/etcd/name";
@@ -50,8 +50,11 @@ pub fn read(disk: &mut Disk, root: &Path, program: &str) -> Result<Facts, Proble
     // The folder alone is no sign: mounting a host path creates it.
     let is_server = facts.name.is_some() || server.join("token").is_file();
     let is_on = |value: String| ["true", "t", "1", "yes", "on"].contains(&tidy(&value).to_ascii_lowercase().as_str());
-    let etcd_only = settings.get("disable-apiserver").and_then(text).is_some_and(is_on);
-    Ok(Facts { role: is_server.then_some(if etcd_only { Role::EtcdOnly } else { Role::ControlPlane }), ..facts })
+    let is_set = |switch: &str| settings.get(switch).and_then(text).is_some_and(is_on);
+    let role = is_server.then_some(if is_set("disable-apiserver") { Role::EtcdOnly } else { Role::ControlPlane });
+    // Such a server still writes a name, for a member that it never starts.
+    let member = if is_set("disable-etcd") { Facts::default() } else { facts };
+    Ok(Facts { role, ..member })
 }
 
 /// `config.yaml`, overridden by the drop-ins in order of name.
@@ -73,13 +76,4 @@ fn settings(disk: &mut Disk, root: &Path, program: &str) -> Result<Settings, Pro
         settings.extend(disk.yaml::<Settings>(&path)?.unwrap_or_default());
     }
     Ok(settings)
-}
-
-fn text(value: &Value) -> Option<String> {
-    match value {
-        Value::Null | Value::Object(_) => None,
-        Value::String(text) => Some(text.clone()),
-        Value::Array(items) => Some(items.iter().filter_map(text).collect::<Vec<_>>().join(",")),
-        other => Some(other.to_string()),
-    }
 }

@@ -16,7 +16,9 @@ struct Host(tempfile::TempDir, Discovery);
 impl Host {
     fn with(flags: Flags, files: &[(&str, &str)]) -> Self {
         let root = tempfile::tempdir().unwrap();
-        let discovery = Discovery::new(Flags { host_root: root.path().into(), ..flags }).unwrap();
+        let [node_name, host_name, host_ip] = ["cp-1", "CP-1", "10.0.0.1"].map(|fact| Some(fact.to_owned()));
+        let node = NodeFacts { node_name, host_name, host_ip };
+        let discovery = Discovery::new(Flags { host_root: root.path().into(), ..flags }, node).unwrap();
         let host = Self(root, discovery);
         files.iter().for_each(|(path, text)| host.write(path, text));
         host
@@ -31,7 +33,7 @@ impl Host {
     fn found(&mut self) -> String {
         let report = self.1.report();
         let member = report.member.map(|claim| format!(" {} {}", claim.name, claim.address));
-        format!("{:?}{}", report.role, member.unwrap_or_default())
+        format!("{:?}{}", report.role, member.or(report.unseen.map(|why| format!(" unseen {why}"))).unwrap_or_default())
     }
 }
 
@@ -130,6 +132,64 @@ fn files_as_people_save_them_read_like_clean_ones() {
     for args in ["    - --name\n    - b\n", "    args: [-name=b]\n", "    - '--name=b'\n---\n"] {
         assert_eq!(found(&[(kubeadm::ETCD, &format!("---\n{POD}{args}"))]), "Unknown b 10.0.0.1", "{args}");
     }
+}
+
+/// A Pod with these lines in its container, which mounts the host's `/etc/etcd` at `/conf`.
+fn manifest(container: &str) -> String {
+    let volumes = "volumes: [{name: conf, hostPath: {path: /etc/etcd}}]";
+    let container = format!("{{name: etcd, volumeMounts: [{{name: conf, mountPath: /conf}}], {container}}}");
+    let container = container.replace("PEER", "--initial-advertise-peer-urls");
+    format!("metadata: {{name: etcd}}\nspec: {{hostNetwork: true, {volumes}, containers: [{container}]}}")
+}
+
+#[test]
+fn a_manifest_is_read_as_the_kubelet_and_etcd_would() {
+    let downward = "env: [{name: N, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}, \
+        {name: P, valueFrom: {fieldRef: {fieldPath: metadata.name}}}, {name: BOTH, value: 'x-$(N)'}, \
+        {name: IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}]";
+    let config = ("etc/etcd/etcd.conf", "name: filed\ninitial-advertise-peer-urls: https://10.0.0.1:2380");
+    for (command, name) in [
+        ("[etcd, '--name=$(N)', 'PEER=https://$(IP):2380']", "cp-1"),
+        ("[etcd, --name, '$(P)', 'PEER=https://$(IP):2380']", "etcd-cp-1"),
+        ("[etcd, '--name=$(BOTH)', 'PEER=https://$(IP):2380']", "x-cp-1"),
+        ("[/usr/local/bin/etcd, 'PEER=https://$(IP):2380']", "default"),
+        ("[/bin/sh, -c, 'exec etcd --name ${N} PEER \"https://$IP:2380\" 1>>/log 2>&1']", "cp-1"),
+        ("[bash, -ec], args: [\"# why\\nexec etcd \\\\\\n --name=$HOSTNAME PEER=https://$(IP):2380\"]", "CP-1"),
+        ("[sh, -c, 'export ETCD_NAME=$N-1; etcd PEER=https://$IP:2380']", "cp-1-1"),
+        ("[etcd, --name=ignored, --config-file=/conf/etcd.conf]", "filed"),
+    ] {
+        let pod = manifest(&format!("command: {command}, {downward}"));
+        for path in [kubeadm::ETCD, "etc/kubernetes/manifests/etcd.yml"] {
+            assert_eq!(found(&[(path, &pod), config]), format!("Unknown {name} 10.0.0.1"), "{command}");
+        }
+    }
+    let by_variables = "command: [etcd], env: [{name: ETCD_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}, \
+        {name: ETCD_INITIAL_ADVERTISE_PEER_URLS, value: 'https://10.0.0.1:2380'}]";
+    assert_eq!(found(&[(kubeadm::ETCD, &manifest(by_variables))]), "Unknown cp-1 10.0.0.1");
+}
+
+#[test]
+fn a_setting_that_is_out_of_sight_is_reported_so_and_never_guessed() {
+    let secret = "env: [{name: S, valueFrom: {secretKeyRef: {name: s, key: k}}}]";
+    for (command, why) in [
+        ("[etcd, '--name=$(NOWHERE)']", "--name is known only"),
+        ("[etcd, '--name=$(S)']", "--name is known only"),
+        ("[etcd, --name=a, 'PEER=https://$(S):2380']", "peer-urls is known only"),
+        ("[sh, -c, 'etcd --name=$(hostname -s)']", "--name is known only"),
+        ("[sh, -c, '. /conf/env; exec etcd']", "by a script"),
+        ("[/entrypoint.sh]", "by a script"),
+        ("[etcd, --config-file=/conf/etcd.conf]", "/etc/etcd/etcd.conf: etcd's --config-file is not mounted"),
+        ("[etcd, --config-file=/in/the/image]", "no hostPath volume"),
+    ] {
+        let found = found(&[(kubeadm::ETCD, &manifest(&format!("command: {command}, {secret}")))]);
+        assert!(found.starts_with("Unknown unseen") && found.contains(why), "{command}: {found}");
+    }
+    assert!(found(&[(kubeadm::ETCD, "spec: [")]).contains("malformed"));
+}
+
+#[test]
+fn a_server_without_etcd_reports_no_member() {
+    assert_eq!(found(&[(K3S_NAME, "a"), (K3S_CONFIG, PEER), (K3S_SETTINGS, "disable-etcd: true")]), "ControlPlane");
 }
 
 #[test]

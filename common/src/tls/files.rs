@@ -1,6 +1,7 @@
 //! Credentials from files, reloaded when they change.
 
 use std::{
+    io::ErrorKind,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -27,6 +28,8 @@ pub struct FileError {
     flag: String,
     path: PathBuf,
     problem: String,
+    /// The file is there, and this user may not read it.
+    pub is_denied: bool,
 }
 
 #[derive(PartialEq)]
@@ -68,7 +71,12 @@ impl Files {
     }
 
     fn read(&self) -> Result<Contents, FileError> {
-        let read = |part: &str, path: &Path| files::read(path).map_err(|error| self.error(part, path, error));
+        let read = |part: &str, path: &Path| {
+            files::read(path).map_err(|error| FileError {
+                is_denied: error.kind() == ErrorKind::PermissionDenied,
+                ..self.error(part, path, error)
+            })
+        };
         let pair = match &self.pair {
             Some((certificate, key)) => Some((read("cert", certificate)?, read("key", key)?)),
             None => None,
@@ -93,6 +101,11 @@ impl Files {
     }
 
     fn error(&self, part: &str, path: &Path, problem: impl ToString) -> FileError {
-        FileError { flag: format!("{}-{part}", self.flag), path: path.to_owned(), problem: problem.to_string() }
+        FileError {
+            flag: format!("{}-{part}", self.flag),
+            path: path.to_owned(),
+            problem: problem.to_string(),
+            is_denied: false,
+        }
     }
 }

@@ -1,33 +1,73 @@
 //! Which cluster to use, and as whom.
 
-use std::{env, path::PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
-pub async fn config(path: Option<PathBuf>, context: Option<String>) -> anyhow::Result<Config> {
-    let in_cluster = env::var_os("KUBERNETES_SERVICE_HOST").is_some() && env::var_os("KUBECONFIG").is_none();
-    if path.is_none() && context.is_none() && in_cluster {
-        return Config::incluster()
-            .context("cannot use the Pod's service account; mount its token or give --kubeconfig");
+/// For the coordinator, which serves the cluster that it runs in unless it is told of another.
+pub async fn config(path: Option<&Path>) -> anyhow::Result<Config> {
+    if path.is_none() && is_in_pod() && env::var_os("KUBECONFIG").is_none() {
+        return of_pod();
     }
-    let load = async {
-        let file = path.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
-        Config::from_custom_kubeconfig(file, &KubeConfigOptions { context, ..KubeConfigOptions::default() }).await
+    config_as_kubectl(path, &KubeConfigOptions::default()).await
+}
+
+/// A Pod's own service account comes last, since a person may be working on another cluster from inside one.
+pub async fn config_as_kubectl(path: Option<&Path>, options: &KubeConfigOptions) -> anyhow::Result<Config> {
+    let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+    let (source, file) = match (path, listed) {
+        (Some(path), _) => (format!("--kubeconfig {}", path.display()), read(path)),
+        (None, Some(list)) => ("KUBECONFIG".to_owned(), merge(env::split_paths(&list).collect())),
+        (None, None) => {
+            let own = env::home_dir().unwrap_or_default().join(".kube/config");
+            let file = if own.try_exists().is_ok_and(|is| !is) { Ok(Kubeconfig::default()) } else { read(&own) };
+            let is_blank = file.as_ref().is_ok_and(|file| file.clusters.is_empty());
+            if is_blank && is_in_pod() && options.context.is_none() && options.cluster.is_none() {
+                return of_pod();
+            } else if is_blank {
+                bail!("there is no cluster in {}; set KUBECONFIG or give --kubeconfig", own.display());
+            }
+            (own.display().to_string(), file)
+        }
     };
-    let loaded = load.await.map_err(|error| match error {
+    let load = async { anyhow::Ok(Config::from_custom_kubeconfig(file?, options).await?) };
+    Ok(without_retries(load.await.with_context(|| format!("cannot use {source}"))?))
+}
+
+/// Missing files are passed over. If all are missing it is a mistake, and no other cluster is tried in their place.
+fn merge(paths: Vec<PathBuf>) -> anyhow::Result<Kubeconfig> {
+    let mut files = paths.iter().filter(|path| path.try_exists().unwrap_or(true)).map(|path| read(path));
+    let first = files.next().context("none of its files is there")??;
+    files.try_fold(first, |merged, next| Ok(merged.merge(next?)?))
+}
+
+fn read(path: &Path) -> anyhow::Result<Kubeconfig> {
+    Kubeconfig::read_from(path).map_err(|error| match error {
         // The parser quotes the file, which holds keys.
-        KubeconfigError::Parse(_) => anyhow!("it is not a valid kubeconfig"),
+        KubeconfigError::Parse(_) => anyhow!("{} is not a valid kubeconfig", path.display()),
         other => other.into(),
-    });
-    let mut config = loaded.with_context(|| match &path {
-        Some(path) => format!("cannot use --kubeconfig {}", path.display()),
-        None => "cannot use the default kubeconfig; set KUBECONFIG or give --kubeconfig".to_owned(),
-    })?;
-    // kube would otherwise repeat a write for minutes, long past the end of a leader's term.
+    })
+}
+
+fn is_in_pod() -> bool {
+    env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+}
+
+fn of_pod() -> anyhow::Result<Config> {
+    let config =
+        Config::incluster().context("cannot use the Pod's service account; mount its token or give --kubeconfig");
+    config.map(without_retries)
+}
+
+/// kube would otherwise repeat a write for minutes, long past the end of a leader's term.
+fn without_retries(mut config: Config) -> Config {
     config.default_retry = false;
-    Ok(config)
+    config
 }

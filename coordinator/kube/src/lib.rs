@@ -9,4 +9,4 @@ pub mod lease;
 pub mod node;
 
 pub use call::{DEADLINE, Error, call};
-pub use config::config;
+pub use config::{config, config_as_kubectl};

@@ -7,7 +7,7 @@ use k8s_openapi::{
     api::core::v1::NodeAddress,
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
-use muster_common::{address::parse_ip, clock, limits, names::Program, text::tidy};
+use muster_common::{address::parse_ip, clock, launch::after_flag, limits, names::Program, text::tidy};
 use muster_plan::{CONTROL_PLANE_LABEL as CONTROL_PLANE, ETCD_LABEL as ETCD, MASTER_LABEL as MASTER, Marks, Node};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
@@ -131,7 +131,8 @@ impl Keys {
             keep: notes.get(KEEP).into_iter().chain(labels.get(KEEP)).any(|value| !is_plain_no(value)),
             cordoned: slim.spec.unschedulable == Some(true),
             managed_by_distribution: notes.contains_key(&self.args),
-            apiserver_disabled: notes.get(&self.args).is_some_and(|args| disables_apiserver(args)),
+            apiserver_disabled: notes.get(&self.args).is_some_and(|args| has_switch(args, "disable-apiserver")),
+            etcd_disabled: notes.get(&self.args).is_some_and(|args| has_switch(args, "disable-etcd")),
         })
     }
 
@@ -170,11 +171,11 @@ fn is_plain_no(value: &str) -> bool {
 }
 
 /// k3s stores its arguments as a JSON list, and splits `--flag=value` in two.
-fn disables_apiserver(args: &str) -> bool {
+fn has_switch(args: &str, switch: &str) -> bool {
     let args: Vec<String> = serde_json::from_str(args).unwrap_or_default();
     let words: Vec<&str> = args.iter().flat_map(|arg| arg.splitn(2, '=')).collect();
     let is_off = |value: &&str| ["false", "f", "0"].iter().any(|off| value.eq_ignore_ascii_case(off));
-    let last = words.iter().rposition(|word| matches!(*word, "--disable-apiserver" | "-disable-apiserver"));
+    let last = words.iter().rposition(|word| after_flag(word, switch).is_some());
     last.is_some_and(|at| !words.get(at + 1).is_some_and(is_off))
 }
 
@@ -196,7 +197,7 @@ mod tests {
             (r#"["agent","--disable-apiserver-lb"]"#, false),
             ("--disable-apiserver", false),
         ] {
-            assert_eq!(disables_apiserver(args), disabled, "{args}");
+            assert_eq!(has_switch(args, "disable-apiserver"), disabled, "{args}");
         }
     }
 

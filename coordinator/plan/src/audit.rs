@@ -52,7 +52,8 @@ pub(crate) fn findings(view: &View, records: &Records) -> Vec<Finding> {
         });
     }
     let in_place = view.world.nodes.values().filter(|node| drifts.iter().all(|drift| drift.node.uid != node.uid));
-    found.extend(in_place.filter_map(|node| unbound(view, records, node)));
+    found
+        .extend(in_place.filter_map(|node| out_of_sight(view, records, node).or_else(|| unbound(view, records, node))));
     found.extend(of_guard(view, records));
     found.extend(snapshot::finding(view, records));
     found.extend(leftover_finalizers(view));
@@ -148,9 +149,20 @@ fn too_few_voters(view: &View) -> Option<Finding> {
     is_short.then(|| Finding::TooFewVoters { voters, expected, has_learner: voters < view.members().len() })
 }
 
+/// Only for a Node with a role label, or any worker could put its words in status.
+fn out_of_sight(view: &View, records: &Records, node: &Node) -> Option<Finding> {
+    let may_have_member = node.marks.has_role_label() && !node.etcd_disabled && node.marks.removed.is_none();
+    let why = view.world.reports.get(&node.name)?.unseen.clone().filter(|_| may_have_member)?;
+    Some(Finding::OutOfSight { node: node.name.clone(), why, is_bound: records.binding(&node.uid).is_some() })
+}
+
 fn unbound(view: &View, records: &Records, node: &Node) -> Option<Finding> {
     // One member's own copy of the list may lack the Node's member.
     if !claims::is_unattached(records, node) || view.cluster.listed_at.is_none() {
+        return None;
+    }
+    // k3s and RKE2 write a member's name even there, and the agent does not see their command line.
+    if node.etcd_disabled {
         return None;
     }
     let (name, was_told) = (node.name.clone(), node.marks.removed.is_some());

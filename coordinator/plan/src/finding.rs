@@ -111,6 +111,12 @@ pub enum Finding {
         claim: Claim,
         doubt: Doubt,
     },
+    /// The agent cannot tell which member is its node's.
+    OutOfSight {
+        node: NodeName,
+        why: String,
+        is_bound: bool,
+    },
     DrainsBlocked(Vec<Absentee>),
     GuardLifted,
     /// Its budget or its template is not there, or cannot be read.
@@ -167,6 +173,7 @@ impl Finding {
                         | Self::KnownFault { .. }
                         | Self::DrainsBlocked(_)
                         | Self::GuardLifted
+                        | Self::OutOfSight { is_bound: true, .. }
                         | Self::NotMember { was_told: true, .. }
                 )
             }
@@ -181,6 +188,7 @@ impl Finding {
             | Self::Learner { node, .. }
             | Self::Conflict { node, .. }
             | Self::NotMember { node, .. }
+            | Self::OutOfSight { node, .. }
             | Self::SnapshotStranded { node }
             | Self::Unbound { node, .. } => Some(node),
             _ => None,

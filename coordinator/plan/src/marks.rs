@@ -49,6 +49,11 @@ fn wanted(view: &View, node: &Node, record: Option<&NodeRecord>) -> Marks {
     if record.is_some_and(|record| record.annotation_void) {
         marks.remove = None;
     }
+    // k3s never takes its own finalizer off a Node that has the etcd label and neither of the two names.
+    if node.managed_by_distribution && marks.etcd.is_some() && marks.name.is_none() && marks.removed.is_none() {
+        let Marks { name, address, removed, .. } = node.marks.clone();
+        marks = Marks { name, address, removed, ..marks };
+    }
     if !node.is_terminating() {
         set_role(view, &mut marks, role::of(node, record));
     }

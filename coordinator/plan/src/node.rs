@@ -30,6 +30,8 @@ pub struct Node {
     pub managed_by_distribution: bool,
     /// That annotation has `--disable-apiserver`.
     pub apiserver_disabled: bool,
+    /// It has `--disable-etcd`.
+    pub etcd_disabled: bool,
 }
 
 pub const ETCD_LABEL: &str = "node-role.kubernetes.io/etcd";

@@ -10,7 +10,7 @@ pub(crate) fn vetted(view: &View, node: &Node, record: &NodeRecord, report: &Rep
     let counted_before = record.report.as_ref().is_some_and(|last| last.role == Role::ControlPlane);
     let counts = record.binding.is_some() || node.marks.has_control_plane_label() || serves_api || counted_before;
     let role = if report.role == Role::ControlPlane && !counts { Role::Unknown } else { report.role };
-    Report { role, ..report.clone() }
+    Report { role, unseen: None, ..report.clone() }
 }
 
 pub(crate) fn of(node: &Node, record: Option<&NodeRecord>) -> Role {

@@ -13,7 +13,7 @@ use muster_common::{
     enrol::{self, AUDIENCE, Enrolled},
     tls::{self, Credentials},
 };
-use muster_kube::{DEADLINE, ca, call};
+use muster_kube::{ca, call};
 use muster_proto::v1::{GetStatusRequest, cluster_client::ClusterClient};
 use tokio::time::timeout;
 use tonic::{Code, Status, transport::Channel};
@@ -50,7 +50,7 @@ pub async fn channel(global: &Global, accounts: &[&str]) -> Result<Channel> {
             let Enrolment { route, ca, own } = enrolment(global, accounts, TTL).await?;
             let credentials =
                 Credentials::new(&ca, Some((&own.certificate, &own.key))).context("the new certificate is unusable")?;
-            return Ok(route.channel(credentials.fixed())?);
+            return Ok(route.channel(credentials.fixed(), global.deadline())?);
         }
         (Some(ca), Some(certificate), Some(key)) => {
             let files = tls::Files {
@@ -73,13 +73,13 @@ pub async fn channel(global: &Global, accounts: &[&str]) -> Result<Channel> {
         let mut client = ClusterClient::new(channel.clone());
         client.get_status(GetStatusRequest { local: true, cached: true }).await.map(|_| channel)
     };
-    Ok(first(routes, &credentials, reach).await?.1)
+    Ok(first(routes, &credentials, global.deadline(), reach).await?.1)
 }
 
 pub async fn enrolment(global: &Global, accounts: &[&str], ttl: Duration) -> Result<Enrolment> {
     let cluster = Cluster::find(global).await?;
     let routes = if global.coordinator.is_empty() { cluster.routes().await? } else { given(global) };
-    let published = call("get_ca", DEADLINE, cluster.api::<ConfigMap>().get_opt(ca::NAME)).await?;
+    let published = call("get_ca", cluster.deadline, cluster.api::<ConfigMap>().get_opt(ca::NAME)).await?;
     let ca = published.and_then(|map| map.data?.remove(ca::BUNDLE)).ok_or_else(|| {
         Failure::passing(format!(
             "there is no built-in CA in the namespace {} yet; if muster uses your own, give --tls-ca, --tls-cert and --tls-key",
@@ -89,8 +89,10 @@ pub async fn enrolment(global: &Global, accounts: &[&str], ttl: Duration) -> Res
     let trust = Credentials::new(&ca, None).with_context(|| format!("cannot use the ConfigMap {}", ca::NAME))?.fixed();
     let (token, name) = tokio::join!(token(&cluster, accounts), user_name(&cluster));
     let token = token?;
-    let (route, own) =
-        first(routes, &trust, async |channel: Channel| enrol::enrol(channel, &token, &name, Some(ttl)).await).await?;
+    let (route, own) = first(routes, &trust, cluster.deadline, async |channel: Channel| {
+        enrol::enrol(channel, &token, &name, Some(ttl)).await
+    })
+    .await?;
     Ok(Enrolment { route, ca, own })
 }
 
@@ -102,11 +104,12 @@ fn given(global: &Global) -> Vec<Route> {
 async fn first<T>(
     routes: Vec<Route>,
     credentials: &tls::Source,
+    deadline: Duration,
     ask: impl AsyncFn(Channel) -> std::result::Result<T, Status>,
 ) -> Result<(Route, T)> {
     let attempt = async |route: Route| {
-        let answer = timeout(DEADLINE, ask(route.channel(credentials.clone())?)).await;
-        match answer.unwrap_or_else(|_| Err(Status::cancelled("no answer in 5s"))) {
+        let answer = timeout(deadline, ask(route.channel(credentials.clone(), deadline)?)).await;
+        match answer.unwrap_or_else(|_| Err(Status::cancelled(format!("no answer in {deadline:?}")))) {
             Ok(answer) => Ok((route, answer)),
             Err(status) if status.code() == Code::Cancelled || std::error::Error::source(&status).is_some() => Err(
                 Failure::out_of_reach(format!("cannot reach the coordinator at {route}: {}", tls::describe(&status))),
@@ -126,7 +129,12 @@ async fn token(cluster: &Cluster, accounts: &[&str]) -> Result<String> {
     let (api, request) = (cluster.api::<ServiceAccount>(), TokenRequest { spec, ..TokenRequest::default() });
     let mut failure = cluster.absent();
     for account in accounts {
-        match call("create_token", DEADLINE, api.create_token_request(account, &PostParams::default(), &request)).await
+        match call(
+            "create_token",
+            cluster.deadline,
+            api.create_token_request(account, &PostParams::default(), &request),
+        )
+        .await
         {
             Ok(answer) => return Ok(answer.status.map(|status| status.token).unwrap_or_default()),
             Err(error) if error.code() == Some(403) && (accounts == WRITE || accounts == BACKUP) => {
@@ -141,7 +149,8 @@ async fn token(cluster: &Cluster, accounts: &[&str]) -> Result<String> {
 /// Who the kubeconfig is, for the record of a removal.
 async fn user_name(cluster: &Cluster) -> String {
     let api: Api<SelfSubjectReview> = Api::all(cluster.client.clone());
-    let review = call("who_am_i", DEADLINE, api.create(&PostParams::default(), &SelfSubjectReview::default())).await;
+    let review =
+        call("who_am_i", cluster.deadline, api.create(&PostParams::default(), &SelfSubjectReview::default())).await;
     let name = review.ok().and_then(|review| review.status?.user_info?.username).filter(|name| !name.is_empty());
     let safe = |c: char| if c.is_ascii_alphanumeric() || "-_.@:".contains(c) { c } else { '_' };
     name.unwrap_or("unknown".to_owned()).chars().map(safe).take(253).collect()

@@ -3,9 +3,11 @@
 use std::{path::PathBuf, time::Duration};
 
 use muster_common::{
+    Invalid,
     address::Endpoint,
     flags::duration,
     names::{MemberId, Namespace, NodeName, Program},
+    text::tidy,
 };
 use muster_etcd::EtcdTls;
 use muster_plan::Subject;
@@ -37,6 +39,24 @@ pub struct Global {
     /// Kubeconfig context to use
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
+    /// Kubeconfig cluster to use
+    #[arg(long, global = true, value_name = "NAME")]
+    pub cluster: Option<String>,
+    /// Kubeconfig user to use
+    #[arg(long, global = true, value_name = "NAME")]
+    pub user: Option<String>,
+    /// User to impersonate
+    #[arg(long = "as", global = true, value_name = "USER")]
+    pub as_user: Option<String>,
+    /// Group to impersonate; may be repeated
+    #[arg(long, global = true, value_name = "GROUP", requires = "as_user")]
+    pub as_group: Vec<String>,
+    /// UID to impersonate
+    #[arg(long, global = true, value_name = "UID", requires = "as_user")]
+    pub as_uid: Option<String>,
+    /// How long each call on the way to a coordinator may take; 5s if unset or 0
+    #[arg(long, global = true, value_name = "DURATION", value_parser = duration_or_seconds)]
+    pub request_timeout: Option<Duration>,
     /// muster's namespace; by default it is looked for
     #[arg(short, long, global = true, value_name = "NS")]
     pub namespace: Option<Namespace>,
@@ -91,7 +111,7 @@ pub enum Command {
         #[arg(long)]
         stop: bool,
         /// Nodes to check, as one set
-        #[arg(value_name = "NODE", required_unless_present = "id")]
+        #[arg(value_name = "NODE", required_unless_present = "id", value_parser = node)]
         nodes: Vec<NodeName>,
         /// A member to check, by ID; may be repeated
         #[arg(long, value_name = "HEX")]
@@ -116,7 +136,7 @@ pub enum Command {
     /// Give a voter's peer URL the address that its node now has
     UpdateAddress {
         /// The member's Node
-        #[arg(value_name = "NODE")]
+        #[arg(value_name = "NODE", value_parser = node)]
         node: NodeName,
         /// Do not ask for confirmation
         #[arg(short, long)]
@@ -125,7 +145,7 @@ pub enum Command {
     /// Give the free space in etcd's files back, one voter at a time, and end a NOSPACE alarm
     Defrag {
         /// Only this Node's member
-        #[arg(value_name = "NODE")]
+        #[arg(value_name = "NODE", value_parser = node)]
         node: Option<NodeName>,
         /// Only the member with this ID
         #[arg(long, value_name = "HEX", conflicts_with = "node")]
@@ -159,7 +179,7 @@ pub enum Command {
     /// Cancel pending changes, and keep the members in etcd as they are
     Keep {
         /// The members' Nodes
-        #[arg(value_name = "NODE", required_unless_present_any = ["id", "all"])]
+        #[arg(value_name = "NODE", required_unless_present_any = ["id", "all"], value_parser = node)]
         nodes: Vec<NodeName>,
         /// A member's ID, as status and etcdctl print it; may be repeated
         #[arg(long, value_name = "HEX", conflicts_with = "nodes")]
@@ -175,10 +195,10 @@ pub enum Command {
         #[arg(long, value_name = "N", group = "condition", value_parser = clap::value_parser!(u32).range(1..))]
         healthy_voters: Option<u32>,
         /// Until this Node's member has left etcd
-        #[arg(long, value_name = "NODE", group = "condition")]
+        #[arg(long, value_name = "NODE", group = "condition", value_parser = node)]
         removed: Option<NodeName>,
         /// Until this Node's machine could be switched off safely
-        #[arg(long, value_name = "NODE", group = "condition")]
+        #[arg(long, value_name = "NODE", group = "condition", value_parser = node)]
         can_stop: Option<NodeName>,
     },
     /// Switch the drain guard off, or on again; it needs no coordinator
@@ -249,7 +269,7 @@ pub struct Save {
     #[arg(long, value_name = "RECIPIENT", value_delimiter = ',')]
     pub encrypt_to: Vec<String>,
     /// The Node on whose own disk DEST lies, so that status can tell when it has gone
-    #[arg(long, value_name = "NODE")]
+    #[arg(long, value_name = "NODE", value_parser = node)]
     pub on_node: Option<NodeName>,
     #[command(flatten)]
     pub direct: Direct,
@@ -284,7 +304,7 @@ pub struct OnHost {
 #[group(required = true, multiple = false)]
 pub struct Target {
     /// The member's Node
-    #[arg(value_name = "NODE")]
+    #[arg(value_name = "NODE", value_parser = node)]
     node: Option<NodeName>,
     /// The member's ID, as status and etcdctl print it
     #[arg(long, value_name = "HEX")]
@@ -317,7 +337,22 @@ impl Target {
 }
 
 impl Global {
+    pub fn deadline(&self) -> Duration {
+        self.request_timeout.filter(|deadline| !deadline.is_zero()).unwrap_or(muster_kube::DEADLINE)
+    }
+
     pub fn wants_json(&self) -> bool {
         self.output == Some(Output::Json)
     }
+}
+
+/// Also as `kubectl get nodes -o name` prints it.
+fn node(typed: &str) -> Result<NodeName, Invalid> {
+    let is_kind = |kind: &str| ["node", "nodes", "no"].iter().any(|known| kind.eq_ignore_ascii_case(known));
+    tidy(typed).split_once('/').filter(|(kind, _)| is_kind(kind)).map_or(typed, |(_, name)| name).parse()
+}
+
+/// kubectl takes a bare number for seconds.
+fn duration_or_seconds(typed: &str) -> Result<Duration, Invalid> {
+    tidy(typed).parse::<u16>().map(|seconds| Duration::from_secs(seconds.into())).or_else(|_| duration(typed))
 }

@@ -5,7 +5,7 @@ use kube::{
     Api,
     api::{Patch, PatchParams},
 };
-use muster_kube::{DEADLINE, call, guard};
+use muster_kube::{call, guard};
 use muster_plan::explain::Remedy;
 use serde_json::json;
 
@@ -17,10 +17,10 @@ use crate::{
 };
 
 pub async fn switch(global: &Global, state: Switch) -> Result<Exit> {
-    let Cluster { client, namespace, .. } = Cluster::find(global).await?;
+    let Cluster { client, namespace, deadline } = Cluster::find(global).await?;
     let (budgets, is_lifted) = (Api::<PodDisruptionBudget>::namespaced(client, &namespace), state == Switch::Off);
     let patch = Patch::Merge(guard::lift(is_lifted));
-    let text = match call("patch_budget", DEADLINE, budgets.patch(guard::NAME, &PatchParams::default(), &patch)).await {
+    let text = match call("patch_budget", deadline, budgets.patch(guard::NAME, &PatchParams::default(), &patch)).await {
         Ok(_) if is_lifted => {
             format!("The drain guard is off, and nothing stops a drain. {}", Remedy::for_lifted_guard())
         }

@@ -22,6 +22,7 @@ mod guard;
 mod host;
 mod inspect;
 mod keep;
+mod login;
 mod print;
 mod recover;
 mod rejoin;

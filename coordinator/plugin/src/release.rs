@@ -7,7 +7,7 @@ use kube::{
     api::{ListParams, Patch, PatchParams},
 };
 use muster_kube::{
-    DEADLINE, call,
+    call,
     lease::{self, Replica},
     node::{DROP_FINALIZERS, FINALIZER, Slim},
 };
@@ -38,7 +38,7 @@ pub async fn run(global: &Global, dry_run: bool, limit: Duration) -> Result<Exit
         for node in list.items.iter().filter(|node| node.finalizers().iter().any(|finalizer| finalizer == FINALIZER)) {
             let patch = Patch::Strategic(json!({ "metadata": { DROP_FINALIZERS: [FINALIZER] } }));
             let options = PatchParams { dry_run, ..PatchParams::default() };
-            match call("patch_node", DEADLINE, api.patch(&node.name_any(), &options, &patch)).await {
+            match call("patch_node", cluster.deadline, api.patch(&node.name_any(), &options, &patch)).await {
                 Err(error) if error.code() != Some(404) => return Err(error.into()),
                 _ => names.push(node.name_any()),
             }

@@ -5,14 +5,13 @@ use std::{collections::BTreeMap, fmt, io, time::Duration};
 use anyhow::Context;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{Api, Client, ResourceExt, api::ListParams, config::KubeConfigOptions};
 use muster_common::{
     address::{Endpoint, Host},
-    text,
     tls::{self, Server},
 };
 use muster_kube::{
-    DEADLINE, call,
+    call,
     lease::{self, Replica},
 };
 use tonic::transport::Channel;
@@ -20,6 +19,7 @@ use tonic::transport::Channel;
 use crate::{
     failure::{Exit, Failure, Result},
     flags::Global,
+    login,
 };
 
 const DEFAULT_NAMESPACE: &str = "muster-system";
@@ -30,6 +30,8 @@ const PING: Duration = Duration::from_secs(3);
 pub struct Cluster {
     pub client: Client,
     pub namespace: String,
+    /// For each call.
+    pub deadline: Duration,
 }
 
 #[derive(Clone)]
@@ -40,12 +42,12 @@ pub enum Route {
 
 impl Cluster {
     pub async fn find(global: &Global) -> Result<Self> {
-        let client = api_client(global).await?;
+        let (client, deadline) = (api_client(global).await?, global.deadline());
         let namespace = match &global.namespace {
             Some(namespace) => namespace.to_string(),
-            None => namespace(&client).await?,
+            None => namespace(&client, deadline).await?,
         };
-        Ok(Self { client, namespace })
+        Ok(Self { client, namespace, deadline })
     }
 
     pub fn api<K>(&self) -> Api<K>
@@ -56,7 +58,7 @@ impl Cluster {
     }
 
     pub async fn lease(&self) -> std::result::Result<Option<Lease>, muster_kube::Error> {
-        call("get_lease", DEADLINE, self.api::<Lease>().get_opt(lease::NAME)).await
+        call("get_lease", self.deadline, self.api::<Lease>().get_opt(lease::NAME)).await
     }
 
     /// By Pod name, and empty if the Pods cannot be listed.
@@ -67,7 +69,8 @@ impl Cluster {
 
     async fn pods(&self) -> std::result::Result<Vec<Pod>, muster_kube::Error> {
         let pods =
-            call("list_pods", DEADLINE, self.api::<Pod>().list(&ListParams::default().labels(COORDINATORS))).await?;
+            call("list_pods", self.deadline, self.api::<Pod>().list(&ListParams::default().labels(COORDINATORS)))
+                .await?;
         Ok(pods
             .into_iter()
             .filter(|pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running")))
@@ -110,7 +113,14 @@ impl Cluster {
 }
 
 pub async fn api_client(global: &Global) -> Result<Client> {
-    let mut config = muster_kube::config(global.kubeconfig.clone(), global.context.clone()).await?;
+    let Global { context, cluster, user, as_user, as_group, as_uid, .. } = global.clone();
+    let options = KubeConfigOptions { context, cluster, user };
+    let mut config = muster_kube::config_as_kubectl(global.kubeconfig.as_deref(), &options).await?;
+    login::resolve(&mut config.auth_info).await?;
+    if as_user.is_some() {
+        let user = &mut config.auth_info;
+        (user.impersonate, user.impersonate_groups, user.impersonate_uid) = (as_user, Some(as_group), as_uid);
+    }
     if let Some(server) = &global.server {
         config.cluster_url = server.to_string().parse().context("kube-apiserver's address makes no URL")?;
     }
@@ -118,15 +128,15 @@ pub async fn api_client(global: &Global) -> Result<Client> {
 }
 
 /// The context's own if muster is there, else wherever its Lease is.
-async fn namespace(client: &Client) -> Result<String> {
+async fn namespace(client: &Client, deadline: Duration) -> Result<String> {
     let own = client.default_namespace();
     let (everywhere, named) =
         (Api::<Lease>::all(client.clone()), ListParams::default().fields(&format!("metadata.name={}", lease::NAME)));
-    let found: Vec<String> = match call("list_leases", DEADLINE, everywhere.list(&named)).await {
+    let found: Vec<String> = match call("list_leases", deadline, everywhere.list(&named)).await {
         Ok(leases) => leases.iter().filter_map(ResourceExt::namespace).collect(),
         Err(error) if error.code() == Some(403) => {
             let here =
-                call("get_lease", DEADLINE, Api::<Lease>::default_namespaced(client.clone()).get(lease::NAME)).await;
+                call("get_lease", deadline, Api::<Lease>::default_namespaced(client.clone()).get(lease::NAME)).await;
             here.iter().filter_map(ResourceExt::namespace).collect()
         }
         Err(error) => return Err(error.into()),
@@ -142,7 +152,7 @@ async fn namespace(client: &Client) -> Result<String> {
 }
 
 impl Route {
-    pub fn channel(&self, credentials: tls::Source) -> anyhow::Result<Channel> {
+    pub fn channel(&self, credentials: tls::Source, deadline: Duration) -> anyhow::Result<Channel> {
         let server = Server::Coordinator { ping: PING };
         let (pods, pod, port) = match self.clone() {
             Self::Direct(url) => return Ok(tls::channel(&url, Some(credentials), server)?),
@@ -152,7 +162,8 @@ impl Route {
             let (pods, pod, credentials) = (pods.clone(), pod.clone(), credentials.clone());
             async move {
                 let forward = pods.portforward(&pod, &[port]).await;
-                let stream = forward.map_err(|error| io::Error::other(text::causes(&error)))?.take_stream(port);
+                let stream =
+                    forward.map_err(|error| io::Error::other(muster_kube::Error::from(error)))?.take_stream(port);
                 let stream = stream.ok_or_else(|| io::Error::other("the port-forward has no stream"))?;
                 tls::handshake(stream, &Host::Name("localhost".to_owned()), &credentials, server)
                     .await
@@ -161,7 +172,7 @@ impl Route {
         });
         let builder = Channel::from_static("http://localhost").origin(http::Uri::from_static("https://localhost"));
         Ok(builder
-            .connect_timeout(DEADLINE)
+            .connect_timeout(deadline)
             .http2_keep_alive_interval(PING)
             .keep_alive_timeout(PING)
             .connect_with_connector_lazy(connector))

@@ -1,13 +1,23 @@
-{{/* The profile, with the values laid over it. */}}
+{{/* The profile and the preset, with the values laid over them. */}}
 {{- define "muster.settings" -}}
 {{- $profile := get (.Files.Get "files/profiles.yaml" | fromYaml) .Values.profile -}}
+{{- $presets := .Files.Get "files/presets.yaml" | fromYaml -}}
+{{- $chosen := mergeOverwrite $presets.basic (get $presets (.Values.preset | default "basic")) -}}
+{{- /* With --reuse-values, an install from before these values existed has no defaults for them. */ -}}
+{{- $_ := merge $chosen.snapshots (dict "schedule" "0 */6 * * *" "keep" 8 "maxAge" "13h" "hostPath" "/var/lib/muster/snapshots" "bucket" dict) -}}
+{{- range $section, $settings := $chosen -}}
+{{- range $name, $value := get $.Values $section | default dict -}}
+{{- /* Not `default`, which would take false and 0 for unset. */ -}}
+{{- if not (kindIs "invalid" $value) }}{{ $_ := set $settings $name $value }}{{ end -}}
+{{- end -}}
+{{- end -}}
 mode: {{ .Values.mode | default $profile.mode }}
 program: {{ .Values.program | default $profile.program | quote }}
+policy: {{ toJson $chosen.policy }}
+replicas: {{ $chosen.coordinator.replicas }}
 {{- /* A guard that no coordinator keeps in step would block drains, or pass them, for no reason. */}}
-drainGuard: {{ and (dig "enabled" false (.Values.drainGuard | default dict)) (eq (.Values.mode | default $profile.mode) "enforce") }}
-{{- /* With --reuse-values, an install from before these values existed has no defaults for them. */}}
-{{- $snapshots := dict "enabled" false "schedule" "0 */6 * * *" "keep" 8 "maxAge" "13h" "hostPath" "/var/lib/muster/snapshots" "bucket" dict }}
-snapshots: {{ mergeOverwrite $snapshots (.Values.snapshots | default dict) | toJson }}
+drainGuard: {{ and $chosen.drainGuard.enabled (eq (.Values.mode | default $profile.mode) "enforce") }}
+snapshots: {{ toJson $chosen.snapshots }}
 everyNode: {{ or .Values.agent.everyNode $profile.everyNode false }}
 hostPaths: {{ concat $profile.hostPaths .Values.agent.hostPaths | default list | toJson }}
 {{- if or .Values.etcd.secretName (and $profile.etcdSecret (not .Values.etcd.hostFiles)) }}
@@ -66,11 +76,12 @@ securityContext:
   {{- end }}
 {{- end }}
 
+{{/* Takes whether the container reads host files of any owner. */}}
 {{- define "muster.containerSecurity" -}}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
+  capabilities: {drop: [ALL]{{ if . }}, add: [DAC_OVERRIDE]{{ end }}}
 {{- end }}
 
 {{- define "muster.onServers" -}}
@@ -78,7 +89,9 @@ affinity:
   nodeAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:
       nodeSelectorTerms:
-        {{- range list "control-plane" "master" "etcd" }}
+        {{- /* The API warns about the master label wherever it is selected. */}}
+        {{- $master := ternary "master" "" (include "muster.settings" . | fromYaml).policy.masterLabel }}
+        {{- range list "control-plane" $master "etcd" | compact }}
         - matchExpressions: [{key: node-role.kubernetes.io/{{ . }}, operator: Exists}]
         {{- end }}
 {{- end }}

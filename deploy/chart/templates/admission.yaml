@@ -1,7 +1,7 @@
 {{- $prefix := printf "etcd.%s.cattle.io" (include "muster.settings" . | fromYaml).program -}}
 {{- /* These remove the member by themselves, whatever muster is told to keep. */ -}}
 {{- $removes := has .Values.profile (list "k3s" "rke2") -}}
-{{- $policies := dict "none" list "warn" (list "Warn") "deny" (list "Warn" "Deny") -}}
+{{- $policies := dict "none" list "warn" (list "Warn") "deny" (list "Deny") -}}
 {{- range $action := get $policies .Values.admission }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -26,19 +26,17 @@ spec:
         value, value.trim().lowerAscii() in ['false', 'no', 'off', '0'])
     {{- end }}
   validations:
-    {{- if eq $action "Warn" }}
-    - expression: "false"
-      messageExpression: >-
-        'Node ' + oldObject.metadata.name + ' has an etcd member, and this asks for its removal. ' +
-        'To follow that: kubectl muster status'
-    {{- else }}
+    # The API begins even a warning with "Validation failed", so a deletion by the runbook must pass.
     - expression: >-
         has(oldObject.metadata.deletionTimestamp) ||
         !oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True') ||
         oldObject.metadata.?annotations[?'{{ $prefix }}/remove'].orValue('').trim().lowerAscii() == 'true'
       reason: Forbidden
       messageExpression: >-
-        {{- if $removes }}
+        {{- if eq $action "Warn" }}
+        'This is only a warning. Node ' + oldObject.metadata.name + ' is Ready and has an etcd member, and this asks ' +
+        'for its removal. To follow that: kubectl muster status'
+        {{- else if $removes }}
         'Node ' + oldObject.metadata.name + ' is Ready and has an etcd member. First run: kubectl muster check ' +
         oldObject.metadata.name + ' && kubectl annotate node ' + oldObject.metadata.name + ' {{ $prefix }}/remove=true'
         {{- else }}
@@ -46,7 +44,6 @@ spec:
         oldObject.metadata.name + ', or to keep the member: kubectl annotate node ' + oldObject.metadata.name +
         ' etcd-muster.dev/keep-member=true'
         {{- end }}
-    {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -68,7 +68,7 @@ spec:
             timeoutSeconds: 5
           resources:
             {{- toYaml .Values.agent.resources | nindent 12 }}
-          {{- include "muster.containerSecurity" . | nindent 10 }}
+          {{- include "muster.containerSecurity" (and .Values.readAnyOwner $settings.hostPaths) | nindent 10 }}
           volumeMounts:
             - {name: identity, mountPath: /var/run/secrets/muster, readOnly: true}
             {{- range $at, $mount := $settings.hostPaths }}

@@ -34,7 +34,7 @@ metadata:
   labels:
     {{- include "muster.selector" "coordinator" | nindent 4 }}
 spec:
-  replicas: {{ $own.replicas }}
+  replicas: {{ $settings.replicas }}
   selector:
     matchLabels:
       {{- include "muster.selector" "coordinator" | nindent 6 }}
@@ -81,7 +81,7 @@ spec:
             {{- range $part, $name := $names }}
             - --etcd-{{ $part }}=/var/run/secrets/muster/etcd/{{ $name }}
             {{- end }}
-            {{- range $name, $value := .Values.policy }}
+            {{- range $name, $value := $settings.policy }}
             - --{{ kebabcase $name }}={{ $value }}
             {{- end }}
             {{- if $settings.drainGuard }}
@@ -109,7 +109,7 @@ spec:
             timeoutSeconds: 3
           resources:
             {{- toYaml $own.resources | nindent 12 }}
-          {{- include "muster.containerSecurity" . | nindent 10 }}
+          {{- include "muster.containerSecurity" (and .Values.readAnyOwner $settings.etcdFiles) | nindent 10 }}
           volumeMounts:
             - {name: ca, mountPath: /var/run/secrets/muster/ca, readOnly: true}
             {{- range $part, $path := $settings.etcdFiles }}

@@ -40,7 +40,7 @@ template:
           requests: {cpu: 1m, memory: 4Mi}
           # The runtime needs some of this to start the container.
           limits: {memory: 32Mi}
-        {{- include "muster.containerSecurity" . | nindent 8 }}
+        {{- include "muster.containerSecurity" false | nindent 8 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

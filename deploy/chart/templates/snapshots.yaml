@@ -91,7 +91,7 @@ spec:
               {{- end }}
               resources:
                 {{- toYaml .Values.coordinator.resources | nindent 16 }}
-              {{- include "muster.containerSecurity" . | nindent 14 }}
+              {{- include "muster.containerSecurity" false | nindent 14 }}
               volumeMounts:
                 # A host folder is at its own path, so that status gives the one to type on the host.
                 - {name: snapshots, mountPath: {{ ternary $own.hostPath (ternary "/tmp" "/snapshots" (not (empty $bucket))) $onHost | quote }}}

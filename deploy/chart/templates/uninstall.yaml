@@ -57,4 +57,4 @@ spec:
           command: [/kubectl-muster, release, --namespace={{ .Release.Namespace }}, --timeout=2m]
           resources:
             {{- toYaml .Values.coordinator.resources | nindent 12 }}
-          {{- include "muster.containerSecurity" . | nindent 10 }}
+          {{- include "muster.containerSecurity" false | nindent 10 }}

@@ -368,6 +368,26 @@ spec:
         - name: etcd
           secret: {secretName: "muster-etcd", defaultMode: 288}
 ---
+# Under load the API serves leader election first, but by default only for kube-system's service accounts.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: muster-leader-election
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  # Just after Kubernetes' own.
+  matchingPrecedence: 250
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: muster-coordinator, namespace: "muster-system"}
+      resourceRules:
+        - apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          verbs: [get, list, watch, create, update]
+          namespaces: ["muster-system"]
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -388,10 +408,15 @@ spec:
         oldObject.metadata.?labels[?'etcd-muster.dev/keep-member'].orValue('no')].all(
         value, value.trim().lowerAscii() in ['false', 'no', 'off', '0'])
   validations:
-    - expression: "false"
+    # The API begins even a warning with "Validation failed", so a deletion by the runbook must pass.
+    - expression: >-
+        has(oldObject.metadata.deletionTimestamp) ||
+        !oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True') ||
+        oldObject.metadata.?annotations[?'etcd.k3s.cattle.io/remove'].orValue('').trim().lowerAscii() == 'true'
+      reason: Forbidden
       messageExpression: >-
-        'Node ' + oldObject.metadata.name + ' has an etcd member, and this asks for its removal. ' +
-        'To follow that: kubectl muster status'
+        'This is only a warning. Node ' + oldObject.metadata.name + ' is Ready and has an etcd member, and this asks ' +
+        'for its removal. To follow that: kubectl muster status'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -386,6 +386,26 @@ spec:
         - name: etcd-key
           hostPath: {path: "/var/lib/rancher/rke2/server/tls/etcd/client.key", type: File}
 ---
+# Under load the API serves leader election first, but by default only for kube-system's service accounts.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: muster-leader-election
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  # Just after Kubernetes' own.
+  matchingPrecedence: 250
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: muster-coordinator, namespace: "muster-system"}
+      resourceRules:
+        - apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          verbs: [get, list, watch, create, update]
+          namespaces: ["muster-system"]
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -401,10 +421,15 @@ spec:
         'etcd-muster.dev/member' in oldObject.metadata.?finalizers.orValue([]) ||
         'etcd.rke2.cattle.io/node-name' in oldObject.metadata.?annotations.orValue({})
   validations:
-    - expression: "false"
+    # The API begins even a warning with "Validation failed", so a deletion by the runbook must pass.
+    - expression: >-
+        has(oldObject.metadata.deletionTimestamp) ||
+        !oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True') ||
+        oldObject.metadata.?annotations[?'etcd.rke2.cattle.io/remove'].orValue('').trim().lowerAscii() == 'true'
+      reason: Forbidden
       messageExpression: >-
-        'Node ' + oldObject.metadata.name + ' has an etcd member, and this asks for its removal. ' +
-        'To follow that: kubectl muster status'
+        'This is only a warning. Node ' + oldObject.metadata.name + ' is Ready and has an etcd member, and this asks ' +
+        'for its removal. To follow that: kubectl muster status'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -2,6 +2,7 @@
 
 use clap::Parser;
 use muster_lab::{process::built, *};
+use muster_proto::v1::Verdict;
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Shows muster at work on a real etcd and kube-apiserver.
@@ -52,7 +53,21 @@ async fn tour(keep: bool) {
         return std::future::pending().await;
     }
 
+    say("Something writes until etcd is full, and the cluster takes no more writes.");
+    lab.fill().await;
+    println!("{} of 3 members have raised NOSPACE.", lab.out_of_space().await.len());
+    say("Nobody touches it. muster compacts, defragments one member at a time, and disarms the alarm.");
+    lab.has_space_again().await;
+    kubectl(&lab, &["create", "configmap", "it-works"]).await;
+    lab.settled_when("all is well", |status| status.verdict() == Verdict::Healthy).await;
+
+    say("A snapshot is checked as it is saved, and can be verified later with no cluster.");
+    let backups = format!("{}/", lab.path("backups").display());
+    muster(&lab, &["snapshot", "save", &backups], 0).await;
+    muster(&lab, &["snapshot", "verify", &backups], 0).await;
+
     say("Now etcd-1 hangs, and someone deletes the healthy cp-2. etcd would accept that removal, and stop.");
+    lab.make_etcd_leader("cp-1").await;
     lab.member("etcd-1").pause();
     kubectl(&lab, &["delete", "node", "cp-2", "--wait=false"]).await;
     lab.held("cp-2", "QuorumRisk").await;

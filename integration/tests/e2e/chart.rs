@@ -71,7 +71,8 @@ async fn every_profile_renders_the_same_each_time_with_no_privilege_to_spare() {
 #[tokio::test]
 async fn the_programs_accept_every_profiles_arguments() {
     for profile in PROFILES {
-        for pod in pods(&template(&format!("profile={profile}")).await.ok()).iter().take(2) {
+        let rendered = template(&format!("profile={profile},preset=recommended")).await.ok();
+        for pod in pods(&rendered).iter().take(2) {
             let container = &pod["containers"][0];
             let args = list(&container["args"]).iter().map(|arg| {
                 let variables = ["MUSTER_SERVICE_HOST", "POD_IP", "HOST_IP", "POD_NAME"];
@@ -92,9 +93,11 @@ async fn the_api_takes_every_profile_and_the_deny_policy_spares_those_that_asked
     for profile in PROFILES {
         let manifests = repository().join("deploy/manifests").join(profile);
         lab.kubectl(&["apply", "--dry-run=server", "-k", manifests.to_str().unwrap()]).await.ok();
+        let recommended = format!("{}-recommended", manifests.display());
+        lab.kubectl(&["apply", "--server-side", "--force-conflicts", "--dry-run=server", "-k", &recommended])
+            .await
+            .is_quiet();
     }
-    let denying = write(lab.path("deny.yaml"), template("admission=deny").await.ok());
-    lab.kubectl(&["apply", "-f", denying.to_str().unwrap()]).await.ok();
 
     let delete = async |node: &str| lab.kubectl(&["delete", "node", node, "--dry-run=server", "--wait=false"]).await;
     for (node, ready, metadata) in [
@@ -109,13 +112,17 @@ async fn the_api_takes_every_profile_and_the_deny_policy_spares_those_that_asked
         let status = json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}});
         lab.nodes().patch_status(node, &Default::default(), &kube::api::Patch::Merge(status)).await.unwrap();
     }
-    until("the policy is in force", async || {
-        delete("ready").await.stderr.contains("First run: kubectl muster remove ready")
-    })
-    .await;
-    for (node, is_warned) in [("dead", true), ("asked", true), ("kept", false), ("worker", false)] {
-        assert_eq!(delete(node).await.exits(0).stderr.contains("kubectl muster status"), is_warned, "{node}");
-    }
+    until("it warns", async || delete("ready").await.exits(0).stderr.contains("This is only a warning")).await;
+    let others_go_quietly = async || {
+        for node in ["dead", "asked", "kept", "worker"] {
+            delete(node).await.is_quiet();
+        }
+    };
+    others_go_quietly().await;
+    let denying = write(lab.path("deny.yaml"), template("admission=deny").await.ok());
+    lab.kubectl(&["apply", "-f", denying.to_str().unwrap()]).await.ok();
+    until("it refuses", async || delete("ready").await.stderr.contains("First run: kubectl muster remove ready")).await;
+    others_go_quietly().await;
 
     // k3s would remove the member that muster was told to keep.
     write(&denying, template("admission=deny,profile=k3s").await.ok());
@@ -146,5 +153,46 @@ async fn the_api_takes_the_snapshot_job_for_each_kind_of_place_and_only_it_may_b
         let ask =
             ["-n", NAMESPACE, "auth", "can-i", "create", "serviceaccounts/muster-backup", "--subresource=token", &who];
         assert_eq!(lab.kubectl(&ask).await.code == 0, may, "{account}");
+    }
+}
+
+#[tokio::test]
+async fn the_preset_switches_everything_on_and_any_value_wins_over_it() {
+    let switches = [
+        ("--hold-live-members=true", "policy.holdLiveMembers=false"),
+        ("--dead-member-delay=5m", "policy.deadMemberDelay=5s"),
+        ("--expected-voters=3", "policy.expectedVoters=1"),
+        ("replicas: 3", "coordinator.replicas=0"),
+        ("--manage-learners=true", "policy.manageLearners=false"),
+        ("--defragment=true", "policy.defragment=false"),
+        ("name: muster-guard", "drainGuard.enabled=false"),
+        ("name: muster-snapshot", "snapshots.enabled=false"),
+        ("--keep=8", "snapshots.keep=2"),
+        ("--master-label=false", "policy.masterLabel=true"),
+        ("--remove-annotation=false", "policy.removeAnnotation=true"),
+    ];
+    let (basic, recommended) = (template("preset=basic").await.ok(), template("preset=recommended").await.ok());
+    assert_eq!(basic, template("profile=kubeadm").await.ok());
+    for (shown, value) in switches {
+        let overridden = template(&format!("preset=recommended,{value}")).await.ok();
+        assert_eq!([&basic, &recommended, &overridden].map(|it| it.contains(shown)), [false, true, false], "{shown}");
+    }
+    assert_eq!(template("readAnyOwner=true,preset=recommended").await.ok().matches("DAC_OVERRIDE").count(), 2);
+}
+
+#[tokio::test]
+async fn it_can_be_a_subchart_with_a_condition() {
+    let parent = scratch();
+    let dependency = "dependencies: [{name: muster, version: '*', condition: muster.enabled}]";
+    write(parent.path().join("Chart.yaml"), format!("apiVersion: v2\nname: parent\nversion: 1.0.0\n{dependency}"));
+    write(parent.path().join("values.yaml"), "global: {a: b}\nmuster: {preset: recommended}");
+    std::fs::create_dir(parent.path().join("charts")).unwrap();
+    Output::of(tool("cp").arg("-r").arg(repository().join("deploy/chart")).arg(parent.path().join("charts")))
+        .await
+        .ok();
+    for is_enabled in [true, false] {
+        let mut helm = tool("helm");
+        helm.args(["template", "--kube-version=1.30.0", &format!("--set=muster.enabled={is_enabled}")]);
+        assert_eq!(Output::of(helm.arg(parent.path())).await.ok().contains("replicas: 3"), is_enabled);
     }
 }

@@ -23,8 +23,8 @@ async fn identical_reports_and_a_failover_write_nothing() {
     let (before, leader) = (footprint(&lab).await, lab.leader().await);
 
     let member = Some(Claim { name: lab.members["a"].name.parse().unwrap(), address: lab.ip("a") });
-    let request =
-        Report { role: Role::ControlPlane, member, addresses: [lab.ip("a")].into() }.to_request(&"a".parse().unwrap());
+    let request = Report { role: Role::ControlPlane, member, addresses: [lab.ip("a")].into(), unseen: None }
+        .to_request(&"a".parse().unwrap());
     let mut agent = AgentClient::new(lab.channel(&leader, lab.muster_ca.credentials("node/a")));
     for _ in 0..100 {
         agent.report(request.clone()).await.unwrap().into_inner().message().await.unwrap().unwrap();

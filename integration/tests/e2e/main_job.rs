@@ -33,12 +33,8 @@ async fn reports_become_labels_and_keys_and_a_deleted_node_takes_its_member(etcd
         assert_eq!(status["controlplaneEndpoints"], json!([lab.ip("a"), lab.ip("b")]));
     }
 
-    until("the admission policy is in force", async || {
-        lab.kubectl(&["delete", "node", "b", "--dry-run=server", "--wait=false"]).await.stderr.contains("Warning")
-    })
-    .await;
     lab.kill_node("b");
-    lab.kubectl(&["delete", "node", "b"]).await.exits(0).says("To follow that: kubectl muster status");
+    lab.kubectl(&["delete", "node", "b"]).await.is_quiet();
     assert_eq!(lab.roll().await, "a c");
     lab.list_becomes(ENDPOINTS, &[lab.ip("a")]).await;
     lab.event("b", "MemberBound", &lab.hex("b")).await;
@@ -73,7 +69,8 @@ async fn on_etcd_3_5() {
 
 #[tokio::test]
 async fn the_demo_runs_to_its_end_and_cleans_up() {
-    let tour = Output::of(&mut process::built("demo")).await.exits(0).says("QuorumRisk").says("HEALTHY: 2 of 2");
+    let tour = Output::of(&mut process::built("demo")).await.exits(0).says("NOSPACE").says("VERIFIED");
+    let tour = tour.says("QuorumRisk").says("HEALTHY: 2 of 2");
     let certificate = tour.stdout.split_whitespace().find(|word| word.ends_with("/me/ca.crt")).unwrap();
     assert!(!std::path::Path::new(certificate).ancestors().nth(2).unwrap().exists());
 }

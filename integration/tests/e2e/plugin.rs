@@ -22,7 +22,7 @@ async fn a_hold_is_shown_checked_waited_on_and_kept() {
     let mut lab = Lab::start(built_in(&["a", "b", "c"])).await;
     lab.create_node("worker").await;
     lab.cli(&["wait", "--healthy-voters=3"]).await.ok();
-    lab.cli(&["status", "-o", "wide"]).await.exits(0).says("HEALTHY: 3 of 3").says("DB SIZE").says("3.5.");
+    lab.cli(&["status", "-o", "wide"]).await.exits(0).says("HEALTHY: 3 of 3").says("DB SIZE").says(" 3.");
     lab.cli(&["check", "c"]).await.exits(0).says("SAFE");
     lab.cli(&["check", "worker"]).await.exits(0).says("NO MEMBER");
     lab.cli(&["check", "b", "c"]).await.exits(4).says("MassDeletion");

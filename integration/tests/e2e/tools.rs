@@ -57,3 +57,20 @@ async fn a_download_is_used_only_if_it_matches_its_checksum() {
         assert!(!dir.path().join("bin").join(name).exists());
     }
 }
+
+#[tokio::test]
+async fn a_protoc_without_its_includes_is_passed_over() {
+    let dir = scratch();
+    // With this flag it looks nowhere else.
+    let blind =
+        format!("#!/bin/sh\nexec {} --descriptor_set_in=/dev/null \"$@\"\n", process::which("protoc").display());
+    fs::set_permissions(write(dir.path().join("path/protoc"), blind), fs::Permissions::from_mode(0o755)).unwrap();
+    let mut script = isolated(&repository().join("integration/tools.sh"));
+    script.env("TOOLS_CACHE", dir.path()).env("TOOLS_FROM", "path").arg("protoc");
+    let path = std::env::var("PATH").unwrap();
+    Output::of(script.env("PATH", format!("{}:{path}", dir.path().join("path").display())))
+        .await
+        .exits(1)
+        .says("libprotobuf-dev");
+    Output::of(script.env("PATH", path)).await.exits(0);
+}

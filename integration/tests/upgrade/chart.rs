@@ -30,7 +30,13 @@ fn choices(path: &str, schema: &Value) -> BTreeSet<String> {
 
 #[test]
 fn every_value_keeps_its_default() {
-    let [released, current] = [Build::Released, Build::Current].map(|build| defaults("", &read(build, "values.yaml")));
+    let [released, mut current] =
+        [Build::Released, Build::Current].map(|build| defaults("", &read(build, "values.yaml")));
+    // The default preset decides those that are null.
+    assert!(current.contains(r#".preset is "basic""#));
+    let of_preset = defaults("", &read(Build::Current, "files/presets.yaml")["basic"]).into_iter();
+    let is_left_to_it = |default: &String| current.contains(&format!("{} is null", default.split(' ').next().unwrap()));
+    current.extend(of_preset.filter(is_left_to_it).collect::<Vec<_>>());
     assert!(released.contains(".policy.minVoters is 1"), "the values were misread: {released:#?}");
     assert_nothing_has_gone(&released, &current);
 }

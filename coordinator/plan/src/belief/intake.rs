@@ -168,10 +168,15 @@ impl Belief {
 
     fn update_lives(&mut self) {
         let records = self.store().map(|store| &store.records);
+        // After kubespray has renamed the members, an agent can go on reporting a name that is now another's.
+        let has_member = |node: &NodeName| {
+            let mut all = records.into_iter().flat_map(|records| records.nodes.values());
+            all.any(|record| record.node == *node && record.binding.is_some())
+        };
         let is_attended = |member: &&Member| {
             let holder = records.and_then(|records| records.holder(member.id));
             holder.is_some_and(|(_, record)| self.agents.contains_key(&record.node))
-                || self.agents.values().any(|claim| claim.name.as_str() == member.name)
+                || self.agents.iter().any(|(node, claim)| claim.name.as_str() == member.name && !has_member(node))
         };
         let attended = self.followed.members.values().filter(is_attended).map(|member| member.id).collect();
         let diverged: Vec<MemberId> = self.strangers().filter_map(|(_, stranger)| stranger.diverged()).collect();
@@ -200,7 +205,10 @@ impl Belief {
         if !is_in_hand && every_seed_was_tried {
             // Every member that was known may have been replaced or wiped.
             // The seeds say which scheme and port to try.
-            let addresses = self.hints.nodes.values().flat_map(|node| node.marked.iter().chain(&node.own));
+            // kubeadm's etcd listens on the API's address, which need not be the Node's. Only the agent knows that one.
+            let reported = self.hints.nodes.keys().filter_map(|node| Some(&self.agents.get(node)?.address));
+            let addresses =
+                reported.chain(self.hints.nodes.values().flat_map(|node| node.marked.iter().chain(&node.own)));
             for guess in addresses.flat_map(|&ip| self.seeds.iter().map(move |seed| seed.at(ip))) {
                 if wanted.len() < MOST_ENDPOINTS {
                     wanted.insert(guess);

@@ -1,6 +1,6 @@
 //! The ways in which a binding ends. None of them removes a member.
 
-use muster_common::names::NodeUid;
+use muster_common::names::{MemberName, NodeUid};
 
 use super::{begin::bind, claims};
 use crate::{
@@ -10,11 +10,13 @@ use crate::{
     marks,
     node::NodeRef,
     policy::Mode,
+    records::Binding,
     view::{Draft, View},
 };
 
 /// Brings one stored record into line with etcd and with its Node.
 pub(super) fn review(view: &View, draft: &mut Draft, uid: &NodeUid) {
+    let was_restored = draft.records.cluster.epoch != view.stored.cluster.epoch;
     let Some(record) = draft.records.nodes.get_mut(uid) else { return };
     let node = view.node(&record.node, uid);
     let Some(binding) = &mut record.binding else {
@@ -24,6 +26,10 @@ pub(super) fn review(view: &View, draft: &mut Draft, uid: &NodeUid) {
         return;
     };
 
+    // A restore can give another machine's member the same ID, and then only the name tells them apart.
+    if let Some(name) = name_in_place(view, binding).filter(|_| !was_restored) {
+        binding.name = name;
+    }
     if let Some(member) = view.bound_member(binding) {
         let reported = view.world.reports.get(&record.node).and_then(|report| report.member.as_ref());
         let preferred = reported.map(|claim| claim.address).into_iter().chain([binding.address]);
@@ -48,6 +54,12 @@ pub(super) fn review(view: &View, draft: &mut Draft, uid: &NodeUid) {
     } else {
         draft.records.nodes.remove(uid);
     }
+}
+
+/// What the same member at the same address is called now. kubespray renames members when another host is removed.
+fn name_in_place(view: &View, binding: &Binding) -> Option<MemberName> {
+    let member = view.members().get(&binding.member_id).filter(|_| binding.cluster_id == view.cluster.id)?;
+    member.name.parse().ok().filter(|_| member.addresses.contains(&binding.address))
 }
 
 /// Ends the binding of a deleted Node whose member should stay, so that the deletion asks for nothing.

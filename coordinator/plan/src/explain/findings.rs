@@ -85,6 +85,13 @@ impl Finding {
             Self::Unbound { node, doubt: Doubt::NotItsAddress, .. } => {
                 Remedy::say("If the report is true:").run(Command::LabelAsEtcd(node.clone()))
             }
+            Self::OutOfSight { is_bound: true, .. } => {
+                Remedy::say("The Node is bound all the same, so nothing is needed.")
+            }
+            Self::OutOfSight { .. } => Remedy::say(
+                "Mount a file with the chart's agent.hostPaths, or let it read another user's with readAnyOwner. \
+                 Otherwise give the agent --etcd-name and --etcd-address.",
+            ),
             Self::DrainsBlocked(absentees) => drains::for_blocked(absentees),
             Self::GuardLifted => Remedy::for_lifted_guard(),
             Self::GuardMissing => {
@@ -243,6 +250,7 @@ impl fmt::Display for Finding {
                 };
                 write!(f, "{}, {doubt}", reports(node, claim))
             }
+            Self::OutOfSight { node, why, .. } => write!(f, "the agent on {node} cannot see etcd's settings: {why}"),
             Self::DrainsBlocked(absentees) if absentees.is_empty() => {
                 write!(f, "drains of the voters' Nodes are blocked, because two voters can spare none")
             }

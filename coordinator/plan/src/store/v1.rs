@@ -325,7 +325,7 @@ impl From<Removal> for Change {
 impl From<&NodeRecord> for Node {
     fn from(record: &NodeRecord) -> Self {
         let NodeRecord { node, epoch, report, binding, alias, keep, annotation_void, guarded_by } = record.clone();
-        let report = report.map(|report::Report { role, member, addresses }| Report {
+        let report = report.map(|report::Report { role, member, addresses, unseen: _ }| Report {
             role: role.into(),
             member: member.map(Into::into),
             addresses,
@@ -341,6 +341,7 @@ impl From<Node> for NodeRecord {
             role: role.into(),
             member: member.map(Into::into),
             addresses,
+            unseen: None,
         });
         Self {
             node: stored.node,

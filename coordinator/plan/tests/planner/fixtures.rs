@@ -39,11 +39,12 @@ pub fn node(name: &str, uid: &str) -> Node {
         cordoned: false,
         managed_by_distribution: false,
         apiserver_disabled: false,
+        etcd_disabled: false,
     }
 }
 
 /// A report that a machine's member is the reporter's own.
 pub fn claim(machine: &str, role: Role) -> Report {
     let member = Some(Claim { name: member(machine).name.parse().unwrap(), address: ip(machine) });
-    Report { role, member, addresses: [ip(machine)].into() }
+    Report { role, member, addresses: [ip(machine)].into(), unseen: None }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use muster_common::{
     names::{ClusterId, MemberId, NodeName},
-    report::Role,
+    report::{Report, Role},
 };
 use muster_plan::{
     Action, Cluster, Contact, Fault, Mode, Node, Now, Outbox, Outcome, Plan, Policy, Sign, Stint, Store, Subject, Time,
@@ -171,6 +171,11 @@ impl Sim {
             "label" => self.node(machine)?.marks.control_plane = Some(String::new()),
             "cordon" => self.node(machine)?.cordoned = true,
             "on-k3s" => self.node(machine)?.managed_by_distribution = true,
+            "disable-etcd" => self.node(machine)?.etcd_disabled = true,
+            "blind-agent" => {
+                drop(self.world.reports.insert(name, Report { unseen: Some("why".to_owned()), ..Report::default() }))
+            }
+            "move-member" => self.members().get_mut(&id(machine))?.addresses = [ip("z")].into(),
             "stop-agent" => drop(self.world.reports.remove(&name)),
             "fail" => {
                 self.down.entry(id(machine)).or_insert(now);

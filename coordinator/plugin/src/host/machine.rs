@@ -6,7 +6,7 @@ use anyhow::Context;
 use kube::Client;
 use muster_common::{
     address::{Endpoint, Host},
-    pod::Pod,
+    pod::{NodeFacts, Pod},
     yaml,
 };
 use muster_kube::{DEADLINE, call};
@@ -125,6 +125,7 @@ impl Machine {
     }
 
     fn api_setting(&self, flag: &str) -> Option<String> {
-        self.api_server.container("kube-apiserver")?.1.setting(flag)
+        let (_, container) = self.api_server.container("kube-apiserver")?;
+        self.api_server.launch(container, &NodeFacts::default()).setting(flag).ok()?
     }
 }

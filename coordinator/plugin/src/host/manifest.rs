@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use muster_common::{
     address::Endpoint,
+    launch,
     names::MemberName,
-    pod::{self, Pod},
+    pod::{NodeFacts, Pod},
     yaml,
 };
 use serde_json::Value;
@@ -31,15 +32,20 @@ impl Etcd {
     pub fn read(text: &str) -> anyhow::Result<Self> {
         let pod: Pod = yaml::parse(text)?.context("it is empty")?;
         let (_, etcd) = pod.container("etcd").context("it has no container")?;
-        if let Some(flag) = UNSUPPORTED.into_iter().find(|flag| etcd.has(flag)) {
+        let started = pod.launch(etcd, &NodeFacts::default());
+        // A join could not add its flags to a script.
+        if started.is_scripted {
+            bail!("it starts etcd through a shell; see \"By hand\" in muster's docs/recovery.md");
+        }
+        if let Some(flag) = UNSUPPORTED.into_iter().find(|flag| started.has(flag)) {
             bail!("it gives etcd --{flag}; take that out, or see \"By hand\" in muster's docs/recovery.md");
         }
         let setting = |flag: &str| {
-            let value = etcd.setting(flag).filter(|value| !value.contains("$("));
+            let value = started.setting(flag).ok().flatten();
             value.with_context(|| format!("it does not give etcd --{flag} in plain words"))
         };
         let data_dir_flag = setting("data-dir")?;
-        let first_peers = etcd.setting("initial-cluster").unwrap_or_default();
+        let first_peers = setting("initial-cluster").unwrap_or_default();
         Ok(Self {
             name: setting("name")?.parse()?,
             peer_url: setting("initial-advertise-peer-urls")?
@@ -69,14 +75,15 @@ pub fn with_settings(text: &str, settings: &[(&str, String)]) -> anyhow::Result<
     let etcd = whole.pointer_mut(&format!("/spec/containers/{at}")).context("it has no container")?;
     // etcd refuses to start if a flag and a variable give the same setting.
     if let Some(Value::Array(variables)) = etcd.get_mut("env") {
-        variables
-            .retain(|variable| settings.iter().all(|(flag, _)| variable["name"] != pod::variable_for(flag).as_str()));
+        variables.retain(|variable| {
+            settings.iter().all(|(flag, _)| variable["name"] != launch::variable_for(flag).as_str())
+        });
     }
     let mut is_value = false;
     for list in ["command", "args"] {
         let Some(Value::Array(words)) = etcd.get_mut(list) else { continue };
         words.retain(|word| {
-            let rest = settings.iter().find_map(|(flag, _)| pod::after_flag(word.as_str()?, flag));
+            let rest = settings.iter().find_map(|(flag, _)| launch::after_flag(word.as_str()?, flag));
             !std::mem::replace(&mut is_value, rest == Some("")) && rest.is_none()
         });
     }

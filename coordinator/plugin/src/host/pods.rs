@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Context;
-use muster_common::{files, pod};
+use muster_common::{files, launch};
 use tokio::time::{Instant, sleep};
 
 use crate::disk;
@@ -82,7 +82,7 @@ impl Pods {
                 disk::rename(&live, &self.parked.join(program.file()))?;
             }
         }
-        let is_ours = |words: &[&str]| pod::flag_value(words, "data-dir").is_none_or(|own| own == data_dir);
+        let is_ours = |words: &[&str]| launch::flag_value(words, "data-dir").is_none_or(|own| own == data_dir);
         let mut last_seen = Instant::now();
         while last_seen.elapsed() < QUIET {
             sleep(PACE).await;

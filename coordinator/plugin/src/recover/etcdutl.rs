@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use muster_common::{pod, text::excerpt};
+use muster_common::{launch, text::excerpt};
 use serde_json::json;
 use tokio::{process::Command, time::timeout};
 
@@ -47,7 +47,7 @@ impl Etcdutl {
     }
 
     pub async fn from_image(machine: &Machine, report: &Report<'_>) -> Result<Self> {
-        let is_own = |words: &[&str]| pod::flag_value(words, "data-dir") == Some(&machine.etcd.data_dir_flag);
+        let is_own = |words: &[&str]| launch::flag_value(words, "data-dir") == Some(&machine.etcd.data_dir_flag);
         for container in processes("etcd", is_own) {
             if let Some(program) = Self::copy_from(&container, machine).await {
                 return Ok(program);

@@ -52,7 +52,8 @@ async fn report_to_node(lab: &Lab) {
     let mut agent = AgentClient::new(lab.channel(&lab.leader().await, lab.muster_ca.credentials("node/c")));
     let member = Some(Claim { name: lab.members["c"].name.parse().unwrap(), address: lab.ip("c") });
     let request = |role: Role| {
-        Report { role, member: member.clone(), addresses: [lab.ip("c")].into() }.to_request(&"c".parse().unwrap())
+        Report { role, member: member.clone(), addresses: [lab.ip("c")].into(), unseen: None }
+            .to_request(&"c".parse().unwrap())
     };
     let mut _live = agent.report(request(Role::ControlPlane)).await.unwrap();
     for round in 0..ROUNDS {

@@ -5,12 +5,30 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::Cluster,
-    steps::{bound, healthy, until},
+    steps::{bound, delete, healthy, helm, rejoin, until},
 };
 
 const CLOSE_PEER_PORT: &str = "table inet lab { \
     chain in { type filter hook input priority 0; tcp dport 2380 reject with tcp reset; }; \
     chain out { type filter hook output priority 0; tcp dport 2380 reject with tcp reset; }; }";
+
+pub async fn run(cluster: &mut Cluster, passed: impl Fn(&str)) {
+    let values = "--set=preset=recommended,policy.learnerDelay=40s,policy.deadMemberDelay=5s";
+    helm(cluster, &["install", "--create-namespace", "--wait", values]).await;
+    cluster.join(2).await;
+    bound(cluster, 2).await;
+    one_that_fails_is_cleared_away(cluster, "n1 n2").await;
+    rejoin(cluster, 3).await;
+    passed("a join that fails with the peer port closed is cleared away, and one from another address succeeds");
+
+    cluster.power_off(3).await;
+    delete(cluster, 3, "n1 n2").await;
+    one_that_gave_up_is_finished(cluster).await;
+    passed("a learner whose join gave up is promoted, and the join is finished by the runbook");
+
+    an_address_is_changed_by_the_runbook(cluster).await;
+    passed("n3 gets another address by the runbook");
+}
 
 /// Call after ordinary joins under `--manage-learners`.
 pub async fn none_was_disturbed(cluster: &Cluster) {
@@ -18,7 +36,7 @@ pub async fn none_was_disturbed(cluster: &Cluster) {
     assert!(status["pastChanges"] == json!([]) && !status["history"].to_string().contains("Timer"), "{status}");
 }
 
-pub async fn one_that_fails_is_cleared_away(cluster: &mut Cluster, others: &str) {
+async fn one_that_fails_is_cleared_away(cluster: &mut Cluster, others: &str) {
     fail_to_join(cluster, 4).await;
     assert_eq!(cluster.members().await, format!("? {others}"));
     cluster.run("kubectl", &["muster", "status"]).await.exits(3).says("has never started").says("TooFewVoters");
@@ -27,7 +45,7 @@ pub async fn one_that_fails_is_cleared_away(cluster: &mut Cluster, others: &str)
     cluster.run("kubectl", &["delete", "node", "n4", "--ignore-not-found"]).await.ok();
 }
 
-pub async fn one_that_gave_up_is_finished(cluster: &mut Cluster) {
+async fn one_that_gave_up_is_finished(cluster: &mut Cluster) {
     fail_to_join(cluster, 3).await;
     cluster.on(3, &["nft", "delete table inet lab"]).await.ok();
     paste(cluster, "promote").await;
@@ -47,7 +65,7 @@ pub async fn one_that_gave_up_is_finished(cluster: &mut Cluster) {
     assert_eq!(healthy(cluster).await["pastChanges"][0]["kind"], "Promotion");
 }
 
-pub async fn an_address_is_changed_by_the_runbook(cluster: &mut Cluster) {
+async fn an_address_is_changed_by_the_runbook(cluster: &mut Cluster) {
     let (old, new) = (cluster.address(3), "10.200.0.33");
     cluster.readdress(3, new).await;
     // The machines have no systemd, and start a kubelet that has stopped.

@@ -1,5 +1,5 @@
 //! The chart and the images on a real kubeadm cluster, from install to uninstall. It needs root.
-//! Its arguments are muster's image archives. With `CASES` set to `drains` or `recovery`, it runs those instead.
+//! Its arguments are muster's image archives. With `CASES` set to `drains`, `joins` or `recovery`, it runs those instead.
 
 use std::{collections::BTreeSet, path::PathBuf, time::Instant};
 
@@ -13,7 +13,7 @@ mod recovery;
 mod steps;
 
 use cluster::{Cluster, ETCD_FILES, PATIENCE, name};
-use steps::{bound, claims, delete, healthy, helm, rejoin, until};
+use steps::{bound, claims, delete, delete_quietly, healthy, helm, rejoin, until};
 
 // The load balancer has a thread of its own, so that it still works while a failure is being described.
 #[tokio::main(worker_threads = 1)]
@@ -25,27 +25,33 @@ async fn main() {
     passed("kubeadm init");
     match std::env::var("CASES").as_deref() {
         Ok("drains") => return drains::run(&mut cluster, passed).await,
+        Ok("joins") => return joins::run(&mut cluster, passed).await,
         Ok("recovery") => return recovery::run(&mut cluster, passed).await,
-        other => assert!(other.is_err(), "CASES must be drains or recovery"),
+        other => assert!(other.is_err(), "CASES must be drains, joins or recovery"),
     }
 
     helm(&cluster, &["install", "--create-namespace", "--wait"]).await;
     bound(&cluster, 1).await;
+    another_users_files_are_read(&cluster).await;
     upgrade_to_the_generic_profile(&cluster).await;
     uninstall(&cluster, &[1]).await;
-    passed("on one node the chart installs, upgrades to a Secret and to the host's network, and uninstalls");
+    passed(
+        "on one node the chart installs, reads another user's files, moves to a Secret and the host's network, and uninstalls",
+    );
 
     cluster.join(2).await;
     cluster.join(3).await;
     cluster.power_off(3).await;
-    let policy = "--set=policy.manageLearners=true,policy.learnerDelay=40s,policy.expectedVoters=3";
-    helm(&cluster, &["install", policy, "--set=policy.defragment=true"]).await;
+    helm(&cluster, &["install", "--set=preset=recommended,policy.deadMemberDelay=5s,policy.learnerDelay=40s"])
+        .await
+        .is_quiet();
     for number in 1..=3 {
         bound(&cluster, number).await;
     }
-    delete(&cluster, 3, "n1 n2").await;
+    delete_quietly(&cluster, 3).await;
+    assert_eq!(cluster.members().await, "n1 n2");
     rejoin(&mut cluster, 3).await;
-    passed("a node that died before the install is adopted, removed and replaced");
+    passed("under the preset, a node that died before the install is adopted, removed and replaced");
 
     grpcurl_through_a_port_forward(&cluster).await;
     passed("grpcurl gets status through kubectl port-forward");
@@ -64,26 +70,19 @@ async fn main() {
     let in_use = api_server_of_the_leader(&cluster).await;
     joins::none_was_disturbed(&cluster).await;
     cluster.balance_away_from(in_use);
+    until("its member is removed", async || {
+        cluster.run("kubectl", &["muster", "remove", &name(in_use), "--yes"]).await.code == 0
+    })
+    .await;
     delete(&cluster, in_use, &without(in_use)).await;
     cluster.power_off(in_use).await;
     passed(&format!("a healthy node, n{in_use}, goes while the leader is using its kube-apiserver"));
 
-    joins::one_that_fails_is_cleared_away(&mut cluster, &without(in_use)).await;
     rejoin(&mut cluster, in_use).await;
-    passed("a join that fails with the peer port closed is cleared away, and one from another address succeeds");
-
-    cluster.power_off(3).await;
-    delete(&cluster, 3, "n1 n2").await;
-    joins::one_that_gave_up_is_finished(&mut cluster).await;
-    passed("a learner whose join gave up is promoted, and the join is finished by the runbook");
-
-    joins::an_address_is_changed_by_the_runbook(&mut cluster).await;
-    passed("n3 gets another address by the runbook");
-
     upkeep_removes_nothing(&mut cluster).await;
     passed("kubeadm certs renew, a rolling helm upgrade and kubeadm reset remove nothing that they should not");
 
-    uninstall(&cluster, &[1, 2]).await;
+    uninstall(&cluster, &[1, 2]).await.is_quiet();
     cluster.run("kubectl", &["delete", "node", "n2", "--timeout=30s"]).await.ok();
     assert_eq!(cluster.members().await, "n1 n2");
     passed("after helm uninstall, deleting a Node does not hang");
@@ -91,6 +90,36 @@ async fn main() {
 
 fn without(number: u8) -> String {
     (1..=3).filter(|&other| other != number).map(name).collect::<Vec<_>>().join(" ")
+}
+
+/// RKE2's CIS profile gives them to the user etcd.
+async fn another_users_files_are_read(cluster: &Cluster) {
+    let give_to = async |user: u32| {
+        let files = "pki/etcd/ca.crt manifests/etcd.yaml";
+        cluster
+            .on(1, &["sh", "-c", &format!("cd /etc/kubernetes && chown {user} {files} && chmod 600 {files}")])
+            .await
+            .ok();
+    };
+    give_to(999).await;
+    cluster.run("kubectl", &["-n", NAMESPACE, "delete", "pods", "--all", "--wait=false"]).await.ok();
+    let logs = ["sh", "-c", "cat /var/log/pods/muster-system_*/*/*"];
+    until("both say why", async || {
+        let said = cluster.on(1, &logs).await.stdout;
+        said.contains("set the chart's readAnyOwner") && said.contains("cannot see etcd's settings")
+    })
+    .await;
+    helm(cluster, &["upgrade", "--set=readAnyOwner=true", "--wait"]).await;
+    reports_its_member(cluster).await;
+    give_to(0).await;
+}
+
+async fn reports_its_member(cluster: &Cluster) {
+    until("the agent reports its member", async || {
+        let status = cluster.run("kubectl", &["muster", "status", "-o=json"]).await;
+        status.code == 0 && claims(&status.json()) == [format!("n1 {}", cluster.address(1))]
+    })
+    .await;
 }
 
 /// As the install guide has it. Neither program is then root, and neither has a host path.
@@ -103,22 +132,19 @@ async fn upgrade_to_the_generic_profile(cluster: &Cluster) {
         "coordinator.hostNetwork=true,coordinator.replicas=1",
     ] {
         helm(cluster, &["upgrade", "--reset-then-reuse-values", "--set", values, "--wait"]).await;
-        until("the agent reports its member", async || {
-            let status = cluster.run("kubectl", &["muster", "status", "-o=json"]).await;
-            status.code == 0 && claims(&status.json()) == [format!("n1 {}", cluster.address(1))]
-        })
-        .await;
+        reports_its_member(cluster).await;
     }
     assert!(
         cluster.pods().await.into_iter().all(|pod| pod.spec.unwrap().security_context.unwrap().run_as_user != Some(0))
     );
 }
 
-async fn uninstall(cluster: &Cluster, nodes: &[u8]) {
-    cluster.run("helm", &["uninstall", "muster", "--namespace", NAMESPACE]).await.ok();
+async fn uninstall(cluster: &Cluster, nodes: &[u8]) -> Output {
+    let printed = cluster.run("helm", &["uninstall", "muster", "--namespace", NAMESPACE]).await.exits(0);
     for &number in nodes {
         assert!(!has_finalizer(&cluster.node(number).await.unwrap()));
     }
+    printed
 }
 
 async fn grpcurl_through_a_port_forward(cluster: &Cluster) {
@@ -174,13 +200,18 @@ async fn upkeep_removes_nothing(cluster: &mut Cluster) {
     .await;
     helm(
         cluster,
-        &["upgrade", "--set=admission=deny,policy.liveMemberDelay=3s,agent.extraArgs={--log-format=json}", "--wait"],
+        &[
+            "upgrade",
+            "--reset-then-reuse-values",
+            "--set=admission=deny,policy.liveMemberDelay=3s,agent.extraArgs={--log-format=json}",
+            "--wait",
+        ],
     )
     .await;
     assert_eq!(healthy(cluster).await["history"], before["history"]);
     let coordinators = cluster.pods().await.into_iter().filter(|pod| pod.name_any().contains("coordinator"));
     let nodes: BTreeSet<String> = coordinators.filter_map(|pod| pod.spec?.node_name).collect();
-    assert_eq!(nodes.len(), 2, "the replicas share a node");
+    assert_eq!(nodes.len(), 3, "the replicas share a node");
     cluster.run("kubectl", &["delete", "node", "n3"]).await.exits(1).says("kubectl muster remove n3");
 
     // kubeadm removes its own member, and muster only tidies the Node.

@@ -1,7 +1,7 @@
 //! What the suite's cases wait for and do again and again.
 
 use kube::ResourceExt;
-use muster_lab::{ETCD_LABEL, NAMESPACE, NODE_ADDRESS, NODE_NAME, api::has_finalizer, repository, wait};
+use muster_lab::{ETCD_LABEL, NAMESPACE, NODE_ADDRESS, NODE_NAME, Output, api::has_finalizer, repository, wait};
 use serde_json::Value;
 
 use crate::cluster::{Cluster, PATIENCE, name};
@@ -42,16 +42,26 @@ pub async fn delete(cluster: &Cluster, number: u8, left: &str) {
     assert_eq!(cluster.members().await, left);
 }
 
+/// By the runbook: the machine is off, and so its Node is not Ready.
+pub async fn delete_quietly(cluster: &Cluster, number: u8) {
+    let is_lost = ["wait", "node", &name(number), "--for=condition=Ready=Unknown", "--timeout=3m"];
+    cluster.run("kubectl", &is_lost).await.ok();
+    cluster.run("kubectl", &["delete", "node", &name(number), "--timeout=3m"]).await.is_quiet();
+}
+
 pub async fn rejoin(cluster: &mut Cluster, number: u8) {
     cluster.join(number).await;
     bound(cluster, number).await;
     healthy(cluster).await;
 }
 
-/// Three voters, three agents that have read kubeadm's files, and two coordinators that are ready.
+/// Three voters, three agents that have read kubeadm's files, and every coordinator ready.
 pub async fn healthy(cluster: &Cluster) -> Value {
     until("all is well", async || {
-        let pods = cluster.pods().await;
+        let mut pods = cluster.pods().await;
+        pods.retain(|pod| !pod.name_any().starts_with("muster-guard"));
+        let replicas = ["-n", NAMESPACE, "get", "deployment", "muster-coordinator", "-o=jsonpath={.spec.replicas}"];
+        let Ok(replicas) = cluster.run("kubectl", &replicas).await.stdout.parse::<usize>() else { return false };
         let is_ready = |pod: &&k8s_openapi::api::core::v1::Pod| {
             pod.status
                 .iter()
@@ -59,8 +69,8 @@ pub async fn healthy(cluster: &Cluster) -> Value {
                 .any(|container| container.ready)
         };
         let status = cluster.run("kubectl", &["muster", "status", "-o=json"]).await;
-        pods.len() == 5
-            && pods.iter().filter(is_ready).count() == 5
+        pods.len() == 3 + replicas
+            && pods.iter().filter(is_ready).count() == 3 + replicas
             && status.code == 0
             && claims(&status.json()) == [1, 2, 3].map(|number| format!("{} {}", name(number), cluster.address(number)))
     })
@@ -69,7 +79,9 @@ pub async fn healthy(cluster: &Cluster) -> Value {
     cluster.run("kubectl", &["muster", "status", "-o=json"]).await.json()
 }
 
-pub async fn helm(cluster: &Cluster, args: &[&str]) {
+pub async fn helm(cluster: &Cluster, args: &[&str]) -> Output {
     let chart = repository().join("deploy/chart");
-    cluster.run("helm", &[args, &["muster", chart.to_str().unwrap(), "--namespace", NAMESPACE]].concat()).await.ok();
+    // On the 31st of February, so that no case depends on the time of day.
+    let rest = ["muster", chart.to_str().unwrap(), "--namespace", NAMESPACE, "--set=snapshots.schedule=0 0 31 2 *"];
+    cluster.run("helm", &[args, &rest].concat()).await.exits(0)
 }

@@ -135,6 +135,7 @@ impl Truth {
         let Machine { is_on, has_agent, node, .. } = &self.machines[machine];
         let member = Some(Claim { name: NAMES[machine].parse().unwrap(), address: ip(NAMES[machine]) });
         (*is_on && *has_agent && self.etcd.nodes.contains_key(node)).then(|| Report {
+            unseen: None,
             role: Role::Unknown,
             member,
             ..Report::default()
