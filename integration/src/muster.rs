@@ -253,7 +253,7 @@ impl Lab {
     }
 }
 
-pub(crate) fn total(page: &str, metric: &str, labels: &[&str]) -> f64 {
+pub fn total(page: &str, metric: &str, labels: &[&str]) -> f64 {
     let series = page.lines().filter_map(|line| line.strip_prefix(metric)?.strip_prefix('{')?.rsplit_once(' '));
     let chosen = series.filter(|(all, _)| labels.iter().all(|label| all.contains(label)));
     chosen.map(|(_, value)| value.parse::<f64>().unwrap()).sum()
