@@ -138,7 +138,8 @@ fn files_as_people_save_them_read_like_clean_ones() {
 fn manifest(container: &str) -> String {
     let volumes = "volumes: [{name: conf, hostPath: {path: /etc/etcd}}]";
     let container = format!("{{name: etcd, volumeMounts: [{{name: conf, mountPath: /conf}}], {container}}}");
-    let container = container.replace("PEER", "--initial-advertise-peer-urls");
+    let container =
+        container.replace("PEER=", "--initial-advertise-peer-urls=").replace("PEER ", "--initial-advertise-peer-urls ");
     format!("metadata: {{name: etcd}}\nspec: {{hostNetwork: true, {volumes}, containers: [{container}]}}")
 }
 

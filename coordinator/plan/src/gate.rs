@@ -13,10 +13,10 @@ use crate::{
     progress::{Pending, Step},
     proposals::{Proposal, Stage, Urgency, Wish},
     quorum::Effects,
+    safety,
     view::{Draft, View},
 };
 
-pub(crate) mod safety;
 mod schedule;
 mod stall;
 

@@ -43,6 +43,7 @@ mod quorum;
 mod records;
 pub mod rescue;
 mod role;
+mod safety;
 mod snapshot;
 mod space;
 pub mod store;

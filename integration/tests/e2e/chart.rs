@@ -90,13 +90,12 @@ async fn the_programs_accept_every_profiles_arguments() {
 #[tokio::test]
 async fn the_api_takes_every_profile_and_the_deny_policy_spares_those_that_asked() {
     let lab = Lab::bare(Setup::voters(&["a"])).await;
-    for profile in PROFILES {
+    // The last is the one that stays.
+    for profile in PROFILES.into_iter().rev() {
         let manifests = repository().join("deploy/manifests").join(profile);
-        lab.kubectl(&["apply", "--dry-run=server", "-k", manifests.to_str().unwrap()]).await.ok();
+        lab.kubectl(&["apply", "-k", manifests.to_str().unwrap()]).await.ok();
         let recommended = format!("{}-recommended", manifests.display());
-        lab.kubectl(&["apply", "--server-side", "--force-conflicts", "--dry-run=server", "-k", &recommended])
-            .await
-            .is_quiet();
+        lab.kubectl(&["apply", "--dry-run=server", "-k", &recommended]).await.is_quiet();
     }
 
     let delete = async |node: &str| lab.kubectl(&["delete", "node", node, "--dry-run=server", "--wait=false"]).await;

@@ -59,7 +59,9 @@ pub(super) fn review(view: &View, draft: &mut Draft, uid: &NodeUid) {
 /// What the same member at the same address is called now. kubespray renames members when another host is removed.
 fn name_in_place(view: &View, binding: &Binding) -> Option<MemberName> {
     let member = view.members().get(&binding.member_id).filter(|_| binding.cluster_id == view.cluster.id)?;
-    member.name.parse().ok().filter(|_| member.addresses.contains(&binding.address))
+    // A learner's binding may rest on its address alone, and must be earned again once it has a name.
+    let was_voter = view.stored.cluster.voters.contains(&member.id);
+    member.name.parse().ok().filter(|_| was_voter && member.addresses.contains(&binding.address))
 }
 
 /// Ends the binding of a deleted Node whose member should stay, so that the deletion asks for nothing.

@@ -11,11 +11,11 @@ use super::{refusal::Refusal, resolve};
 use crate::{
     change::{Kind, Subject},
     cluster::Member,
-    gate::safety,
     hold::{Hold, Safety},
     policy::Policy,
     proposals::removal::approval,
     quorum::{Effect, Effects, Quorum},
+    safety,
     view::View,
     world::World,
 };

@@ -12,11 +12,11 @@ use crate::{
     change::{Change, Kind, NEWCOMER, Subject, Trigger},
     cluster::Member,
     drift::Drift,
-    gate::safety,
     hold::Hold,
     learner,
     node::Node,
     quorum::Effects,
+    safety,
     view::{Draft, View},
 };
 

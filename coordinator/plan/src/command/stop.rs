@@ -12,10 +12,10 @@ use crate::{
     api_servers,
     change::Subject,
     cluster::Member,
-    gate::safety,
     hold::{Hold, Safety},
     policy::Policy,
     quorum::{Effect, Effects, Quorum},
+    safety,
     view::View,
     world::World,
 };

@@ -4,7 +4,6 @@ use std::{cmp::Reverse, time::Duration};
 
 use muster_common::{names::MemberId, time::Time};
 
-use super::safety::{self, FRESH};
 use crate::{
     action::{Action, Expected},
     change::{Kind, NEWCOMER},
@@ -14,6 +13,7 @@ use crate::{
     proposals::Urgency,
     quorum::{Effect, Effects},
     records::Records,
+    safety::{self, FRESH},
     view::{Draft, View},
 };
 

@@ -8,10 +8,10 @@ use crate::{
     change::{Change, Kind, Trigger},
     cluster::Member,
     drains, flaws,
-    gate::safety,
     progress::Step,
     quorum::Effects,
     records::Records,
+    safety,
     space::{Sizes, Space},
     view::View,
 };

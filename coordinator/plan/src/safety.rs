@@ -123,7 +123,7 @@ fn possible(view: &View, records: &Records) -> Effects {
 }
 
 /// What a change needs of its own member, and probes begun at `since` or later have not shown.
-pub(super) fn unfit(view: &View, member: &Member, kind: &Kind, since: Time) -> Option<Safety> {
+pub(crate) fn unfit(view: &View, member: &Member, kind: &Kind, since: Time) -> Option<Safety> {
     match kind {
         Kind::Removal | Kind::LearnerRemoval | Kind::LearnerAddition { .. } => None,
         Kind::Defragmentation => unsteady(view, since),
@@ -142,7 +142,7 @@ pub(super) fn unfit(view: &View, member: &Member, kind: &Kind, since: Time) -> O
     }
 }
 
-pub(super) fn worst_quorum(
+pub(crate) fn worst_quorum(
     view: &View,
     records: &Records,
     change: (MemberId, Effect),
