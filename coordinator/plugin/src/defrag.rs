@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use muster_plan::Subject;
-use muster_proto::v1::{self, DefragmentResponse, Health, MemberSpace};
+use muster_proto::v1::{DefragmentResponse, MemberSpace};
 use tokio::time::timeout;
 
 use crate::{
@@ -13,14 +13,15 @@ use crate::{
     flags::{Direct, Global},
     print::{self, prose},
     render::{self, label},
-    watch::Steps,
 };
 
 mod alone;
 mod follow;
+mod progress;
 
 use alone::Alone;
 use follow::Follower;
+use progress::End;
 
 /// Five members of 8 GiB, on a slow disk.
 const PATIENCE: Duration = Duration::from_mins(30);
@@ -28,14 +29,6 @@ const PATIENCE: Duration = Duration::from_mins(30);
 enum Worker<'a> {
     Coordinator(Box<Follower<'a>>),
     Alone(Alone),
-}
-
-/// How work ends that has begun.
-enum End {
-    Done,
-    /// With the holds, if they are known.
-    Held(Vec<v1::Hold>),
-    Stuck(v1::Recovery),
 }
 
 pub async fn run(global: &Global, direct: &Direct, subject: Option<Subject>, is_confirmed: bool) -> Result<Exit> {
@@ -123,30 +116,4 @@ fn table<const N: usize>(
         names.into_iter().chain(sizes(one).map(render::size)).collect()
     };
     print::table(&[&["NODE", "ID"], &header[..]].concat(), report.members.iter().map(row).collect())
-}
-
-/// Shows a step of a sweep. Returns its end, if it has come to one that waiting would not change.
-fn show_sweep(steps: &mut Steps, recovery: v1::Recovery, status: &v1::Status) -> Option<End> {
-    if !recovery.remedy.is_empty() {
-        return Some(End::Stuck(recovery));
-    }
-    if !recovery.holds.is_empty() && has_a_voter_down(status) {
-        return Some(End::Held(recovery.holds));
-    }
-    steps.show(&recovery.step, &recovery.holds);
-    None
-}
-
-/// One that is being defragmented is only out of reach.
-fn has_a_voter_down(status: &v1::Status) -> bool {
-    status.members.iter().any(|member| !member.learner && member.life() == v1::Life::Dead)
-}
-
-/// A sweep leaves no history, so its results are the sizes as they are now.
-fn take_present_sizes(report: &mut DefragmentResponse, status: &v1::Status, has_ended_well: bool) {
-    for one in &mut report.members {
-        let now = status.members.iter().find(|member| member.id == one.member_id && member.health() == Health::Healthy);
-        let size = now.map_or(0, |member| member.db_size_bytes);
-        one.size_after_bytes = if has_ended_well || size < one.size_bytes { size } else { 0 };
-    }
 }

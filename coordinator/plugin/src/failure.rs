@@ -52,7 +52,7 @@ impl Failure {
     /// For when no coordinator can be reached.
     pub fn out_of_reach(why: impl Display) -> Self {
         Self::passing(format!(
-            "{why}. To ask etcd alone, run this on a control-plane host:\n$ kubectl muster status --direct"
+            "{why}.\nTo ask etcd alone, run this on a control-plane host:\n$ kubectl muster status --direct"
         ))
     }
 }

@@ -12,7 +12,7 @@ use muster_proto::v1::{self, DefragmentResponse, Verdict};
 use muster_status::{refusal, space};
 use tokio::time::timeout;
 
-use super::{End, show_sweep, take_present_sizes};
+use super::progress::{End, show_sweep, take_present_sizes};
 use crate::{
     direct::Etcd,
     failure::{Exit, Failure, Result},

@@ -6,7 +6,7 @@ use muster_plan::{Alarm, Kind, Subject};
 use muster_proto::v1::{self, DefragmentResponse, Verdict, defragment_request::Target};
 use tokio::time::{sleep, timeout};
 
-use super::{End, has_a_voter_down, show_sweep, take_present_sizes};
+use super::progress::{End, has_a_voter_down, show_sweep, take_present_sizes};
 use crate::{
     connect::{self, Client},
     failure::{Result, TIMEOUT, within},

@@ -161,7 +161,10 @@ async fn both_come_back(cluster: &Cluster) {
     println!("{}{}", first.stdout, first.stderr);
     for (number, output) in [(1, first), (3, second)] {
         output.exits(0);
-        cluster.on(number, &["sh", "-c", "test -s /var/lib/etcd/muster-2*/member/snap/db"]).await.ok();
+        cluster
+            .on(number, &["sh", "-c", "test -s $(ls -d /var/lib/etcd/muster-2* | tail -n 1)/member/snap/db"])
+            .await
+            .ok();
     }
     healthy(cluster).await;
     assert_eq!(marks(cluster).await, "before last");
@@ -169,6 +172,7 @@ async fn both_come_back(cluster: &Cluster) {
 }
 
 async fn a_deployment_gets_its_pods(cluster: &Cluster, name: &str) {
+    cluster.run("kubectl", &["wait", "nodes", "--all", "--for=condition=Ready", "--timeout=2m"]).await.ok();
     cluster.run("kubectl", &["create", "deployment", name, "--image=localhost/pause:1", "--replicas=2"]).await.ok();
     let anywhere =
         r#"{"spec":{"template":{"spec":{"tolerations":[{"key":"node-role.kubernetes.io/control-plane"}]}}}}"#;

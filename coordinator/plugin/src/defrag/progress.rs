@@ -1,0 +1,39 @@
+//! Reading how the work goes from status, whoever does it.
+
+use muster_proto::v1::{self, DefragmentResponse, Health};
+
+use crate::watch::Steps;
+
+/// How work ends that has begun.
+pub enum End {
+    Done,
+    /// With the holds, if they are known.
+    Held(Vec<v1::Hold>),
+    Stuck(v1::Recovery),
+}
+
+/// Shows a step of a sweep. Returns its end, if it has come to one that waiting would not change.
+pub fn show_sweep(steps: &mut Steps, recovery: v1::Recovery, status: &v1::Status) -> Option<End> {
+    if !recovery.remedy.is_empty() {
+        return Some(End::Stuck(recovery));
+    }
+    if !recovery.holds.is_empty() && has_a_voter_down(status) {
+        return Some(End::Held(recovery.holds));
+    }
+    steps.show(&recovery.step, &recovery.holds);
+    None
+}
+
+/// One that is being defragmented is only out of reach.
+pub fn has_a_voter_down(status: &v1::Status) -> bool {
+    status.members.iter().any(|member| !member.learner && member.life() == v1::Life::Dead)
+}
+
+/// A sweep leaves no history, so its results are the sizes as they are now.
+pub fn take_present_sizes(report: &mut DefragmentResponse, status: &v1::Status, has_ended_well: bool) {
+    for one in &mut report.members {
+        let now = status.members.iter().find(|member| member.id == one.member_id && member.health() == Health::Healthy);
+        let size = now.map_or(0, |member| member.db_size_bytes);
+        one.size_after_bytes = if has_ended_well || size < one.size_bytes { size } else { 0 };
+    }
+}
