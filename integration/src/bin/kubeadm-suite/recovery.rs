@@ -53,6 +53,12 @@ pub async fn run(cluster: &mut Cluster, passed: impl Fn(&str)) {
     cluster.on(2, &muster(&["rejoin", "--yes"])).await.exits(4).says("is healthy");
     passed("neither command touches a healthy cluster");
 
+    mark(cluster, "last").await;
+    all_data_is_lost(cluster).await;
+    passed(
+        "all three are wiped; recover is killed at each step, and restores the CronJob's encrypted copy in a bucket",
+    );
+
     let (api, back) = two_lose_power(cluster).await;
     passed(&format!(
         "n1, with both coordinators, and n3 lose power: the API serves in {api:.0} s, and muster {back:.0} s later"
@@ -74,11 +80,6 @@ pub async fn run(cluster: &mut Cluster, passed: impl Fn(&str)) {
     cluster.on(1, &muster(&["rejoin", "--yes"])).await.exits(0).says("is back as the voter");
     healthy(cluster).await;
     passed("n1 is wiped and starts an empty cluster, and rejoin mends it");
-
-    all_data_is_lost(cluster).await;
-    passed(
-        "all three are wiped; recover is killed at each step, and restores the CronJob's encrypted copy in a bucket",
-    );
 }
 
 fn muster<'a>(words: &[&'a str]) -> Vec<&'a str> {
@@ -127,7 +128,6 @@ async fn one_node_goes_back(cluster: &Cluster) {
 
 /// Returns the seconds until the API served, and from then until muster was back.
 async fn two_lose_power(cluster: &Cluster) -> (f64, f64) {
-    mark(cluster, "last").await;
     let on_n1 =
         cluster.pods().await.into_iter().filter(|pod| pod.spec.as_ref().unwrap().node_name.as_deref() == Some("n1"));
     assert_eq!(on_n1.count(), 3, "an agent and both coordinators");
@@ -262,11 +262,7 @@ async fn all_data_is_lost(cluster: &Cluster) {
     assert!(saved["place"].as_str().unwrap().ends_with(".db.age") && saved["node"] == "", "{saved}");
     mark(cluster, "undone").await;
 
-    // n2's etcd then fails, so etcdutl must come from a Pod of its own. The others start empty clusters.
-    let fails =
-        "sed -i 's|- --name=n2|&\\n    - --initial-cluster-state=existing|' /etc/kubernetes/manifests/etcd.yaml";
-    cluster.on(2, &["sh", "-c", fails]).await.ok();
-    healthy(cluster).await;
+    // n2's etcd then fails, so etcdutl must come from a Pod of its own. n1 starts an empty cluster.
     for number in 1..=3 {
         cluster.cut_power(number).await;
         cluster.on(number, &["sh", "-c", "rm -rf /var/lib/etcd/*"]).await.ok();
