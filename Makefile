@@ -72,7 +72,7 @@ lint: ## Check formatting, lints, protos, scripts and the rendered manifests
 	$(call tools) cargo check --locked --workspace && cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	$(call tools) cargo clippy --locked --workspace --test upgrade --all-features -- -D warnings
 	$(call tools,buf) buf lint proto && buf format --diff --exit-code proto
-	$(call tools,shellcheck) shellcheck .ci/run $$(git ls-files '*.sh')
+	$(call tools,shellcheck) shellcheck .ci/run integration/kubeadm/systemd/systemctl $$(git ls-files '*.sh')
 	$(call tools,helm) helm lint --strict --quiet deploy/chart && deploy/render.sh $(TARGET)/manifests
 	diff -r deploy/manifests $(TARGET)/manifests || { echo "The manifests have drifted: run make manifests"; exit 1; }
 

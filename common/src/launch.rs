@@ -105,7 +105,7 @@ fn is_in_name(c: char) -> bool {
 }
 
 /// As Go reads it: one dash or two, `=` or a space, and the last one wins.
-pub fn flag_value<'a>(words: &[&'a str], flag: &str) -> Option<&'a str> {
+fn flag_value<'a>(words: &[&'a str], flag: &str) -> Option<&'a str> {
     words.iter().enumerate().rev().find_map(|(at, word)| match after_flag(word, flag)? {
         "" => words.get(at + 1).map(|next| next.trim()),
         rest => rest.strip_prefix('='),

@@ -28,13 +28,13 @@ const PATIENCE: Duration = Duration::from_mins(30);
 
 enum Worker<'a> {
     Coordinator(Box<Follower<'a>>),
-    Alone(Alone),
+    Alone(Box<Alone>),
 }
 
 pub async fn run(global: &Global, direct: &Direct, subject: Option<Subject>, is_confirmed: bool) -> Result<Exit> {
     let preflight = async {
         let mut worker = match direct.direct {
-            true => Worker::Alone(Alone::new(direct, subject).await?),
+            true => Worker::Alone(Box::new(Alone::new(direct, subject).await?)),
             false => Worker::Coordinator(Box::new(Follower::new(global, subject).await?)),
         };
         let report = match &mut worker {

@@ -7,10 +7,12 @@ mod machine;
 mod manifest;
 mod pods;
 mod report;
+mod running;
 mod survey;
 
 pub use data::Data;
 pub use machine::Machine;
-pub use pods::{Program, processes};
+pub use pods::Program;
 pub use report::{Report, poll};
+pub use running::{own_etcd, processes};
 pub use survey::{Scout, internal_addresses};

@@ -17,6 +17,7 @@ use super::{
     journal::Journal,
     manifest::{self, Etcd},
     pods::{Pods, Program},
+    running::{self, DataFolder},
 };
 use crate::{
     disk,
@@ -68,8 +69,17 @@ impl Machine {
 
     pub async fn stop_control_plane(&self) -> anyhow::Result<()> {
         self.journal.save()?;
-        self.pods.stop_all(&self.etcd.data_dir_flag).await?;
+        self.pods.park_all()?;
+        // Under another root, the processes in sight may not be that host's.
+        match self.root == Path::new("/") {
+            true => running::stop(self.data_folder()).await,
+            false => running::until_gone(self.data_folder(), |_, _| {}).await,
+        }
         self.data.check_is_idle()
+    }
+
+    pub fn data_folder(&self) -> DataFolder<'_> {
+        DataFolder { in_container: Path::new(&self.etcd.data_dir_flag), on_host: &self.data.folder }
     }
 
     /// Starts whatever is still stopped, and ends the run.

@@ -1,20 +1,11 @@
-//! Stopping and starting the control plane's static Pods, by moving their manifests out of the kubelet's sight and back.
+//! The manifests of the control plane's static Pods, which are moved out of the kubelet's sight and back.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{fs, path::PathBuf};
 
 use anyhow::Context;
-use muster_common::{files, launch};
-use tokio::time::{Instant, sleep};
+use muster_common::files;
 
 use crate::disk;
-
-/// A container that was about to be restarted may still start once.
-const QUIET: Duration = Duration::from_secs(3);
-const PACE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
@@ -73,21 +64,12 @@ impl Pods {
         fs::read_dir(&self.manifests).ok()?.flatten().map(|entry| entry.path()).find(is_copy)
     }
 
-    /// Returns when none of them runs. `data_dir` tells this member from any other etcd on the host.
-    pub async fn stop_all(&self, data_dir: &str) -> anyhow::Result<()> {
+    pub fn park_all(&self) -> anyhow::Result<()> {
         disk::make_folder(&self.parked)?;
         for program in Program::ALL {
             let live = self.manifests.join(program.file());
             if live.exists() {
                 disk::rename(&live, &self.parked.join(program.file()))?;
-            }
-        }
-        let is_ours = |words: &[&str]| launch::flag_value(words, "data-dir").is_none_or(|own| own == data_dir);
-        let mut last_seen = Instant::now();
-        while last_seen.elapsed() < QUIET {
-            sleep(PACE).await;
-            if Program::ALL.iter().any(|program| !processes(program.name(), is_ours).is_empty()) {
-                last_seen = Instant::now();
             }
         }
         Ok(())
@@ -110,19 +92,4 @@ impl Pods {
     pub fn start_all(&self) -> anyhow::Result<()> {
         Program::ALL.into_iter().rev().try_for_each(|program| self.start(program))
     }
-}
-
-/// Their folders in /proc. Only those on the host's network count: a Pod may run a control plane of its own.
-pub fn processes(program: &str, will_do: impl Fn(&[&str]) -> bool) -> Vec<PathBuf> {
-    let network = |process: &Path| fs::read_link(process.join("ns/net")).ok();
-    let own = network(Path::new("/proc/self"));
-    let is_wanted = |process: &PathBuf| {
-        let line = fs::read(process.join("cmdline")).unwrap_or_default();
-        let line = String::from_utf8_lossy(&line);
-        let words: Vec<&str> = line.split('\0').collect();
-        words.first().is_some_and(|first| first.rsplit('/').next() == Some(program))
-            && network(process) == own
-            && will_do(&words)
-    };
-    fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path()).filter(is_wanted).collect()
 }

@@ -13,14 +13,14 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use muster_common::{launch, text::excerpt};
+use muster_common::text::excerpt;
 use serde_json::json;
 use tokio::{process::Command, time::timeout};
 
 use crate::{
     disk,
     failure::{Exit, Failure, Result},
-    host::{Machine, Report, poll, processes},
+    host::{Machine, Report, own_etcd, poll, processes},
 };
 
 /// Older images have only the second, and from etcd 3.6 it cannot restore.
@@ -47,8 +47,7 @@ impl Etcdutl {
     }
 
     pub async fn from_image(machine: &Machine, report: &Report<'_>) -> Result<Self> {
-        let is_own = |words: &[&str]| launch::flag_value(words, "data-dir") == Some(&machine.etcd.data_dir_flag);
-        for container in processes("etcd", is_own) {
+        for container in own_etcd(machine.data_folder()) {
             if let Some(program) = Self::copy_from(&container, machine).await {
                 return Ok(program);
             }

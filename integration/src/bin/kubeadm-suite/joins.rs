@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::Cluster,
-    steps::{bound, delete, healthy, helm, rejoin, until},
+    steps::{bound, delete, healthy, helm, rejoin, until, with_systemd},
 };
 
 const CLOSE_PEER_PORT: &str = "table inet lab { \
@@ -68,13 +68,12 @@ async fn one_that_gave_up_is_finished(cluster: &mut Cluster) {
 async fn an_address_is_changed_by_the_runbook(cluster: &mut Cluster) {
     let (old, new) = (cluster.address(3), "10.200.0.33");
     cluster.readdress(3, new).await;
-    // The machines have no systemd, and start a kubelet that has stopped.
     let script = format!(
-        "systemctl() {{ kill \"$(pidof kubelet)\"; }}\nnode=n3 old={old} new={new}\n{}\n{}",
+        "node=n3 old={old} new={new}\n{}\n{}",
         runbook_command("kubectl --kubeconfig /etc/kubernetes/admin.conf -n kube-system get configmap"),
         runbook_block("printf -- '---"),
     );
-    cluster.on(3, &["bash", "-ec", &format!("cd /var/lib\n{script}")]).await.ok();
+    cluster.on(3, &with_systemd(&["bash", "-ec", &format!("cd /var/lib\n{script}")])).await.ok();
     paste(cluster, "update-address").await;
     let status = healthy(cluster).await;
     assert_eq!(status["members"][2]["peerUrls"], json!([format!("https://{new}:2380")]));

@@ -1,7 +1,8 @@
 //! Snapshots, `recover` and `rejoin`. Only the checks use etcdctl.
 
-use std::{os::unix::fs::symlink, time::Instant};
+use std::{os::unix::fs::symlink, panic::AssertUnwindSafe, time::Instant};
 
+use futures::FutureExt;
 use muster_lab::{
     NAMESPACE, Output, Process,
     bucket::{BUCKET, Bucket, User},
@@ -14,7 +15,7 @@ use serde_json::Value;
 
 use crate::{
     cluster::{Cluster, PATIENCE},
-    steps::{bound, healthy, helm, until},
+    steps::{bound, healthy, helm, until, with_systemd},
 };
 
 const HOST_FOLDER: &str = "/var/lib/muster/snapshots";
@@ -83,7 +84,7 @@ pub async fn run(cluster: &mut Cluster, passed: impl Fn(&str)) {
 }
 
 fn muster<'a>(words: &[&'a str]) -> Vec<&'a str> {
-    [&["kubectl", "muster"], words].concat()
+    with_systemd(&[&["kubectl", "muster"], words].concat())
 }
 
 async fn status(cluster: &Cluster) -> Output {
@@ -156,7 +157,7 @@ async fn both_come_back(cluster: &Cluster) {
     let printed = std::fs::read_to_string(cluster.dir.path().join("recover.log")).unwrap();
     let rejoin =
         printed.lines().find(|line| line.trim().starts_with("kubectl muster rejoin")).unwrap().to_owned() + " --yes";
-    let rejoin = ["sh", "-c", &rejoin];
+    let rejoin = with_systemd(&["sh", "-c", &rejoin]);
     let (first, second) = tokio::join!(cluster.on(1, &rejoin), cluster.on(3, &rejoin));
     println!("{}{}", first.stdout, first.stderr);
     for (number, output) in [(1, first), (3, second)] {
@@ -218,7 +219,8 @@ async fn kill_at_each_step(cluster: &Cluster, number: u8, command: &[&str], step
             assert!(has_reached || is_running, "it ended before `{step}`:\n{}", run.log());
             has_reached.then_some(())
         };
-        wait::within(PATIENCE, step, has_got_there).await;
+        let has_got_there = AssertUnwindSafe(wait::within(PATIENCE, step, has_got_there)).catch_unwind().await.is_ok();
+        assert!(has_got_there, "{}", run.log());
         cluster.on(number, &["sh", "-c", &format!("kill -KILL $(cat {pid})")]).await.ok();
         run.exit_code().await;
         seen = run.log();

@@ -85,3 +85,9 @@ pub async fn helm(cluster: &Cluster, args: &[&str]) -> Output {
     let rest = ["muster", chart.to_str().unwrap(), "--namespace", NAMESPACE, "--set=snapshots.schedule=0 0 31 2 *"];
     cluster.run("helm", &[args, &rest].concat()).await.exits(0)
 }
+
+/// The command, with a `systemctl` on its PATH. kubeadm must not find one, or it would use it for much else.
+pub fn with_systemd<'a>(command: &[&'a str]) -> Vec<&'a str> {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/kubeadm/systemd");
+    [&["sh", "-c", r#"PATH=$0:$PATH exec "$@""#, folder], command].concat()
+}
