@@ -129,6 +129,13 @@ async fn one_node_goes_back(cluster: &Cluster) {
 
 /// Returns the seconds until the API served, and from then until muster was back.
 async fn two_lose_power(cluster: &Cluster) -> (f64, f64) {
+    cluster.run("kubectl", &["cordon", "n2", "n3"]).await.ok();
+    cluster
+        .run("kubectl", &["-n", NAMESPACE, "delete", "pods", "-l=app.kubernetes.io/component=coordinator"])
+        .await
+        .ok();
+    healthy(cluster).await;
+    cluster.run("kubectl", &["uncordon", "n2", "n3"]).await.ok();
     let on_n1 =
         cluster.pods().await.into_iter().filter(|pod| pod.spec.as_ref().unwrap().node_name.as_deref() == Some("n1"));
     assert_eq!(on_n1.count(), 3, "an agent and both coordinators");
