@@ -43,7 +43,10 @@ pub async fn config_as_kubectl(path: Option<&Path>, options: &KubeConfigOptions)
 
 /// Missing files are passed over. If all are missing it is a mistake, and no other cluster is tried in their place.
 fn merge(paths: Vec<PathBuf>) -> anyhow::Result<Kubeconfig> {
-    let mut files = paths.iter().filter(|path| path.try_exists().unwrap_or(true)).map(|path| read(path));
+    let mut files = paths
+        .iter()
+        .filter(|path| path.try_exists().unwrap_or(true))
+        .map(|path| read(path).with_context(|| path.display().to_string()));
     let first = files.next().context("none of its files is there")??;
     files.try_fold(first, |merged, next| Ok(merged.merge(next?)?))
 }
@@ -51,7 +54,7 @@ fn merge(paths: Vec<PathBuf>) -> anyhow::Result<Kubeconfig> {
 fn read(path: &Path) -> anyhow::Result<Kubeconfig> {
     Kubeconfig::read_from(path).map_err(|error| match error {
         // The parser quotes the file, which holds keys.
-        KubeconfigError::Parse(_) => anyhow!("{} is not a valid kubeconfig", path.display()),
+        KubeconfigError::Parse(_) => anyhow!("it is not a valid kubeconfig"),
         other => other.into(),
     })
 }

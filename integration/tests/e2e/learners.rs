@@ -26,7 +26,8 @@ async fn remedy_when(lab: &Lab, kind: &str, words: &str) -> String {
 }
 
 async fn a_learner_that_catches_up_late_is_offered_its_promotion(etcd: &'static str) {
-    let setup = Setup { etcd, ..Setup::flags(&["--learner-delay=1s", "--expected-voters=4"]) };
+    // On a busy machine a voter can miss a probe, and the wait after that would hold the commands below.
+    let setup = Setup { etcd, ..Setup::flags(&["--learner-delay=1s", "--expected-voters=4", "--steady-delay=0s"]) };
     let mut lab = Lab::start(setup.without_etcds_own_check()).await;
     let (peers, leader) = (lab.add_learner("d").await, lab.leader().await);
     lab.create_node("d").await;
@@ -225,6 +226,6 @@ async fn a_member_whose_data_is_lost_is_not_taken_for_a_dead_machine() {
     std::fs::remove_dir_all(&lab.members["c"].data).unwrap();
     lab.shown_as("c", "HEALTH_SILENT", "LIFE_DEAD").await;
     let printed = lab.printed().await;
-    assert!(printed.contains("is up, and its etcd is not") && printed.contains("must join again"), "{printed}");
+    assert!(printed.contains("is up, and its etcd is not") && printed.contains("kubectl muster rejoin"), "{printed}");
     assert!(!printed.contains("delete node"), "{printed}");
 }
