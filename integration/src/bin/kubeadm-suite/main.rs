@@ -56,9 +56,6 @@ async fn main() {
     grpcurl_through_a_port_forward(&cluster).await;
     passed("grpcurl gets status through kubectl port-forward");
 
-    a_full_etcd_recovers(&cluster).await;
-    passed("etcd runs out of space, and kubectl create works again with nobody touching it");
-
     let (leader, _) = cluster.leader().await;
     cluster.power_off(leader).await;
     delete(&cluster, leader, &without(leader)).await;
@@ -79,6 +76,11 @@ async fn main() {
     passed(&format!("a healthy node, n{in_use}, goes while the leader is using its kube-apiserver"));
 
     rejoin(&mut cluster, in_use).await;
+
+    // After the last join, since a new member would replay all that was written, and be short of space itself.
+    a_full_etcd_recovers(&cluster).await;
+    passed("etcd runs out of space, and kubectl create works again with nobody touching it");
+
     upkeep_removes_nothing(&mut cluster).await;
     passed("kubeadm certs renew, a rolling helm upgrade and kubeadm reset remove nothing that they should not");
 
