@@ -7,7 +7,7 @@ use muster_common::tls::{self, Server};
 use muster_lab::{Lab, etcd::PEER_PORT, until};
 use muster_proto::v1::{
     AddLearnerRequest, DefragmentRequest, GetStatusRequest, RemoveMemberRequest, UpdateAddressRequest,
-    cluster_client::ClusterClient, remove_member_request::Target,
+    cluster_client::ClusterClient, defragment_request, remove_member_request::Target,
 };
 use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
@@ -93,6 +93,22 @@ pub async fn see_to_space(lab: &Lab) {
         lab.out_of_space().await.is_empty()
     })
     .await;
+}
+
+/// A member that joins after etcd was full replays all of it, and on this etcd no routine run gives that back.
+pub async fn heed_low_space(lab: &Lab, history: &history::Shared) {
+    let mut replica = ClusterClient::new(lab.channel("two", lab.muster_ca.credentials("operator/tidier")));
+    let mut heed = async || {
+        let status = replica.get_status(GetStatusRequest::default()).await.ok()?.into_inner().status?;
+        let low = status.findings.iter().find(|finding| finding.kind == "LowSpace" && status.changes.is_empty())?;
+        history.lock().wants_space = true;
+        let target = Some(defragment_request::Target::MemberId(low.member_id.clone()));
+        replica.defragment(DefragmentRequest { target, dry_run: false }).await.ok()
+    };
+    loop {
+        let _ = timeout(CALL, heed()).await;
+        sleep(Duration::from_millis(500)).await;
+    }
 }
 
 /// What a script does: asks until etcd agrees. It goes through the proxy, where the checker sees it.

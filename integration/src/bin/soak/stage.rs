@@ -277,7 +277,10 @@ impl Stage {
             let is_well = |status: &muster_proto::v1::Status| {
                 status.verdict() == Verdict::Healthy && status.agents.len() == NODES.len() && status.changes.is_empty()
             };
-            self.lab.settled_when("all is well again", is_well).await;
+            tokio::select! {
+                _ = self.lab.settled_when("all is well again", is_well) => {}
+                () = operator::heed_low_space(&self.lab, &self.history) => {}
+            }
             for node in NODES {
                 self.lab.bound(node).await;
             }
