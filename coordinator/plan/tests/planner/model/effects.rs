@@ -5,7 +5,7 @@ use std::sync::Arc;
 use muster_plan::{Action, Fault, Kind, Notice, Outcome, Quorum, RecordWrite, Records};
 
 use super::{
-    state::{Call, Extra, Guard, MACHINES, State, UNLISTED, Violation},
+    state::{Call, Extra, Guard, Leader, MACHINES, State, UNLISTED, Violation},
     view::{NOW, edit_changes, id, machine},
 };
 
@@ -139,8 +139,12 @@ impl State {
     pub(super) fn lose_defragmentations_of_the_down(&mut self) {
         let is_lost = |call: &Call| matches!(call, Call::Defragment(m) if self.etcd.down.contains(m));
         self.late_calls.retain(|call| !is_lost(call));
-        let is_poised = self.extra == Extra::Fragmented && self.leaders.len() > 1 && !self.etcd.down.is_empty();
-        if is_poised && self.next_call(1).is_some_and(|call| is_lost(&call)) {
+        // By its intent, since a change to a Node can make the call its next step later.
+        let may_call = |deposed: &Leader, m: usize| {
+            let change = deposed.seen.records.ledger().get(id(m));
+            change.is_some_and(|change| change.kind == Kind::Defragmentation && change.intent.is_some())
+        };
+        if self.leaders.get(1).is_some_and(|deposed| self.etcd.down.iter().any(|&m| may_call(deposed, m))) {
             self.leaders.pop();
         }
     }
