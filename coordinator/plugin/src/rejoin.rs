@@ -154,10 +154,7 @@ fn describe(
             .findings
             .push(format!("An earlier run had member {learner} added, and was cut short. This one finishes it."));
     } else {
-        report.plan.push(
-            "Stop this host's etcd, kube-apiserver, controller manager and scheduler, and restart its kubelet."
-                .to_owned(),
-        );
+        report.plan.push(Machine::STOPPING.to_owned());
         report.plan.extend(
             stale.iter().map(|member| format!("Have the coordinator remove this host's old member, {member}.")),
         );

@@ -40,6 +40,10 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// What [`Self::stop_control_plane`] does, as a line of a plan.
+    pub const STOPPING: &str =
+        "Stop this host's etcd, kube-apiserver, controller manager and scheduler, and restart its kubelet.";
+
     pub fn find(root: &Path, is_recovery: bool) -> Result<Self> {
         if root == Path::new("/") && !rustix::process::geteuid().is_root() {
             return Err(Failure::new(Exit::Usage, "this must run as root, on the control-plane host itself"));
