@@ -30,20 +30,8 @@ pub fn read(path: &Path) -> io::Result<String> {
     if bytes.len() as u64 > limits::FILE_BYTES {
         return Err(io::Error::other("it is larger than the limit of 1 MiB"));
     }
-    Ok(decode(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// Lossy, because a stray byte in a comment is no reason to refuse a file. Values are validated later.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = body.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xff, 0xfe, body @ ..] => utf16(body, u16::from_le_bytes),
-        [0xfe, 0xff, body @ ..] => utf16(body, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, body @ ..] | body => String::from_utf8_lossy(body).into_owned(),
-    }
+    // Lossy, because a stray byte in a comment is no reason to refuse a file. Values are validated later.
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Wakes its owner when any of some files may have changed. They need not exist yet.

@@ -67,7 +67,7 @@ impl<T: Write> Write for Hashed<T> {
 }
 
 fn hex(context: Context) -> String {
-    context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    base16ct::lower::encode_string(context.finish().as_ref())
 }
 
 #[cfg(test)]
