@@ -11,6 +11,8 @@
 //! 4 a hears b=7 c=9       etcd's leader, a, has received so many bytes from each; `a is-mute` if it cannot be asked
 //! 4 leads                 this replica takes the Lease, so agents begin to report to it
 //! 4 agent c               c's agent connects; `no-agent` if it goes
+//! 4 agent b=c             b's agent reports the name of member c
+//! 4 bound b               muster has recorded that Node b has member b
 //! ```
 //!
 //! An endpoint is `healthy` or `answering` (without quorum), or it gives no answer and is `silent`, `overdue` or `tls`.
@@ -24,8 +26,9 @@ use muster_common::{address::Endpoint, names::ClusterId, report::Role};
 use muster_plan::{
     Contact, Details, Member, Time,
     belief::{Answer, Belief, Content, Door, Entry, Failure, Hints, Keys, Reading, Testimony, Whereabouts},
-    store::{CLUSTER_KEY, LEADER_KEY},
+    store::{CLUSTER_KEY, LEADER_KEY, RECORDS_PREFIX},
 };
+use serde_json::json;
 
 use crate::{
     fixtures::{self, id, ip},
@@ -68,11 +71,18 @@ fn belief_follows_each_reading_as_its_scenarios_say() {
                 });
                 belief.hint(Hints { nodes: nodes.collect(), is_first_install: kind == "new-nodes" });
             }
-            [kind @ ("agent" | "no-agent"), node] => {
-                belief.agent(
-                    &node.parse().unwrap(),
-                    fixtures::claim(node, Role::Unknown).member.filter(|_| kind == "agent"),
-                );
+            [kind @ ("agent" | "no-agent"), word] => {
+                let (node, member) = word.split_once('=').unwrap_or((word, word));
+                let claim = fixtures::claim(member, Role::Unknown).member;
+                belief.agent(&node.parse().unwrap(), claim.filter(|_| kind == "agent"));
+            }
+            ["bound", node] => {
+                let binding =
+                    json!({"clusterId": "1", "memberId": node, "name": node, "peerUrls": [], "address": ip(node)});
+                let record =
+                    json!({"version": 1, "node": node, "binding": binding, "keep": false, "annotationVoid": false});
+                let write = (format!("{RECORDS_PREFIX}nodes/{node}"), Some(record.to_string()));
+                belief.wrote([write].into(), belief.keys().revision + 1, finished);
             }
             [leader, kind @ ("hears" | "is-mute"), ref counts @ ..] => {
                 assert_eq!(belief.witness().map(|(asked, _)| asked), Some(id(leader)), "nobody is asking it: {line}");
