@@ -2,6 +2,7 @@
 
 mod actions;
 mod drains;
+mod finding_remedies;
 mod findings;
 mod holds;
 mod learners;
@@ -9,6 +10,7 @@ mod refusals;
 mod remedy;
 mod rescue;
 mod space;
+mod who;
 
 pub use actions::{Event, Severity};
 pub use remedy::{Command, Remedy};

@@ -65,14 +65,15 @@ pub enum Safety {
     Unconfirmed(Missing),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// From worst to best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unsteady {
-    FailedLately,
-    NotAnswering,
     /// `blocks_removal` means that etcd is out of space, so muster could not take the member out.
     Down {
         blocks_removal: bool,
     },
+    NotAnswering,
+    FailedLately,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

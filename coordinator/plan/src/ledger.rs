@@ -110,15 +110,16 @@ impl Ledger {
     /// `member` is what it was pending under.
     pub(crate) fn close(&mut self, member: MemberId, past: Past) {
         self.pending.remove(&member);
-        // Defragmentations recur, so they are counted apart and each member has one, or they would push all else out.
+        // Defragmentations recur, so each member has one and they are counted apart, or they would push all else out.
         let is_routine = |past: &Past| past.change.kind == Kind::Defragmentation;
-        let mut alike: usize = 1;
-        self.history.retain(|old| {
-            let is_alike = is_routine(old) == is_routine(&past);
-            let is_replaced = is_alike && is_routine(old) && old.member == past.member;
-            alike += usize::from(is_alike && !is_replaced);
-            !is_alike || (!is_replaced && alike <= HISTORY)
-        });
+        if is_routine(&past) {
+            self.history.retain(|old| !(is_routine(old) && old.member == past.member));
+        }
+        let alike: Vec<usize> =
+            (0..self.history.len()).filter(|&at| is_routine(&self.history[at]) == is_routine(&past)).collect();
+        for &surplus in alike.iter().skip(HISTORY - 1).rev() {
+            self.history.remove(surplus);
+        }
         self.history.insert(0, past);
     }
 

@@ -66,13 +66,13 @@ fn on_defragmenting(view: &View, records: &Records, id: MemberId) -> Option<Safe
 fn unsteady(view: &View, since: Time) -> Option<Safety> {
     let is_fit = |voter: &&Member| voter.is_steady(view.now) && voter.healthy_since(since);
     let unfit = view.cluster.voters().filter(|voter| !is_fit(voter));
-    let worst = unfit.min_by_key(|voter| (voter.is_healthy(view.now), !voter.is_silent(view.now)))?;
-    let state = match worst {
-        _ if worst.is_healthy(view.now) => Unsteady::FailedLately,
-        _ if worst.is_silent(view.now) => Unsteady::Down { blocks_removal: view.cluster.is_full() },
+    let state = |voter: &Member| match voter {
+        _ if voter.is_healthy(view.now) => Unsteady::FailedLately,
+        _ if voter.is_silent(view.now) => Unsteady::Down { blocks_removal: view.cluster.is_full() },
         _ => Unsteady::NotAnswering,
     };
-    Some(Safety::NotSteady { member: worst.id, state })
+    let worst = unfit.min_by_key(|voter| state(voter))?;
+    Some(Safety::NotSteady { member: worst.id, state: state(worst) })
 }
 
 /// The holds that no member escapes.

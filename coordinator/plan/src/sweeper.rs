@@ -167,7 +167,9 @@ fn for_voter(view: &View, sweep: &Sweep, voter: &Member) -> Option<SweepStep> {
     let call = if !sweep.defragmented.contains(&member) {
         // etcd 3.4 does not count what a compaction has freed until the next write, so a full file is tried regardless.
         let is_worth_it = space.is_low() || !space.has_room() || space.has_gain();
-        is_worth_it.then_some(())?;
+        if !is_worth_it {
+            return None;
+        }
         if compacted.is_some() { SweepCall::Defragment(member) } else { SweepCall::Compact { member, revision } }
     } else if space.has_room() || space.quota.is_none() {
         return None;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use strum::IntoStaticStr;
 
+use super::who::who;
 use crate::{
     action::{Action, Fault, Notice, Unbinding},
     change::{Kind, Past},
@@ -41,7 +42,7 @@ impl Event {
             Kind::Defragmentation => ("DefragmentationHeld", "is not defragmented yet"),
             Kind::LearnerAddition { .. } => ("AdditionHeld", "is not added yet"),
         };
-        let message = format!("{}: member {member} {stays}: {hold}. {remedy}", hold.reason());
+        let message = format!("{}: {} {stays}: {hold}. {remedy}", hold.reason(), who(member));
         Some(Self { node: pending.change.node.clone()?, severity: Severity::Warning, reason, message })
     }
 
@@ -75,9 +76,10 @@ impl Event {
             }
             Notice::Dropped { member, change } => {
                 let message = format!(
-                    "The {} of member {member} is dropped, as the member, its Node or etcd has changed since it was \
+                    "The {} of {} is dropped, as the member, its Node or etcd has changed since it was \
                      asked for. If it still stands, ask again",
-                    change.kind
+                    change.kind,
+                    who(*member)
                 );
                 (change.node.as_ref()?, Warning, "ChangeDropped", message)
             }

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use super::remedy::{Command, Remedy};
+use super::{
+    remedy::{Command, Remedy},
+    who::who,
+};
 use crate::{
     change::{Kind, Subject},
     cluster::{Alarm, Outage},
@@ -164,7 +167,7 @@ impl fmt::Display for Safety {
             Self::Unconfirmed(Missing::Life) => write!(f, "nothing shows whether the member is alive or dead"),
             Self::Unconfirmed(Missing::FreshProbes) => write!(f, "the members do not answer in time for a last check"),
             Self::Unconfirmed(Missing::Nodes) => write!(f, "the API does not confirm which Nodes are being deleted"),
-            Self::Unconfirmed(Missing::EndOf(other)) => write!(f, "the change to member {other} has to end first"),
+            Self::Unconfirmed(Missing::EndOf(other)) => write!(f, "the change to {} has to end first", who(*other)),
             Self::Corrupt => write!(f, "etcd has a corruption alarm"),
             Self::NoSpace { .. } => write!(f, "etcd is out of space, so the change cannot be recorded"),
             Self::LastApiServer { address } => write!(f, "its Node serves the only ready API address, {address}"),

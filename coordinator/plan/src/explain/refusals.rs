@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::who::who;
 use crate::{change::Subject, command::Refusal};
 
 impl fmt::Display for Refusal {
@@ -30,8 +31,9 @@ impl fmt::Display for Refusal {
             ),
             Self::Busy(member) => write!(
                 f,
-                "another change to member {member} may have been sent to etcd already; see `kubectl muster status`, \
-                 and try again in a minute"
+                "another change to {} may have been sent to etcd already; see `kubectl muster status`, \
+                 and try again in a minute",
+                who(*member)
             ),
             Self::Leaving(member) => write!(
                 f,
