@@ -54,7 +54,7 @@ pub struct Global {
     /// UID to impersonate
     #[arg(long, global = true, value_name = "UID", requires = "as_user")]
     pub as_uid: Option<String>,
-    /// How long each call on the way to a coordinator may take; 5s if unset or 0
+    /// How long each call to kube-apiserver, and reaching a coordinator, may take; 5s if unset or 0
     #[arg(long, global = true, value_name = "DURATION", value_parser = duration_or_seconds)]
     pub request_timeout: Option<Duration>,
     /// muster's namespace; by default it is looked for

@@ -11,6 +11,7 @@ mod running;
 mod survey;
 
 pub use data::Data;
+pub use distribution::Purpose;
 pub use machine::Machine;
 pub use pods::Program;
 pub use report::{Report, poll};

@@ -44,7 +44,8 @@ pub async fn watch(global: &Global, direct: &Direct) -> Result<Exit> {
                 Some(etcd) => etcd.status().await,
                 None => updates.next().await?,
             };
-            if shown.replace(muster_status::steady(&status)) == shown {
+            let before = shown.replace(muster_status::steady(&status));
+            if before == shown {
                 sleep(Duration::from_millis(500)).await;
                 continue;
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muster_common::names::NodeName;
-use muster_plan::{Kind, Subject, explain::Remedy};
+use muster_plan::{Kind, NEWCOMER, Subject, explain::Remedy};
 use muster_proto::v1::{GetStatusRequest, KeepMemberRequest, KeepMemberResponse, keep_member_request::Target};
 use serde_json::Value;
 use tokio::time::timeout;
@@ -55,10 +55,11 @@ async fn keep_each(global: &Global, subjects: Option<Vec<Subject>>) -> Result<Ex
             Ok(kept) if global.wants_json() => answers.push(print::to_json("KeepMemberResponse", kept.get_ref())?),
             Ok(kept) => _ = print::raw(&print::prose(&describe(kept.get_ref(), node), "")),
             // The others' delays are running, so one refusal must not stop the rest from being kept.
-            Err(status) => failure
-                .replace(status.into())
-                .iter()
-                .for_each(|earlier| print::note(&format!("error: {}", earlier.message))),
+            Err(status) => {
+                if let Some(earlier) = failure.replace(status.into()) {
+                    print::note(&format!("error: {}", earlier.message));
+                }
+            }
         }
     }
     if global.wants_json() {
@@ -91,6 +92,8 @@ fn describe(kept: &KeepMemberResponse, node: Option<NodeName>) -> String {
     let id = &kept.member_id;
     if kept.node_released {
         format!("Member {id} stays in etcd, and the deleted Node goes.\n{}", Remedy::for_released_node(node))
+    } else if *id == NEWCOMER.to_string() {
+        "The addition of a learner is cancelled.".to_owned()
     } else if !["", <&str>::from(Kind::Removal)].contains(&kept.kind.as_str()) {
         format!("The {} is cancelled. Member {id} stays as it is, until someone asks for a change.", kept.kind)
     } else if kept.cancelled {

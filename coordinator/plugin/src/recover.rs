@@ -7,7 +7,7 @@ use crate::{
     archive::Place,
     failure::{Exit, Failure, Result},
     flags::{Global, Key, OnHost},
-    host::{Machine, Report, Scout},
+    host::{Machine, Purpose, Report, Scout},
     print,
 };
 
@@ -19,7 +19,7 @@ mod start;
 use restore::{Restore, Source};
 
 pub async fn run(global: &Global, snapshot: Option<&Place>, key: &Key, flags: &OnHost) -> Result<Exit> {
-    let (mut machine, mut report) = (Machine::find(&flags.host_root, true)?, Report::new(global));
+    let (mut machine, mut report) = (Machine::find(&flags.host_root, Purpose::Recover)?, Report::new(global));
     let mut scout = Scout::new(&machine, global, flags).await?;
     let restore = if restore::is_past_return(&machine) {
         report.findings.push("An earlier run restored the data, and was cut short. This one finishes it.".to_owned());

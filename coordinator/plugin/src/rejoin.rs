@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::{
     failure::{Exit, Failure, Result},
     flags::{Global, OnHost},
-    host::{Machine, Program, Report, Scout, poll},
+    host::{Machine, Program, Purpose, Report, Scout, poll},
 };
 
 mod coordinator;
@@ -17,7 +17,7 @@ mod coordinator;
 use coordinator::Coordinator;
 
 pub async fn run(global: &Global, flags: &OnHost) -> Result<Exit> {
-    let (mut machine, mut report) = (Machine::find(&flags.host_root, false)?, Report::new(global));
+    let (mut machine, mut report) = (Machine::find(&flags.host_root, Purpose::Rejoin)?, Report::new(global));
     let survey = Scout::new(&machine, global, flags).await?.survey(&mut machine).await;
     let target = rescue::cluster_to_join(&survey).map_err(refused)?;
     let hosts = survey.working().filter(|(_, seen)| seen.cluster == target.cluster).map(|(endpoint, _)| &endpoint.host);
@@ -154,7 +154,7 @@ fn describe(
             .findings
             .push(format!("An earlier run had member {learner} added, and was cut short. This one finishes it."));
     } else {
-        report.plan.push(Machine::STOPPING.to_owned());
+        report.plan.push(machine.stopping());
         report.plan.extend(
             stale.iter().map(|member| format!("Have the coordinator remove this host's old member, {member}.")),
         );

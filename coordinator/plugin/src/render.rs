@@ -6,20 +6,24 @@ use std::{
     time::Duration,
 };
 
-use bytesize::ByteSize;
-use muster_common::{address::Endpoint, clock::unix_now};
+use muster_common::clock::unix_now;
 use muster_plan::{Kind, Mode, Space, Subject, Trigger, explain::Remedy};
 use muster_proto::v1::{self, Health, Removability, Verdict};
 use prost_types::Timestamp;
 
 use crate::print::{self, prose};
 
+mod members;
+
+use members::removable;
+pub use members::size;
+
 const RECENT_CHANGES: usize = 3;
 
 pub fn status(status: &v1::Status, wide: bool) -> String {
     let mut parts: Vec<String> = vec![print::verdict(&status.summary, status.verdict().into())];
     if !status.members.is_empty() {
-        parts.push(members(status, wide));
+        parts.push(members::table(status, wide));
     }
     let is_unexplained = |member: &&v1::Member| member.health() != Health::Healthy && !member.error.is_empty();
     let errors = status.members.iter().filter(is_unexplained);
@@ -120,7 +124,7 @@ fn removals(all: &[v1::Removal]) -> Vec<String> {
 
 fn removal(removal: &v1::Removal) -> String {
     let who = label(&removal.node, &removal.member_name, &removal.member_id);
-    let why = cause("", &removal.trigger, &removal.requester);
+    let why = cause(Kind::Removal.into(), &removal.trigger, &removal.requester);
     prose(&format!("Removal of {who} ({why} {}): {}.", ago(removal.asked_at), removal.step), "")
         + &holds(&removal.holds)
 }
@@ -150,70 +154,12 @@ pub fn holds(holds: &[v1::Hold]) -> String {
     text
 }
 
-fn members(status: &v1::Status, wide: bool) -> String {
-    let has_quorum = status.verdict() != Verdict::NoQuorum;
-    let shown = [true, true, true, true, true, true, has_quorum, wide || !has_quorum, wide, wide, wide, wide];
-    let rows = status.members.iter().map(|member| {
-        let host = |url: &String| url.parse::<Endpoint>().map_or(url.clone(), |peer| peer.host.to_string());
-        let peer =
-            if wide { member.peer_urls.join(",") } else { member.peer_urls.first().map(host).unwrap_or_default() };
-        let role = match member {
-            v1::Member { learner: true, .. } => "learner",
-            v1::Member { leader: true, .. } => "leader",
-            _ => "voter",
-        };
-        let health = match member.health() {
-            Health::Healthy => "healthy",
-            Health::Unhealthy => "unhealthy",
-            Health::Silent => "silent",
-            Health::OutOfReach => "out of reach",
-            Health::Unstarted => "unstarted",
-            Health::Unspecified => "unknown",
-        };
-        let if_up = |text: String| if member.version.is_empty() { String::new() } else { text };
-        only(
-            shown,
-            [
-                member.node.clone(),
-                member.name.clone(),
-                member.id.clone(),
-                peer,
-                role.to_owned(),
-                health.to_owned(),
-                removable(member.removability()).to_owned(),
-                if_up(member.raft_index.to_string()),
-                member.version.clone(),
-                size(member.db_size_bytes),
-                size(member.db_in_use_bytes),
-                size(member.db_quota_bytes),
-            ],
-        )
-    });
-    let header = [
-        "NODE",
-        "MEMBER",
-        "ID",
-        "PEER",
-        "ROLE",
-        "HEALTH",
-        "REMOVABLE",
-        "RAFT INDEX",
-        "VERSION",
-        "DB SIZE",
-        "IN USE",
-        "QUOTA",
-    ];
-    print::table(&only(shown, header), rows.collect())
-}
-
-fn only<T, const N: usize>(shown: [bool; N], cells: [T; N]) -> Vec<T> {
-    cells.into_iter().zip(shown).filter_map(|(cell, is_shown)| is_shown.then_some(cell)).collect()
-}
-
 fn history(status: &v1::Status, wide: bool) -> String {
     let removals = status.history.iter().map(|past| {
-        let (who, why) =
-            (label(&past.node, &past.member_name, &past.member_id), cause("", &past.trigger, &past.requester));
+        let (who, why) = (
+            label(&past.node, &past.member_name, &past.member_id),
+            cause(Kind::Removal.into(), &past.trigger, &past.requester),
+        );
         (past.finished_at, format!("Removed {}: {who} ({why}).", ago(past.finished_at)))
     });
     let changes = status.past_changes.iter().map(|past| {
@@ -258,27 +204,11 @@ fn footer(status: &v1::Status, wide: bool) -> String {
     prose(&lines.join("\n"), "")
 }
 
-/// Zero stands for a size that is not known.
-pub fn size(bytes: u64) -> String {
-    if bytes == 0 { String::new() } else { ByteSize(bytes).to_string() }
-}
-
-fn removable(removability: Removability) -> &'static str {
-    match removability {
-        Removability::Safe => "yes",
-        Removability::NeedsApproval => "if approved",
-        Removability::Held | Removability::Refused | Removability::NoQuorum => "no",
-        Removability::NoMember => "no member",
-        Removability::Unspecified => "unknown",
-    }
-}
-
 /// The name that a person is most likely to know.
 pub fn label<'a>(node: &'a str, member: &'a str, id: &'a str) -> &'a str {
     [node, member].into_iter().find(|name| !name.is_empty()).unwrap_or(id)
 }
 
-/// `kind` is empty for a removal.
 fn cause(kind: &str, trigger: &str, requester: &str) -> String {
     let what = match trigger.parse() {
         Ok(Trigger::Request) => return format!("asked by {requester}"),

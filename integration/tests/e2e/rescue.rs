@@ -67,7 +67,7 @@ async fn recover_refuses_beside_a_quorum_and_behind_a_survivor() {
     on(&lab, "c", &["recover", "--yes"]).await.exits(4).says("is further ahead").says(&ahead);
     on(&lab, "c", &["recover", "--yes", &snapshot]).await.exits(4).says("the snapshot is only at").says(&ahead);
     on(&lab, "b", &["recover", "--dry-run"]).await.exits(0).says("etcdutl from PATH").says("nothing was changed");
-    on(&lab, "b", &["recover"]).await.exits(2).says("give --yes");
+    on(&lab, "b", &["recover"]).await.exits(2).says("Have the kubelet stop").says("give --yes");
     on(&lab, "b", &["rejoin", "--yes"]).await.exits(5).says("Lost quorum");
 
     // Both may be working, for all that this host can tell.

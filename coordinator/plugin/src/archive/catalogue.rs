@@ -115,13 +115,17 @@ fn surplus<'a>(entries: &'a [Entry], saved: &Sidecar, keep: usize) -> Vec<&'a En
     };
     // A doubtful one must not take the place of a good one.
     let is_good = |entry: &Entry| entry.is_whole() && entry.sidecar.as_ref().is_some_and(|old| !old.may_be_behind);
+    let mut surplus: Vec<&Entry> = Vec::new();
+    // The one that has just been saved is the first.
     let mut kept: usize = 1;
-    let is_needed = |entry: &&Entry| {
-        let has_room = kept < keep;
-        kept += usize::from(is_good(entry));
-        has_room
-    };
-    entries.iter().filter(is_replaced).skip_while(is_needed).collect()
+    for entry in entries.iter().filter(is_replaced) {
+        if kept >= keep {
+            surplus.push(entry);
+        } else if is_good(entry) {
+            kept += 1;
+        }
+    }
+    surplus
 }
 
 #[cfg(test)]

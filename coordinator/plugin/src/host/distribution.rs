@@ -4,11 +4,17 @@ use std::path::Path;
 
 const RANCHER: [(&str, &str); 2] = [("k3s", "k3s"), ("rke2", "rke2-server")];
 
-pub fn own_steps(root: &Path, is_recovery: bool) -> String {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Recover,
+    Rejoin,
+}
+
+pub fn own_steps(root: &Path, purpose: Purpose) -> String {
     let rancher =
         RANCHER.into_iter().find(|(program, _)| root.join("var/lib/rancher").join(program).join("server").is_dir());
     match rancher {
-        Some((program, unit)) if is_recovery => format!(
+        Some((program, unit)) if purpose == Purpose::Recover => format!(
             "this is a {program} server, which has a way of its own. Nothing was changed. Stop {unit} on every server. \
              Then on the one with the latest data, adding --cluster-reset-restore-path=FILE to go back to a snapshot:\n\
              $ {program} server --cluster-reset\n\

@@ -9,11 +9,11 @@ use muster_common::{
     pod::{NodeFacts, Pod},
     yaml,
 };
-use muster_kube::{DEADLINE, call};
+use muster_kube::call;
 
 use super::{
     data::Data,
-    distribution,
+    distribution::{self, Purpose},
     journal::Journal,
     manifest::{self, Etcd},
     pods::{Pods, Program},
@@ -40,18 +40,14 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// What [`Self::stop_control_plane`] does, as a line of a plan.
-    pub const STOPPING: &str =
-        "Stop this host's etcd, kube-apiserver, controller manager and scheduler, and restart its kubelet.";
-
-    pub fn find(root: &Path, is_recovery: bool) -> Result<Self> {
+    pub fn find(root: &Path, purpose: Purpose) -> Result<Self> {
         if root == Path::new("/") && !rustix::process::geteuid().is_root() {
             return Err(Failure::new(Exit::Usage, "this must run as root, on the control-plane host itself"));
         }
         let folder = root.join("etc/kubernetes/muster");
         let pods = Pods { manifests: root.join("etc/kubernetes/manifests"), parked: folder.join("parked") };
         let refused = |message: String| Failure::new(Exit::Refused, message);
-        let path = pods.manifest(Program::Etcd).ok_or_else(|| refused(distribution::own_steps(root, is_recovery)))?;
+        let path = pods.manifest(Program::Etcd).ok_or_else(|| refused(distribution::own_steps(root, purpose)))?;
         let journal = Journal::open(&folder)?;
         let etcd = Etcd::read(&pods.text(Program::Etcd)?.unwrap_or_default());
         let etcd = etcd.map_err(|error| refused(format!("cannot use {}: {error:#}", path.display())))?;
@@ -71,11 +67,19 @@ impl Machine {
         Ok(Self { root: root.to_owned(), folder, pods, etcd, data, journal, api_server })
     }
 
+    /// What [`Self::stop_control_plane`] does, as a line of a plan.
+    pub fn stopping(&self) -> String {
+        let programs = "this host's etcd, kube-apiserver, controller manager and scheduler";
+        match self.may_signal() {
+            true => format!("Stop {programs}, and restart its kubelet."),
+            false => format!("Have the kubelet stop {programs}."),
+        }
+    }
+
     pub async fn stop_control_plane(&self) -> anyhow::Result<()> {
         self.journal.save()?;
         self.pods.park_all()?;
-        // Under another root, the processes in sight may not be that host's.
-        match self.root == Path::new("/") {
+        match self.may_signal() {
             true => running::stop(self.data_folder()).await,
             false => running::until_gone(self.data_folder(), |_, _| {}).await,
         }
@@ -133,9 +137,14 @@ impl Machine {
     pub async fn own_api(&self, global: &Global) -> Result<Client> {
         let client = route::api_client(&self.through_own_api(global)).await?;
         let request = http::Request::get("/readyz").body(Vec::new()).context("cannot ask for /readyz")?;
-        let ready = call("ready", DEADLINE, client.request_text(request)).await;
+        let ready = call("ready", global.deadline(), client.request_text(request)).await;
         ready.map_err(|error| Failure::passing(error.to_string()))?;
         Ok(client)
+    }
+
+    /// Under another root, the processes in sight may not be that host's.
+    fn may_signal(&self) -> bool {
+        self.root == Path::new("/")
     }
 
     fn api_setting(&self, flag: &str) -> Option<String> {

@@ -79,12 +79,15 @@ pub fn with_settings(text: &str, settings: &[(&str, String)]) -> anyhow::Result<
             settings.iter().all(|(flag, _)| variable["name"] != launch::variable_for(flag).as_str())
         });
     }
-    let mut is_value = false;
+    // A flag without `=` has its value in the next word, which may be in the next list.
+    let mut awaits_value = false;
     for list in ["command", "args"] {
         let Some(Value::Array(words)) = etcd.get_mut(list) else { continue };
         words.retain(|word| {
             let rest = settings.iter().find_map(|(flag, _)| launch::after_flag(word.as_str()?, flag));
-            !std::mem::replace(&mut is_value, rest == Some("")) && rest.is_none()
+            let is_replaced = awaits_value || rest.is_some();
+            awaits_value = rest == Some("");
+            !is_replaced
         });
     }
     let last = if etcd["args"].is_array() { "args" } else { "command" };

@@ -9,7 +9,7 @@ use futures::future::join_all;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, api::ListParams};
 use muster_common::{address::Endpoint, tls};
-use muster_kube::{DEADLINE, call};
+use muster_kube::call;
 use muster_plan::{
     CONTROL_PLANE_LABEL, Member,
     rescue::{Sight, Survey},
@@ -108,7 +108,8 @@ pub fn internal_addresses(node: &Node) -> impl Iterator<Item = IpAddr> {
 /// A wiped first node knows of no other member, but its kubeconfig may lead to an API that does.
 async fn control_plane_addresses(global: &Global) -> Option<Vec<IpAddr>> {
     let nodes = Api::<Node>::all(route::api_client(global).await.ok()?);
-    let listed =
-        call("list_nodes", DEADLINE, nodes.list(&ListParams::default().labels(CONTROL_PLANE_LABEL))).await.ok()?;
+    let listed = call("list_nodes", global.deadline(), nodes.list(&ListParams::default().labels(CONTROL_PLANE_LABEL)))
+        .await
+        .ok()?;
     Some(listed.iter().filter_map(|node| internal_addresses(node).next()).collect())
 }

@@ -9,7 +9,7 @@ use kube::{
     api::{DeleteParams, ListParams, Patch, PatchParams},
 };
 use muster_common::address::Host;
-use muster_kube::{DEADLINE, call};
+use muster_kube::call;
 use muster_plan::CONTROL_PLANE_LABEL;
 use serde_json::json;
 use tokio::{net::TcpStream, time::timeout};
@@ -24,18 +24,18 @@ const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 const KUBELET_ANSWERS_IN: Duration = Duration::from_secs(2);
 
 /// Returns whether muster's coordinators run as Pods in this cluster.
-pub async fn write_off_lost(client: &Client, machine: &Machine) -> Result<bool> {
+pub async fn write_off_lost(client: &Client, machine: &Machine, deadline: Duration) -> Result<bool> {
     let (nodes, pods) = (Api::<Node>::all(client.clone()), Api::<Pod>::all(client.clone()));
-    let listed = call("list_nodes", DEADLINE, nodes.list(&ListParams::default().labels(CONTROL_PLANE_LABEL))).await?;
-    let coordinators = call("list_pods", DEADLINE, pods.list(&ListParams::default().labels(COORDINATORS))).await?;
+    let listed = call("list_nodes", deadline, nodes.list(&ListParams::default().labels(CONTROL_PLANE_LABEL))).await?;
+    let coordinators = call("list_pods", deadline, pods.list(&ListParams::default().labels(COORDINATORS))).await?;
     let are_off = join_all(listed.iter().map(|node| is_off(node, machine))).await;
     for (node, _) in listed.iter().zip(are_off).filter(|(_, is_off)| *is_off) {
-        mark(&nodes, node).await?;
+        mark(&nodes, node, deadline).await?;
         let is_there = |pod: &&Pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name == node.metadata.name);
         // Only muster's own Pods, for which two at once are harmless. Others may not be.
         for pod in coordinators.iter().filter(is_there) {
             let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
-            call("delete_pod", DEADLINE, api.delete(&pod.name_any(), &DeleteParams::default().grace_period(0))).await?;
+            call("delete_pod", deadline, api.delete(&pod.name_any(), &DeleteParams::default().grace_period(0))).await?;
         }
     }
     Ok(!coordinators.items.is_empty())
@@ -50,11 +50,11 @@ async fn is_off(node: &Node, machine: &Machine) -> bool {
 }
 
 /// Just what the node controller would do a minute later. A kubelet that comes back undoes both.
-async fn mark(nodes: &Api<Node>, node: &Node) -> Result<()> {
+async fn mark(nodes: &Api<Node>, node: &Node, deadline: Duration) -> Result<()> {
     let (name, options) = (node.name_any(), PatchParams::default());
     let ready = json!({ "type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown", "message": "It did not answer muster recover." });
     let status = Patch::Strategic(json!({ "status": { "conditions": [ready] } }));
-    let node = call("patch_node", DEADLINE, nodes.patch_status(&name, &options, &status)).await?;
+    let node = call("patch_node", deadline, nodes.patch_status(&name, &options, &status)).await?;
     let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
     if !taints.iter().any(|taint| taint.key == UNREACHABLE && taint.effect == "NoSchedule") {
         let taints: Vec<_> = taints
@@ -64,7 +64,7 @@ async fn mark(nodes: &Api<Node>, node: &Node) -> Result<()> {
             .collect();
         let patch =
             json!({ "metadata": { "resourceVersion": node.metadata.resource_version }, "spec": { "taints": taints } });
-        call("patch_node", DEADLINE, nodes.patch(&name, &options, &Patch::Merge(patch))).await?;
+        call("patch_node", deadline, nodes.patch(&name, &options, &Patch::Merge(patch))).await?;
     }
     Ok(())
 }

@@ -102,7 +102,7 @@ impl<'a> Restore<'a> {
         let on_path = Etcdutl::on_path(machine).await;
         let from = if on_path.is_some() { "PATH" } else { &machine.etcd.image };
         report.plan.push(format!("Restore {what} as a new cluster of one, with etcdutl from {from}."));
-        report.plan.push(Machine::STOPPING.to_owned());
+        report.plan.push(machine.stopping());
         // A member's own file is whole only once it has stopped.
         if matches!(source, Source::OwnMember) {
             report.plan.reverse();

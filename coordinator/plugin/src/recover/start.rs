@@ -60,7 +60,8 @@ pub async fn run(machine: &Machine, scout: &Scout, global: &Global, report: &Rep
     let api = poll(report, async || machine.own_api(global).await).await?;
     // Before the scheduler starts, which would take the lost Nodes for ready.
     report.step("the API serves; seeing to the lost Nodes");
-    let tidied = timeout(TIDYING, poll(report, async || nodes::write_off_lost(&api, machine).await)).await;
+    let tidied =
+        timeout(TIDYING, poll(report, async || nodes::write_off_lost(&api, machine, global.deadline()).await)).await;
     machine.finish()?;
     let trouble = match tidied {
         Ok(Ok(false)) => None,
