@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use bytesize::ByteSize;
-use clap::{ArgAction, builder::BoolishValueParser};
+use clap::{Arg, ArgAction, builder::BoolishValueParser};
 use muster_common::{
     Invalid,
     address::{Endpoint, parse_socket},
@@ -60,8 +60,7 @@ pub struct Flags {
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = lifetime)]
     pub certificate_lifetime: Duration,
     /// Keep a guard Pod on each voter's Node, so that a drain waits until etcd can spare it; needs the chart's objects
-    #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set, num_args = 0..=1,
-          default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(long, switch(false))]
     pub drain_guard: bool,
     #[command(flatten)]
     pub policy: PolicyFlags,
@@ -75,12 +74,10 @@ pub struct PolicyFlags {
     #[arg(long, value_name = "MODE", default_value = "enforce")]
     mode: Mode,
     /// Manage the old node-role.kubernetes.io/master label too
-    #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set, num_args = 0..=1,
-          default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(long, switch(true))]
     master_label: bool,
     /// Take the annotation etcd.P.cattle.io/remove as a request for removal
-    #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set, num_args = 0..=1,
-          default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(long, switch(true))]
     remove_annotation: bool,
     /// How long a deletion waits if the member answers, so that a batch is seen as one
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration)]
@@ -95,19 +92,16 @@ pub struct PolicyFlags {
     #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u8).range(1..))]
     min_voters: u8,
     /// Ask for approval before a deletion removes any member that answers
-    #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set, num_args = 0..=1,
-          default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(long, switch(false))]
     hold_live_members: bool,
     /// Promote a learner that is ready, and remove one that has stalled
-    #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set, num_args = 0..=1,
-          default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(long, switch(false))]
     manage_learners: bool,
     /// How long a learner must have been ready or stalled; keep it longer than any join takes
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = learner_delay)]
     learner_delay: Duration,
     /// Defragment a voter when it is due, and recover from NOSPACE
-    #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set, num_args = 0..=1,
-          default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(long, switch(false))]
     defragment: bool,
     /// A smaller database is due only when it is near its quota
     #[arg(long, value_name = "SIZE", default_value = "100MiB", value_parser = size)]
@@ -138,6 +132,24 @@ impl From<&PolicyFlags> for Policy {
             snapshot_max_age: flags.snapshot_max_age.filter(|age| !age.is_zero()),
             expected_voters: flags.expected_voters.map(usize::from),
         }
+    }
+}
+
+/// A trait, because clap's attributes can only call methods.
+trait Switch {
+    /// `--flag` and `--flag=false` both work, as in Kubernetes' own programs.
+    fn switch(self, default: bool) -> Self;
+}
+
+impl Switch for Arg {
+    fn switch(self, default: bool) -> Self {
+        self.value_name("BOOL")
+            .action(ArgAction::Set)
+            .num_args(0..=1)
+            .default_value(default.to_string())
+            .default_missing_value("true")
+            .value_parser(BoolishValueParser::new())
+            .hide_possible_values(true)
     }
 }
 

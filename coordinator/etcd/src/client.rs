@@ -1,10 +1,10 @@
 //! Calls to one etcd member, each with a deadline. etcd-client's balancer is not used: it picks dead members.
 
-use std::{collections::BTreeMap, io, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use etcd_client::{
     AlarmAction, AlarmOptions, AlarmType, CompactionOptions, Compare, CompareOp, GetOptions, KeyValue,
-    MemberAddOptions, SnapshotStreaming, StatusResponse, Txn, TxnOp,
+    MemberAddOptions, ResponseHeader, SnapshotStreaming, StatusResponse, Txn, TxnOp,
 };
 use muster_common::{
     address::Endpoint,
@@ -128,10 +128,10 @@ pub(crate) struct Read {
 }
 
 impl Client {
-    pub(crate) async fn new(endpoint: &Endpoint, credentials: Option<tls::Source>) -> io::Result<Self> {
-        let channel = tls::channel(endpoint, credentials, Server::Etcd)?;
+    pub(crate) async fn new(endpoint: &Endpoint, credentials: Option<tls::Source>) -> Result<Self, Error> {
+        let channel = tls::channel(endpoint, credentials, Server::Etcd).map_err(etcd_client::Error::from)?;
         let grpc = etcd_client::Client::from_channel(etcd_client::Channel::Tonic(channel.clone()), None).await;
-        Ok(Self { grpc: grpc.map_err(io::Error::other)?, channel })
+        Ok(Self { grpc: grpc?, channel })
     }
 
     pub(crate) async fn status(&self, deadline: Duration) -> Result<StatusResponse, Error> {
@@ -242,6 +242,10 @@ impl Client {
         let disarm = maintenance.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(options));
         call("disarm", WRITE_DEADLINE, disarm).await.map(drop)
     }
+}
+
+pub(crate) fn header(status: &StatusResponse) -> Result<&ResponseHeader, Error> {
+    status.header().ok_or_else(|| Error::Failed("its status has no header".to_owned()))
 }
 
 async fn long_call<T>(

@@ -15,7 +15,7 @@ use muster_plan::{
 };
 use tokio::{sync::Notify, time::timeout_at};
 
-use crate::client::{Client, Error, Read};
+use crate::client::{Client, Error, Read, header};
 
 /// How long a member has for its first answer. Connecting has a shorter deadline of its own.
 const LONGEST: Duration = Duration::from_secs(6);
@@ -61,7 +61,7 @@ pub async fn probe(client: &Client, wanted: &Wanted, is_brief: bool, has_answere
         }
     };
 
-    let header = status.header().ok_or_else(|| Error::Failed("its status has no header".to_owned()))?;
+    let header = header(&status)?;
     let mut answer = Answer {
         cluster: ClusterId(header.cluster_id()),
         member: MemberId(header.member_id()),

@@ -11,7 +11,7 @@ use muster_common::{
 use muster_plan::{Cluster, store::LEADER_KEY};
 use tokio::time::timeout;
 
-use crate::client::{Client, Error};
+use crate::client::{Client, Error, header};
 
 const STEP: Duration = Duration::from_secs(2);
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
@@ -41,13 +41,13 @@ impl Snapshot {
         (cluster, member): (&Cluster, MemberId),
         currency: Currency,
     ) -> Result<Self, Error> {
-        let client = Client::new(endpoint, credentials).await.map_err(|error| Error::Failed(error.to_string()))?;
+        let client = Client::new(endpoint, credentials).await?;
         // etcd would give a snapshot without quorum. Only a linearizable read shows that this member has every write.
         if currency == Currency::Proven {
             client.read(LEADER_KEY, GetOptions::new().with_keys_only(), STEP).await?;
         }
         let status = client.status(STEP).await?;
-        let header = status.header().ok_or_else(|| Error::Failed("its status has no header".to_owned()))?;
+        let header = header(&status)?;
         // A member that has just been wiped may have its old IDs, and a quorum of its own.
         let has_gone_back = currency == Currency::Proven && header.revision() < cluster.revision;
         if (ClusterId(header.cluster_id()), MemberId(header.member_id())) != (cluster.id, member) || has_gone_back {

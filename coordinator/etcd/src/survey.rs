@@ -16,7 +16,7 @@ use muster_plan::{
 use tokio::{net::TcpStream, time::timeout};
 
 use crate::{
-    client::{Client, Error},
+    client::{Client, Error, header},
     probe,
 };
 
@@ -39,9 +39,9 @@ pub async fn look(endpoint: &Endpoint, credentials: Option<tls::Source>, prefix:
 }
 
 async fn ask(endpoint: &Endpoint, credentials: Option<tls::Source>, prefix: &str) -> Result<Seen, Error> {
-    let client = Client::new(endpoint, credentials).await.map_err(|error| Error::Failed(error.to_string()))?;
+    let client = Client::new(endpoint, credentials).await?;
     let status = client.status(STEP).await?;
-    let header = status.header().ok_or_else(|| Error::Failed("its status has no header".to_owned()))?;
+    let header = header(&status)?;
     let any = || GetOptions::new().with_prefix().with_keys_only().with_limit(1);
     let signs = SIGNS_OF_USE.map(|sign| format!("/{}/{sign}", prefix.trim_matches('/')));
     let signs = signs.iter().map(String::as_str).chain([CLUSTER_KEY]);

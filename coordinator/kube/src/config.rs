@@ -69,7 +69,7 @@ fn of_pod() -> anyhow::Result<Config> {
     config.map(without_retries)
 }
 
-/// kube would otherwise repeat a write for minutes, long past the end of a leader's term.
+/// kube would otherwise repeat a write for minutes, long after its leader has stepped down.
 fn without_retries(mut config: Config) -> Config {
     config.default_retry = false;
     config

@@ -32,6 +32,13 @@ pub struct Rivalry {
     claimant: Option<(Namespace, Time)>,
 }
 
+/// A write of the claim, provided that its key is still at this revision.
+struct ClaimWrite {
+    revision: Revision,
+    /// Absent to delete it.
+    namespace: Option<String>,
+}
+
 impl Rivalry {
     pub fn new(observer: Observer, namespace: String) -> Self {
         Self { observer, namespace, standing: None, next_claim_at: Time::ZERO, claimant: None }
@@ -43,8 +50,10 @@ impl Rivalry {
             sleep(LOOK_EVERY).await;
             let (rival, write) = self.look();
             self.observer.facts.send_if_modified(|facts| std::mem::replace(&mut facts.rival, rival.clone()) != rival);
-            let Some(((revision, value), client)) = write.zip(self.observer.writer()) else { continue };
-            let writes = Writes::from([(CLAIM_KEY.to_owned(), value)]);
+            let Some((ClaimWrite { revision, namespace }, client)) = write.zip(self.observer.writer()) else {
+                continue;
+            };
+            let writes = Writes::from([(CLAIM_KEY.to_owned(), namespace)]);
             // One that fails is tried again at the next look.
             if let Ok(Some(written)) =
                 client.write(vec![Condition::Unchanged { key: CLAIM_KEY.to_owned(), revision }], &writes).await
@@ -54,8 +63,8 @@ impl Rivalry {
         }
     }
 
-    /// Returns the rival to show, and the revision and new value of the claim if it is to be written.
-    fn look(&mut self) -> (Option<Rival>, Option<(Revision, Option<String>)>) {
+    /// Returns the rival to show, and the write that is due.
+    fn look(&mut self) -> (Option<Rival>, Option<ClaimWrite>) {
         let (facts, now) = (self.observer.facts.borrow(), clock::time());
         let claim = facts.etcd.keys().entries.get(CLAIM_KEY);
         let may_write = facts.leadership().is_some() && facts.etcd.writer_is_checked_since(Time::ZERO);
@@ -70,13 +79,17 @@ impl Rivalry {
                 self.next_claim_at = now + CLAIM_EVERY;
             }
             let rival = Rival { namespace: owner, leads: !has_gone };
-            return (Some(rival), must_claim.then(|| (0, Some(self.namespace.clone()))));
+            return (
+                Some(rival),
+                must_claim.then(|| ClaimWrite { revision: 0, namespace: Some(self.namespace.clone()) }),
+            );
         }
         let claimant = claim.and_then(|claim| str::from_utf8(&claim.value).ok()?.parse::<Namespace>().ok());
         let claimant = claimant.filter(|namespace| namespace.as_str() != self.namespace);
         let remembered = self.claimant.take().filter(|(_, at)| now < *at + REMEMBERED_FOR);
         self.claimant = claimant.map(|namespace| (namespace, now)).or(remembered);
         let rival = self.claimant.clone().map(|(namespace, _)| Rival { namespace, leads: false });
-        (rival, claim.filter(|_| may_write && facts.is_fenced()).map(|claim| (claim.revision, None)))
+        let to_answer = claim.filter(|_| may_write && facts.is_fenced());
+        (rival, to_answer.map(|claim| ClaimWrite { revision: claim.revision, namespace: None }))
     }
 }

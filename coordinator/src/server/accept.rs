@@ -23,7 +23,7 @@ use tower::ServiceExt;
 
 use super::{
     admission::{Admission, Ticket},
-    guard::{Guarded, Peer},
+    layers::{Layered, Peer},
     meter::{MOST_HEAVY, Metered},
 };
 
@@ -49,7 +49,7 @@ const NARROW: Allowance = Allowance { streams: 2, unsent_bytes: 2 * 1024 };
 const WIDE: Allowance = Allowance { streams: 64, unsent_bytes: 32 * 1024 };
 
 /// Never returns.
-pub async fn serve(listener: TcpListener, credentials: tls::Source, service: Guarded) {
+pub async fn serve(listener: TcpListener, credentials: tls::Source, service: Layered) {
     let (admission, heavy) = (Admission::default(), Arc::new(Semaphore::new(MOST_HEAVY)));
     let mut retry = Retry::new("accept a connection", Duration::from_millis(10), Duration::from_millis(200));
     loop {
@@ -81,7 +81,7 @@ async fn connection(
     mut ticket: Ticket,
     heavy: Arc<Semaphore>,
     mut credentials: tls::Source,
-    service: Guarded,
+    service: Layered,
 ) {
     let began_with = credentials.borrow_and_update().clone();
     let Some(config) = began_with.server.clone() else { return };

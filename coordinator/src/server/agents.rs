@@ -11,7 +11,7 @@ use muster_proto::v1::{ReportRequest, ReportResponse, agent_server, report_respo
 use tonic::{Request, Response, Status};
 
 use super::{
-    guard::Caller,
+    layers::Caller,
     shared::{Leader, Shared, invalid},
 };
 use crate::{

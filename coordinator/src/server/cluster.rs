@@ -24,7 +24,7 @@ use tonic::{Request, Response, Status};
 
 use super::{
     forward::Forwarder,
-    guard::Caller,
+    layers::Caller,
     shared::{Leader, Shared, invalid},
 };
 

@@ -10,7 +10,7 @@ use muster_proto::v1::cluster_client::ClusterClient;
 use parking_lot::Mutex;
 use tonic::{Request, Status, transport::Channel};
 
-use super::guard::{Caller, ON_BEHALF_OF};
+use super::layers::{Caller, ON_BEHALF_OF};
 
 pub struct Forwarder {
     credentials: tls::Source,

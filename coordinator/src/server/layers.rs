@@ -18,7 +18,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 
 type Request = http::Request<Incoming>;
 type Response = http::Response<Body>;
-pub type Guarded = BoxCloneSyncService<Request, Response, Infallible>;
+pub type Layered = BoxCloneSyncService<Request, Response, Infallible>;
 
 /// The other end of a connection.
 pub struct Peer {
@@ -61,7 +61,7 @@ const METHODS: [(&str, &str, Access); 12] = [
 
 const WRITES: [&str; 6] = ["RemoveMember", "KeepMember", "AddLearner", "PromoteMember", "UpdateAddress", "Defragment"];
 
-pub fn around(routes: Routes) -> Guarded {
+pub fn around(routes: Routes) -> Layered {
     let limits = Arc::new(Limits::new());
     tokio::spawn(limits.clone().forget_idle_callers());
     let service = ServiceBuilder::new()

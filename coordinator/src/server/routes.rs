@@ -15,7 +15,7 @@ use tonic::service::Routes;
 use super::{
     accept, agents, cluster, enrolment,
     forward::Forwarder,
-    guard, http,
+    http, layers,
     shared::{Shared, Trust},
     snapshots,
 };
@@ -50,6 +50,6 @@ pub async fn serve(shared: Arc<Shared>, grpc: TcpListener, http: Option<TcpListe
         .add_service(health.max_decoding_message_size(MESSAGE_BYTES))
         .add_service(reflection().build_v1()?.max_decoding_message_size(MESSAGE_BYTES))
         .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MESSAGE_BYTES));
-    accept::serve(grpc.try_into()?, credentials, guard::around(routes.prepare())).await;
+    accept::serve(grpc.try_into()?, credentials, layers::around(routes.prepare())).await;
     Ok(())
 }
