@@ -27,6 +27,15 @@ pub const ISSUER: &str = "https://kubernetes.default.svc";
 /// Signs service-account tokens.
 pub static TOKEN_KEY: LazyLock<KeyPair> = LazyLock::new(|| KeyPair::generate_for(&PKCS_RSA_SHA256).unwrap());
 
+/// `helm template`, for the Kubernetes that the labs run.
+pub async fn render_chart(args: &[&str]) -> Output {
+    let version = Output::of(tool("kube-apiserver").arg("--version")).await.ok();
+    let version = format!("--kube-version={}", version.split_whitespace().last().unwrap());
+    let mut helm = tool("helm");
+    helm.args(["template", "muster", &version, "-n", NAMESPACE]).args(args);
+    Output::of(helm.arg(repository().join("deploy/chart"))).await
+}
+
 impl Lab {
     /// Starts or restarts kube-apiserver on one node's member.
     pub async fn start_api(&mut self, member: &str) {

@@ -9,11 +9,7 @@ use serde_json::{Value, json};
 const PROFILES: [&str; 5] = ["kubeadm", "kubespray", "k3s", "rke2", "generic"];
 
 async fn template(values: &str) -> Output {
-    let chart = repository().join("deploy/chart");
-    Output::of(
-        tool("helm").args(["template", "muster", "--kube-version=1.34.0", "-n", NAMESPACE, "--set", values]).arg(chart),
-    )
-    .await
+    api::render_chart(&["--set", values]).await
 }
 
 fn pods(rendered: &str) -> Vec<Value> {

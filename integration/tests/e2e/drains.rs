@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
 use kube::Api;
-use muster_lab::{process::tool, shown::finding, *};
+use muster_lab::{shown::finding, *};
 use serde_json::{Value, json};
 
 #[tokio::test]
@@ -68,10 +68,7 @@ async fn the_guard_follows_the_voters_and_a_drained_node_holds_other_changes() {
     lab.kubectl(&["cordon", "a"]).await.ok();
     // No controller runs here to make it.
     lab.kubectl(&["-n", NAMESPACE, "create", "serviceaccount", "default"]).await.ok();
-    let mut helm = tool("helm");
-    helm.args(["template", "muster", "--kube-version=1.34.0", "-n", NAMESPACE, "--set=drainGuard.enabled=true"]);
-    let rendered =
-        Output::of(helm.arg("--show-only=templates/guard.yaml").arg(repository().join("deploy/chart"))).await.ok();
+    let rendered = api::render_chart(&["--set=drainGuard.enabled=true", "--show-only=templates/guard.yaml"]).await.ok();
     let file = flag("filename", write(lab.path("guard.yaml"), rendered));
     lab.kubectl(&["apply", "--server-side", &file]).await.ok();
     for node in ["a", "b", "c"] {

@@ -29,6 +29,15 @@ const RECOVER_STEPS: [&str; 8] = [
     "starting kube-apiserver",
     "the API serves",
 ];
+const OWN_MEMBER_STEPS: [&str; 7] = [
+    "finding etcdutl",
+    "stopping the control plane",
+    "restoring this host's member",
+    "moving the old data aside",
+    "starting etcd",
+    "starting kube-apiserver",
+    "the API serves",
+];
 const REJOIN_STEPS: [&str; 7] = [
     "stopping the control plane",
     "removing member",
@@ -81,6 +90,12 @@ pub async fn run(cluster: &mut Cluster, passed: impl Fn(&str)) {
     cluster.on(1, &muster(&["rejoin", "--yes"])).await.exits(0).says("is back as the voter");
     healthy(cluster).await;
     passed("n1 is wiped and starts an empty cluster, and rejoin mends it");
+
+    mark(cluster, "latest").await;
+    only_n2_has_power(cluster).await;
+    kill_at_each_step(cluster, 2, &muster(&["recover", "--yes"]), &OWN_MEMBER_STEPS).await;
+    assert_eq!((marks(cluster).await.as_str(), cluster.members().await.as_str()), ("before last latest", "n2"));
+    passed("two lose power again, and recover from the survivor's own member is killed at each step");
 }
 
 fn muster<'a>(words: &[&'a str]) -> Vec<&'a str> {
@@ -139,9 +154,7 @@ async fn two_lose_power(cluster: &Cluster) -> (f64, f64) {
     let on_n1 =
         cluster.pods().await.into_iter().filter(|pod| pod.spec.as_ref().unwrap().node_name.as_deref() == Some("n1"));
     assert_eq!(on_n1.count(), 3, "an agent and both coordinators");
-    cluster.cut_power(1).await;
-    cluster.cut_power(3).await;
-    until("n2 has no quorum", async || cluster.on(2, &muster(&["status", "--direct"])).await.code == 5).await;
+    only_n2_has_power(cluster).await;
 
     let (began, log) = (Instant::now(), cluster.dir.path().join("recover.log"));
     let mut recover = Process::spawn(&mut cluster.command_on(2, &muster(&["recover", "--yes"])), log);
@@ -153,6 +166,12 @@ async fn two_lose_power(cluster: &Cluster) -> (f64, f64) {
     println!("{}", recover.log());
     assert_eq!((marks(cluster).await.as_str(), cluster.members().await.as_str()), ("before last", "n2"));
     (api.as_secs_f64(), back.as_secs_f64())
+}
+
+async fn only_n2_has_power(cluster: &Cluster) {
+    cluster.cut_power(1).await;
+    cluster.cut_power(3).await;
+    until("n2 has no quorum", async || cluster.on(2, &muster(&["status", "--direct"])).await.code == 5).await;
 }
 
 async fn both_come_back(cluster: &Cluster) {
@@ -215,7 +234,7 @@ async fn kill_at_each_step(cluster: &Cluster, number: u8, command: &[&str], step
             println!("`{step}` had begun when the last run was killed");
             continue;
         }
-        let (log, pid) = (cluster.dir.path().join(format!("killed-{}-{at}.log", steps.len())), "/run/victim");
+        let (log, pid) = (cluster.dir.path().join(format!("killed-{:08x}.log", fastrand::u32(..))), "/run/victim");
         let record = format!("echo $$ >{pid} && exec \"$@\"");
         let mut run =
             Process::spawn(&mut cluster.command_on(number, &[&["sh", "-c", &record, "sh"], command].concat()), log);
