@@ -10,10 +10,15 @@ for program in kube-apiserver kubectl; do
   ln -s "$(command -v "$program-1.30")" "$work/1.30/$program"
 done
 
+# These choose their own etcd, so once for each Kubernetes is enough.
+pinned=(--skip={defrag::,nospace::,crashes_in_space::,on_etcd_3_})
+
 rows=() status=0
 for pair in ${PAIRS:-$(echo {1.30,1.34}:etcd-{3.4,3.5,fixed})}; do
   path=$work/${pair%:*}:$PATH etcd=${pair#*:}
-  PATH=$path LAB_ETCD=$etcd cargo test --locked --workspace --test e2e -- "$@" | tee "$work/log" || status=1
+  filters=("$@")
+  [[ $etcd == etcd-3.5 ]] || filters+=("${pinned[@]}")
+  PATH=$path LAB_ETCD=$etcd cargo test --locked --workspace --test e2e -- "${filters[@]}" | tee "$work/log" || status=1
   kubernetes=$(PATH=$path kube-apiserver --version | grep -oE '[0-9]+\.[0-9]+\.[0-9]+')
   version=$("$etcd" --version 2>&1 | sed -n 's/^etcd Version: //p')
   rows+=("| $kubernetes | ${version:-$etcd} | $(grep -oE '[0-9]+ passed; [0-9]+ failed' "$work/log") |")
