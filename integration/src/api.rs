@@ -162,8 +162,13 @@ impl Lab {
         self.nodes().create(&PostParams::default(), &node).await.unwrap();
     }
 
+    /// It waits for an answer, since etcd 3.4 fails a read that is in flight when its leadership moves.
+    pub async fn find_node(&self, name: &str) -> Option<Node> {
+        eventually("the API serves a read", async || self.nodes().get_opt(name).await.ok()).await
+    }
+
     pub async fn node(&self, name: &str) -> Node {
-        self.nodes().get(name).await.unwrap()
+        self.find_node(name).await.unwrap()
     }
 
     /// A merge patch of a Node's metadata.

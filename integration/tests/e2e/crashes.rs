@@ -67,7 +67,7 @@ async fn crash_at_every_write(moment: Moment) {
         arm(&lab);
         lab.delete_node("d").await;
         let is_gone = async |lab: &Lab| {
-            lab.nodes().get_opt("d").await.unwrap().is_none() && stored(lab).await == expected(lab, &["a", "b", "c"])
+            lab.find_node("d").await.is_none() && stored(lab).await == expected(lab, &["a", "b", "c"])
         };
         let removal = survive(&mut lab, is_gone).await;
         assert_eq!(lab.roll().await, "a b c");

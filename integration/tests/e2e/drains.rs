@@ -39,8 +39,8 @@ async fn stopping_is_judged_apart_from_removing() {
 }
 
 async fn guard(lab: &Lab, node: &str) -> Option<Value> {
-    let pod = Api::<Pod>::namespaced(lab.kube(), NAMESPACE).get_opt(&format!("muster-guard-{}", lab.hex(node))).await;
-    pod.unwrap().map(|pod| json!(pod))
+    let (pods, name) = (Api::<Pod>::namespaced(lab.kube(), NAMESPACE), format!("muster-guard-{}", lab.hex(node)));
+    eventually("the API serves a read", async || pods.get_opt(&name).await.ok()).await.map(|pod| json!(pod))
 }
 
 async fn counted(lab: &Lab, node: &str, status: &str) {
@@ -56,7 +56,7 @@ async fn counted(lab: &Lab, node: &str, status: &str) {
 async fn minimum_becomes(lab: &Lab, minimum: u64) {
     let budgets = Api::<PodDisruptionBudget>::namespaced(lab.kube(), NAMESPACE);
     until(&format!("the minimum is {minimum}"), async || {
-        json!(budgets.get("muster-guard").await.unwrap())["spec"]["minAvailable"] == minimum
+        budgets.get("muster-guard").await.is_ok_and(|budget| json!(budget)["spec"]["minAvailable"] == minimum)
     })
     .await;
 }
