@@ -295,6 +295,14 @@ impl Lab {
         write(self.path("snapshot.db"), bytes)
     }
 
+    /// kube-apiserver is restarted, as the manual says: the last write can be undone, and would live on in its cache.
+    pub async fn force_new_cluster(&mut self, node: &str) {
+        self.api_server = None;
+        self.spawn_member(node, &["--force-new-cluster"]);
+        self.serving(node).await;
+        self.start_api(node).await;
+    }
+
     /// Stops every member, and gives these nodes' the data of a cluster of their own, from a snapshot. It needs etcd 3.4.
     pub async fn restore(&mut self, nodes: &[&str], snapshot: &Path) {
         self.members.values_mut().for_each(|member| member.process = None);

@@ -126,14 +126,35 @@ async fn the_keys_alone_are_not_enough(lab: &Lab) {
 
 #[tokio::test]
 async fn what_etcds_auth_denies_is_named_until_it_is_granted() {
-    let mut lab = Lab::start(Setup::default()).await;
+    let mut lab = Lab::start(Setup { etcd: "etcd-3.5", ..Setup::default() }).await;
     lab.settled().await;
     turn_auth_on(&lab).await;
     lab.kill_node("c");
     lab.delete_node("c").await;
     the_records_are_unreadable(&lab, "permission denied").await;
     the_keys_alone_are_not_enough(&lab).await;
+    c_goes_once_root_is_granted(&lab).await;
+}
 
+/// This etcd gives even its status only to root.
+#[tokio::test]
+async fn an_etcd_that_denies_everything_is_not_taken_for_lost() {
+    let mut lab = Lab::start(Setup { etcd: "etcd-fixed", ..Setup::default() }).await;
+    lab.settled().await;
+    turn_auth_on(&lab).await;
+    lab.kill_node("c");
+    lab.delete_node("c").await;
+    let names_the_role = |status: &Status| {
+        finding(status, "NoQuorum").is_some_and(|found| found.remedy.contains("role root"))
+            && status.members.iter().any(|member| member.error.contains("permission denied"))
+    };
+    let status = lab.status_when("status names the role", names_the_role).await;
+    assert!(!format!("{status:?}").contains("muster recover"), "{status:?}");
+    assert_eq!(lab.roll().await, "a b c");
+    c_goes_once_root_is_granted(&lab).await;
+}
+
+async fn c_goes_once_root_is_granted(lab: &Lab) {
     for user in COORDINATORS {
         lab.etcd("a").user_grant_role(user, "root").await.unwrap();
     }

@@ -35,8 +35,7 @@ async fn force_new_cluster_keeps_the_ids_and_still_voids_an_approved_removal() {
     lab.held("a", "QuorumRisk").await;
 
     lab.kill_node("c");
-    lab.spawn_member("a", &["--force-new-cluster"]);
-    lab.serving("a").await;
+    lab.force_new_cluster("a").await;
     lab.held("a", "Restored").await;
     lab.add_node("d").await;
     lab.renewals(2).await;
@@ -176,8 +175,7 @@ async fn members_that_come_back_after_force_new_cluster_are_named_and_ignored() 
     for node in ["b", "c"] {
         lab.kill_node(node);
     }
-    lab.spawn_member("a", &["--force-new-cluster"]);
-    lab.serving("a").await;
+    lab.force_new_cluster("a").await;
     lab.settled_when("a is alone", |status| status.members.len() == 1).await;
     // If they could reach a, it would tell them to stop.
     lab.partition.isolate(&lab.members["a"]);

@@ -150,8 +150,7 @@ async fn what_this_build_records_of_a_restore_outlasts_a_rollback_and_the_next_u
     lab.delete_node("a").await;
     lab.held("a", "QuorumRisk").await;
     lab.kill_node("c");
-    lab.spawn_member("a", &["--force-new-cluster"]);
-    lab.serving("a").await;
+    lab.force_new_cluster("a").await;
     lab.held("a", "Restored").await;
 
     roll_out(&mut lab, Released, &[("a", "Restored")]).await;

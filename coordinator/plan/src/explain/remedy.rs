@@ -187,7 +187,7 @@ impl Remedy {
             }
             Outage::OutOfReach => {
                 "etcd itself may be well, so leave its data alone. Each member's error says what is between it and \
-                 muster: usually the network or a certificate."
+                 muster: usually the network, a certificate, or an etcd user that lacks the role root."
             }
             Outage::MaybeRestored => "If you have restored etcd, start kube-apiserver on it, and muster will follow.",
         });
