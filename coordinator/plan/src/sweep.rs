@@ -87,7 +87,13 @@ impl Sweep {
             let space = voter.details.space;
             let before = if voter.is_healthy(now) { self.seen.insert(voter.id, space) } else { None };
             // Nothing else makes the file smaller.
-            self.defragmented.extend(before.is_some_and(|before| space.size < before.size).then_some(voter.id));
+            let has_shrunk = before.is_some_and(|before| space.size < before.size);
+            // A routine turn can end under the alarm. With no compaction before it, it shows nothing of the live data.
+            let awaits_compaction =
+                self.warrant.is_some() && cluster.is_full() && !self.compacted.contains_key(&voter.id);
+            if has_shrunk && !(awaits_compaction && space.is_low()) {
+                self.defragmented.insert(voter.id);
+            }
             if !voter.is_steady(now) || before != Some(space) {
                 self.stirred_at = now.time;
             }

@@ -32,7 +32,9 @@ async fn recovers_by_itself(etcd: &'static str) {
     lab.kubectl(&["create", "configmap", "during"]).await.exits(1).says("space exceeded");
     works_again(&lab).await;
 
-    assert!(["b c a", "c b a"].contains(&lab.defragmenting.order().as_str()), "{}", lab.defragmenting.order());
+    // A routine turn may have begun while it filled.
+    let order = lab.defragmenting.order();
+    assert!(order.ends_with("b c a") || order.ends_with("c b a"), "{order}");
     assert_eq!(lab.metric(&leader, "muster_space_recoveries_total").await, Some(1.0));
     let before = ledger.acknowledged().len();
     until("the writer goes on", async || ledger.acknowledged().len() > before).await;
