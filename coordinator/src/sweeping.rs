@@ -1,6 +1,6 @@
 //! The loop that recovers from NOSPACE. It runs on every replica, since a full etcd leaves none of them leading.
 
-use std::time::Duration;
+use std::{mem::discriminant, time::Duration};
 
 use muster_common::clock;
 use muster_plan::{
@@ -22,7 +22,7 @@ pub struct Sweeping {
     policy: Policy,
     stagger: Duration,
     /// The last hold or obstacle that was logged.
-    said: Option<String>,
+    said: Option<SweepStep>,
 }
 
 impl Sweeping {
@@ -43,9 +43,8 @@ impl Sweeping {
                     continue;
                 }
                 Some(SweepStep::Probing { since }) => observer.prober.probe(since),
-                Some(SweepStep::Held(holds)) => self.say(holds.first().map(|hold| format!("waits: {hold}"))),
-                Some(SweepStep::Stuck(obstacle)) => self.say(Some(format!("has stopped: {obstacle}"))),
-                _ => {}
+                Some(step) => self.say(step),
+                None => {}
             }
             let _ = timeout(TICK, facts.changed()).await;
         }
@@ -95,10 +94,41 @@ impl Sweeping {
         self.observer.facts.send_modify(|facts| facts.sweep.iter_mut().for_each(finish));
     }
 
-    fn say(&mut self, news: Option<String>) {
-        if let Some(news) = news.filter(|news| self.said.as_ref() != Some(news)) {
-            tracing::warn!("the recovery from NOSPACE {news}");
-            self.said = Some(news);
+    fn say(&mut self, step: SweepStep) {
+        match &step {
+            _ if self.said.as_ref().is_some_and(|said| has_same_cause(said, &step)) => return,
+            SweepStep::Held(holds) if let Some(hold) = holds.first() => {
+                tracing::warn!("the recovery from NOSPACE waits: {hold}");
+            }
+            SweepStep::Stuck(obstacle) => tracing::warn!("the recovery from NOSPACE has stopped: {obstacle}"),
+            _ => return,
         }
+        self.said = Some(step);
+    }
+}
+
+/// An obstacle's sizes move from probe to probe, and that is no news.
+fn has_same_cause(one: &SweepStep, other: &SweepStep) -> bool {
+    match (one, other) {
+        (SweepStep::Held(one), SweepStep::Held(other)) => one.first() == other.first(),
+        (SweepStep::Stuck(one), SweepStep::Stuck(other)) => discriminant(one) == discriminant(other),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_common::names::MemberId;
+    use muster_plan::{Space, sweeper::Obstacle};
+
+    use super::*;
+
+    #[test]
+    fn an_obstacle_is_news_only_if_it_is_of_another_kind() {
+        let member = MemberId(1);
+        let live =
+            |in_use| SweepStep::Stuck(Obstacle::LiveData { member, space: Space { in_use, ..Space::default() } });
+        assert!(has_same_cause(&live(1), &live(2)));
+        assert!(!has_same_cause(&live(1), &SweepStep::Stuck(Obstacle::FullLearner(member))));
     }
 }
