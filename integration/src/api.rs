@@ -156,10 +156,14 @@ impl Lab {
     }
 
     pub async fn create_node_at(&self, name: &str, address: &str, labels: Value) {
+        self.try_create_node(name, address, labels).await.unwrap();
+    }
+
+    pub async fn try_create_node(&self, name: &str, address: &str, labels: Value) -> kube::Result<Node> {
         let status =
             json!({"addresses": [{"type": "InternalIP", "address": address}, {"type": "Hostname", "address": name}]});
         let node = from_value(json!({"metadata": {"name": name, "labels": labels}, "status": status})).unwrap();
-        self.nodes().create(&PostParams::default(), &node).await.unwrap();
+        self.nodes().create(&PostParams::default(), &node).await
     }
 
     /// It waits for an answer, since etcd 3.4 fails a read that is in flight when its leadership moves.

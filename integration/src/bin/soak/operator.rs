@@ -9,6 +9,7 @@ use muster_proto::v1::{
     AddLearnerRequest, DefragmentRequest, GetStatusRequest, RemoveMemberRequest, UpdateAddressRequest,
     cluster_client::ClusterClient, defragment_request, remove_member_request::Target,
 };
+use serde_json::json;
 use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 
@@ -91,6 +92,22 @@ pub async fn see_to_space(lab: &Lab) {
         }
         sleep(Duration::from_millis(300)).await;
         lab.out_of_space().await.is_empty()
+    })
+    .await;
+}
+
+/// Creates a new member's Node. The member has replayed every earlier fill, so this write can make it raise NOSPACE.
+pub async fn register(lab: &Lab, node: &str, history: &history::Shared) {
+    let address = lab.ip(node).to_string();
+    until("the Node is registered", async || match lab.try_create_node(node, &address, json!({})).await {
+        Err(kube::Error::Api(status)) if status.message.contains("database space exceeded") => {
+            history.lock().wants_space = true;
+            see_to_space(lab).await;
+            false
+        }
+        // etcd keeps the write that takes it over its quota, though it reports a failure.
+        Err(kube::Error::Api(status)) if status.is_already_exists() => true,
+        created => created.map(|_| true).unwrap(),
     })
     .await;
 }

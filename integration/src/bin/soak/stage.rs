@@ -264,7 +264,7 @@ impl Stage {
         for node in episode.replaced() {
             lab.join(node).await;
             until("the API is back", async || lab.nodes().list(&Default::default()).await.is_ok()).await;
-            lab.create_node(node).await;
+            operator::register(lab, node, &self.history).await;
             if self.is_guarded {
                 lab.start_agent(node, &["--role=control-plane"]).await;
             }
