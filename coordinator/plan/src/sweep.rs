@@ -91,7 +91,7 @@ impl Sweep {
             // A routine turn can end under the alarm. With no compaction before it, it shows nothing of the live data.
             let awaits_compaction =
                 self.warrant.is_some() && cluster.is_full() && !self.compacted.contains_key(&voter.id);
-            if has_shrunk && !(awaits_compaction && space.is_low()) {
+            if has_shrunk && !awaits_compaction {
                 self.defragmented.insert(voter.id);
             }
             if !voter.is_steady(now) || before != Some(space) {
