@@ -165,7 +165,7 @@ fn for_voter(view: &View, sweep: &Sweep, voter: &Member) -> Option<SweepStep> {
     let (member, space, revision) = (voter.id, voter.details.space, view.cluster.revision);
     let compacted = sweep.compacted.get(&member);
     let call = if !sweep.defragmented.contains(&member) {
-        // etcd 3.4 does not count what a compaction has freed until the next write, so a full file is tried regardless.
+        // etcd may not count what a compaction has freed until the next write, so a full file is tried regardless.
         let is_worth_it = space.is_low() || !space.has_room() || space.has_gain();
         if !is_worth_it {
             return None;

@@ -97,6 +97,8 @@ async fn live_data_stops_it_until_some_is_deleted() {
     // The remedy tells people to delete, with the alarm still raised.
     lab.kubectl(&["delete", "configmap", "spare"]).await.ok();
     lab.destock(stock / 2).await;
+    // And then to ask: etcd may not count the freed pages before its next write, so muster may see no gain by itself.
+    until("the recovery ends", async || lab.cli(&["defrag", "--yes"]).await.code == 0).await;
     works_again(&lab).await;
     lab.has_stock(stock / 2).await;
 }
