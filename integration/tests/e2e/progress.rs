@@ -126,11 +126,7 @@ async fn the_keys_alone_are_not_enough(lab: &Lab) {
 
 #[tokio::test]
 async fn what_etcds_auth_denies_is_named_until_it_is_granted() {
-    let mut lab = Lab::start(Setup { etcd: "etcd-3.5", ..Setup::default() }).await;
-    lab.settled().await;
-    turn_auth_on(&lab).await;
-    lab.kill_node("c");
-    lab.delete_node("c").await;
+    let lab = c_is_deleted_under_auth("etcd-3.5").await;
     the_records_are_unreadable(&lab, "permission denied").await;
     the_keys_alone_are_not_enough(&lab).await;
     c_goes_once_root_is_granted(&lab).await;
@@ -139,11 +135,7 @@ async fn what_etcds_auth_denies_is_named_until_it_is_granted() {
 /// This etcd gives even its status only to root.
 #[tokio::test]
 async fn an_etcd_that_denies_everything_is_not_taken_for_lost() {
-    let mut lab = Lab::start(Setup { etcd: "etcd-fixed", ..Setup::default() }).await;
-    lab.settled().await;
-    turn_auth_on(&lab).await;
-    lab.kill_node("c");
-    lab.delete_node("c").await;
+    let lab = c_is_deleted_under_auth("etcd-fixed").await;
     let names_the_role = |status: &Status| {
         finding(status, "NoQuorum").is_some_and(|found| found.remedy.contains("role root"))
             && status.members.iter().any(|member| member.error.contains("permission denied"))
@@ -152,6 +144,15 @@ async fn an_etcd_that_denies_everything_is_not_taken_for_lost() {
     assert!(!format!("{status:?}").contains("muster recover"), "{status:?}");
     assert_eq!(lab.roll().await, "a b c");
     c_goes_once_root_is_granted(&lab).await;
+}
+
+async fn c_is_deleted_under_auth(etcd: &'static str) -> Lab {
+    let mut lab = Lab::start(Setup { etcd, ..Setup::default() }).await;
+    lab.settled().await;
+    turn_auth_on(&lab).await;
+    lab.kill_node("c");
+    lab.delete_node("c").await;
+    lab
 }
 
 async fn c_goes_once_root_is_granted(lab: &Lab) {
