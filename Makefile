@@ -15,14 +15,14 @@ IMAGES := $(DIST)/muster-agent-$(VERSION).tar $(DIST)/muster-coordinator-$(VERSI
 tools = bin=$$(integration/tools.sh protoc $(1)) && export PATH="$$bin:$$PATH" &&
 LOOPBACK := etcd kube-apiserver kubectl grpcurl
 SUITE := $(LOOPBACK) etcd-3.4 etcd-3.5 etcd-fixed etcdctl-3.4 etcdutl-3.5 helm prometheus promtool weed
-KUBEADM := $(LOOPBACK) etcd-3.5 etcdctl etcdutl-3.5 weed helm kubeadm kubelet kube-controller-manager kube-scheduler kube-proxy
+KUBEADM := $(LOOPBACK) etcd-3.5 etcdctl etcdutl-3.5 weed helm prometheus kubeadm kubelet kube-controller-manager kube-scheduler kube-proxy
 # Naming the target keeps build scripts and macros out of the static link.
 static = RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST) --workspace
 RELEASE := $(TARGET)/$(HOST)/release
 # The tests mostly wait, so they can outnumber the cores.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
 
-.PHONY: help demo test test-loopback test-kubeadm test-drains test-joins test-recovery test-upgrade test-install test-versions test-containerfile lint model soak bench fuzz compile-static compile-released binaries images dist manifests
+.PHONY: help demo test test-loopback test-kubeadm test-sizes test-drains test-joins test-recovery test-upgrade test-install test-versions test-containerfile lint model soak bench fuzz compile-static compile-released binaries images dist manifests
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 20
@@ -44,6 +44,9 @@ test-kubeadm: images ## Install the chart on a real kubeadm cluster, as root
 	@$(call tools,$(KUBEADM)) cargo build --locked --workspace --all-targets && \
 	PATH="$(STATIC):$$PATH" integration/kubeadm/sandbox.sh $(TARGET)/debug/kubeadm-suite $(IMAGES)
 
+test-sizes: ## Install with no values on one, two, three and five such nodes, and wait out a real death, as root
+	@CASES=sizes $(MAKE) --no-print-directory test-kubeadm
+
 test-drains: ## Drain and reboot that cluster's nodes under the drain guard, as root
 	@CASES=drains $(MAKE) --no-print-directory test-kubeadm
 
@@ -53,8 +56,8 @@ test-joins: ## Fail joins on that cluster and move a node to a new address, as r
 test-recovery: ## Lose that cluster's quorum and its data, and bring it back with recover and rejoin, as root
 	@CASES=recovery $(MAKE) --no-print-directory test-kubeadm
 
-test-upgrade: ## Run the last release beside this build, and check that nothing of its interface has gone
-	@$(call tools,$(LOOPBACK) etcd-3.5 helm buf) RELEASED=$$(integration/released.sh) && export RELEASED && \
+test-upgrade: ## Upgrade from the last release, follow the changelog's steps, and check that nothing else has gone
+	@$(call tools,$(LOOPBACK) etcd-3.5 helm buf weed) RELEASED=$$(integration/released.sh) && export RELEASED && \
 	buf breaking proto --against "$$RELEASED/tree/proto" && \
 	cargo build --locked --workspace --all-targets && cargo test --locked --workspace --test upgrade -- $(ONLY)
 
@@ -81,7 +84,6 @@ model: ## Run both models deeper than make test does
 
 soak: ## Run the fault soak; ARGS=--help lists its options
 	@$(call tools,$(LOOPBACK) etcd-3.5 etcdctl-3.4) \
-	$(if $(filter --released,$(ARGS)),RELEASED=$${RELEASED:-$$(integration/released.sh)} && export RELEASED &&) \
 	cargo build --locked --workspace --all-targets && exec $(TARGET)/debug/soak $(ARGS)
 
 bench: binaries ## Measure release builds against their baselines; ARGS=--help lists its options

@@ -12,16 +12,27 @@ tests:
       - eval_time: 12m
         expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdNoQuorum", alertstate="firing"})
         exp_samples: [{labels: '{alertname="MusterEtcdNoQuorum"}', value: 1}]
-  - name: a single member has no tolerance on purpose
+  - name: one or two voters have no tolerance on purpose, unless three are expected
     input_series:
       - {series: 'muster_etcd_quorum{pod="a"}', values: 1x20}
       - {series: 'muster_etcd_failure_tolerance{pod="a"}', values: 0x20}
-      - {series: 'muster_etcd_voters{pod="a"}', values: 1x9 2x10}
+      - {series: 'muster_etcd_voters{pod="a"}', values: 1 2x19}
+      - {series: 'muster_expected_voters{pod="a"}', values: 0x9 3x10}
     promql_expr_test:
       - eval_time: 9m
         expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdNoFailureTolerance", alertstate="firing"})
         exp_samples: []
       - eval_time: 16m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdNoFailureTolerance", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="MusterEtcdNoFailureTolerance"}', value: 1}]
+  - name: three voters with one down have no tolerance, however few are expected
+    input_series:
+      - {series: 'muster_etcd_quorum{pod="a"}', values: 1x20}
+      - {series: 'muster_etcd_failure_tolerance{pod="a"}', values: 0x20}
+      - {series: 'muster_etcd_voters{pod="a"}', values: 3x20}
+      - {series: 'muster_expected_voters{pod="a"}', values: 1x20}
+    promql_expr_test:
+      - eval_time: 6m
         expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdNoFailureTolerance", alertstate="firing"})
         exp_samples: [{labels: '{alertname="MusterEtcdNoFailureTolerance"}', value: 1}]
   - name: a replacement gets a quarter of an hour

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds the last release from git history, once, and prints a folder with its source in tree/ and its programs in bin/.
 set -euo pipefail
-commit=bb467416c447e6243aa4aadd2ac5eb1685a58317
+commit=15a12b0e50e93bd9b74339c476b5ac4aadf4949f
 cd "$(dirname "$0")/.."
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 released=$target/released/$commit

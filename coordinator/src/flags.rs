@@ -62,6 +62,9 @@ pub struct Flags {
     /// Keep a guard Pod on each voter's Node, so that a drain waits until etcd can spare it; needs the chart's objects
     #[arg(long, switch(false))]
     pub drain_guard: bool,
+    /// Evict a standby that shares its Node with another replica, when a control-plane Node has none
+    #[arg(long, switch(false))]
+    pub spread_replicas: bool,
     #[command(flatten)]
     pub policy: PolicyFlags,
     #[command(flatten)]
@@ -76,14 +79,14 @@ pub struct PolicyFlags {
     /// Manage the old node-role.kubernetes.io/master label too
     #[arg(long, switch(true))]
     master_label: bool,
-    /// Take the annotation etcd.P.cattle.io/remove as a request for removal
-    #[arg(long, switch(true))]
+    /// Take the annotation etcd.P.cattle.io/remove as a request for removal, from anyone who may patch the Node
+    #[arg(long, switch(false))]
     remove_annotation: bool,
     /// How long a deletion waits if the member answers, so that a batch is seen as one
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration)]
     live_member_delay: Duration,
-    /// How long a member must have been silent to count as dead
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration)]
+    /// How long a member must have been silent to count as dead; keep it longer than a reboot takes
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     dead_member_delay: Duration,
     /// How long a voter that has failed must be healthy before a live member may go; each relapse doubles it
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
@@ -92,7 +95,7 @@ pub struct PolicyFlags {
     #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u8).range(1..))]
     min_voters: u8,
     /// Ask for approval before a deletion removes any member that answers
-    #[arg(long, switch(false))]
+    #[arg(long, switch(true))]
     hold_live_members: bool,
     /// Promote a learner that is ready, and remove one that has stalled
     #[arg(long, switch(false))]
@@ -106,12 +109,15 @@ pub struct PolicyFlags {
     /// A smaller database is due only when it is near its quota
     #[arg(long, value_name = "SIZE", default_value = "100MiB", value_parser = size)]
     defragment_min_size: u64,
-    /// Call the cluster degraded while it has fewer voters than this
+    /// Call the cluster degraded while it has fewer voters than this; by default 3, once it has had 3
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     expected_voters: Option<u8>,
     /// Call the cluster degraded when the last good snapshot is older than this, or lies only on a node that has gone
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     snapshot_max_age: Option<Duration>,
+    /// Run the chart's snapshot CronJob at once if there is no snapshot yet, or the last one's Node has been deleted
+    #[arg(long, switch(false), requires = "snapshot_max_age")]
+    snapshot_job: bool,
 }
 
 impl From<&PolicyFlags> for Policy {
@@ -130,6 +136,7 @@ impl From<&PolicyFlags> for Policy {
             defragment: flags.defragment,
             defragment_min_size: flags.defragment_min_size,
             snapshot_max_age: flags.snapshot_max_age.filter(|age| !age.is_zero()),
+            snapshot_job: flags.snapshot_job,
             expected_voters: flags.expected_voters.map(usize::from),
         }
     }

@@ -1,5 +1,5 @@
-# basic or recommended. It decides the values that are null below, as files/presets.yaml shows. One that you set wins.
-preset: basic
+# recommended, or basic for membership only. It decides the values that are null below, unless you set them.
+preset: recommended
 # kubeadm, kubespray, k3s, rke2 or generic. See files/profiles.yaml for what each sets.
 profile: kubeadm
 # enforce, observe or release. By default observe on k3s and RKE2, and enforce elsewhere.
@@ -32,31 +32,36 @@ etcd:
 # Each is the coordinator's flag of that name.
 policy:
   liveMemberDelay: 2s
-  deadMemberDelay: null   # 5s; recommended: 5m
+  # Keep it longer than a reboot, during which a cloud controller may delete the Node.
+  deadMemberDelay: 5m
   minVoters: 1
-  expectedVoters: null    # unset; recommended: 3
-  holdLiveMembers: null   # false; recommended: true
-  masterLabel: null       # true; recommended: false
-  removeAnnotation: null  # true; recommended: false
-  manageLearners: null    # false; recommended: true
+  # By default 3 once the cluster has had three voters, and until then none.
+  expectedVoters: null
+  holdLiveMembers: true
+  masterLabel: null     # false; basic: true
+  # With this on, anyone who may patch a Node can remove its member, and that includes its kubelet.
+  removeAnnotation: false
+  manageLearners: null  # true; basic: false
   learnerDelay: 5m
   # Defragment when it is due, and recover from NOSPACE.
-  defragment: null        # false; recommended: true
+  defragment: null      # true; basic: false
   defragmentMinSize: 100MiB
 
 drainGuard:
   # Make a drain of a voter's Node wait until etcd can spare it. Only in enforce mode.
-  enabled: null  # false; recommended: true
+  enabled: null  # true; basic: false
 
 snapshots:
-  # Run `kubectl muster snapshot save` in a CronJob. A snapshot holds every Secret.
-  enabled: null  # false; recommended: true
+  # Run `kubectl muster snapshot save` in a CronJob, and once at the install. A snapshot holds every Secret.
+  enabled: null  # true; basic: false
   schedule: "0 */6 * * *"
   keep: 8
   # Status and an alert call for a person once the last good one is older. Allow for one run that fails.
   maxAge: 13h
-  # age public keys.
+  # age public keys. A bucket needs them, or noEncrypt.
   encryptTo: []
+  # Save to the bucket in the clear, so that whoever can read it can read every Secret.
+  noEncrypt: false
   # Where they go, unless claimName or bucket.url is set: on whichever control-plane node the Job runs.
   hostPath: /var/lib/muster/snapshots
   # A PersistentVolumeClaim in muster's namespace.
@@ -72,8 +77,8 @@ snapshots:
 admission: warn
 
 coordinator:
-  replicas: null  # 2; recommended: 3
-  # For when Pods cannot reach etcd. It allows one replica a node.
+  replicas: null  # 3; basic: 2
+  # For when Pods cannot reach etcd. It allows one replica a node, so set replicas to no more than that.
   hostNetwork: false
   grpcPort: 9443
   httpPort: 9442

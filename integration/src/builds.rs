@@ -37,7 +37,5 @@ impl Build {
 }
 
 fn released() -> PathBuf {
-    env::var_os("RELEASED")
-        .expect("the release has not been built; run this through make test-upgrade or make soak")
-        .into()
+    env::var_os("RELEASED").expect("the release has not been built; run this through make test-upgrade").into()
 }

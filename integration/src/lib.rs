@@ -29,6 +29,7 @@ pub mod partition;
 pub mod path;
 pub mod pki;
 pub mod process;
+pub mod prometheus;
 pub mod proxy;
 mod scratch;
 pub mod shown;
@@ -72,8 +73,9 @@ pub struct Setup {
     pub etcd_flags: Vec<&'static str>,
     /// For the coordinators.
     pub flags: Vec<&'static str>,
-    /// For the coordinators' environment.
-    pub variables: Vec<(&'static str, &'static str)>,
+    /// The coordinators run with their own defaults. Otherwise they remove members as readily as flags allow, so that
+    /// only the rule under test stands in the way, and no test waits 5 minutes for a death.
+    pub has_defaults: bool,
     pub built_in_ca: bool,
     /// kube-apiserver leaves the Service `kubernetes` without endpoints, for the test to write.
     pub own_slices: bool,
@@ -94,7 +96,7 @@ impl Default for Setup {
             etcd: std::env::var("LAB_ETCD").map_or("etcd-3.5", |program| program.leak()),
             etcd_flags: Vec::new(),
             flags: Vec::new(),
-            variables: Vec::new(),
+            has_defaults: false,
             built_in_ca: false,
             own_slices: false,
             proxied: false,
@@ -107,6 +109,10 @@ impl Default for Setup {
 impl Setup {
     pub fn voters(voters: &[&'static str]) -> Self {
         Self { voters: voters.to_vec(), ..Self::default() }
+    }
+
+    pub fn with_defaults(self) -> Self {
+        Self { has_defaults: true, ..self }
     }
 
     pub fn flags(flags: &[&'static str]) -> Self {
@@ -192,12 +198,13 @@ impl Lab {
     }
 
     /// Two control-plane nodes, an etcd-only node and a worker, with the built-in CA and a small quota.
+    /// The coordinators have their defaults, and `--defragment`, which the chart gives by default.
     pub async fn demo() -> Self {
         let setup = Setup {
             etcd: "etcd",
             built_in_ca: true,
-            flags: vec!["--dead-member-delay=5s", "--steady-delay=1s", "--defragment"],
-            ..Setup::voters(&["cp-1", "cp-2", "etcd-1"]).with_small_quota()
+            flags: vec!["--defragment"],
+            ..Setup::voters(&["cp-1", "cp-2", "etcd-1"]).with_small_quota().with_defaults()
         };
         let mut lab = Self::bare(setup).await;
         lab.start_coordinator("one").await;

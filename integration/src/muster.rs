@@ -21,6 +21,8 @@ use crate::{Lab, NAMESPACE, Output, Process, eventually, flag, pki::Files, proce
 
 pub const GRPC_PORT: u16 = 29_443;
 pub const HTTP_PORT: u16 = 29_442;
+const READY_TO_REMOVE: [(&str, &str); 3] =
+    [("MUSTER_DEAD_MEMBER_DELAY", "1s"), ("MUSTER_HOLD_LIVE_MEMBERS", "false"), ("MUSTER_REMOVE_ANNOTATION", "true")];
 
 impl Lab {
     pub fn url(&self, coordinator: &str) -> String {
@@ -38,8 +40,7 @@ impl Lab {
             .env("MUSTER_LISTEN", self.address(name, GRPC_PORT).to_string())
             .env("MUSTER_HTTP_LISTEN", self.address(name, HTTP_PORT).to_string())
             .env("MUSTER_ETCD_ENDPOINTS", seeds.join(","))
-            .env("MUSTER_DEAD_MEMBER_DELAY", "1s")
-            .envs(self.setup.variables.iter().copied())
+            .envs(READY_TO_REMOVE.into_iter().filter(|_| !self.setup.has_defaults))
             .args(&self.setup.flags);
         set_files(&mut command, "ETCD", &self.cluster_ca.issue(&format!("muster-{name}"), &[]));
         if !self.setup.built_in_ca {

@@ -11,6 +11,13 @@ impl Lab {
         joined(&self.cli(&["status"]).await)
     }
 
+    /// Waits until status prints a command of muster's that begins so, and runs all of it, as a person would paste it.
+    pub async fn paste(&self, start: &str, more: &[&str]) -> Output {
+        let find = async || printed_command(&self.cli(&["status"]).await, start);
+        let command = eventually(&format!("status offers `{start}`"), find).await;
+        self.cli(&command.split(' ').skip(2).chain(more.iter().copied()).collect::<Vec<_>>()).await
+    }
+
     /// `kubectl muster status --direct`, starting from a node's member.
     pub async fn direct(&self, node: &str, flags: &[&str]) -> Output {
         self.directly(node, &[&["status"], flags].concat()).await
@@ -89,6 +96,11 @@ pub fn hold<'a>(status: &'a v1::Status, member: &str, reason: &str) -> Option<&'
 /// The first finding of a kind.
 pub fn finding<'a>(status: &'a v1::Status, kind: &str) -> Option<&'a v1::Finding> {
     status.findings.iter().find(|finding| finding.kind == kind)
+}
+
+/// The first line of a command's output that begins so.
+pub fn printed_command(output: &Output, start: &str) -> Option<String> {
+    output.stdout.lines().map(str::trim).find(|line| line.starts_with(start)).map(str::to_owned)
 }
 
 /// What a command printed, with its lines joined.

@@ -10,3 +10,6 @@ pub mod node;
 
 pub use call::{DEADLINE, Error, call};
 pub use config::{config, config_as_kubectl};
+
+/// Selects the coordinators' Pods.
+pub const COORDINATORS: &str = "app.kubernetes.io/name=muster,app.kubernetes.io/component=coordinator";

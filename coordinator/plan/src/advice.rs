@@ -15,6 +15,8 @@ use crate::{
 
 /// Long enough to patch a machine and reboot it.
 pub(crate) const PLANNED_STOP: Duration = Duration::from_mins(10);
+/// A shorter silence may be no more than etcd restarting, and calls for no advice.
+const WORTH_ADVICE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Advice {
@@ -23,6 +25,8 @@ pub enum Advice {
     /// Its agent is connected.
     MachineIsUp(NodeName),
     MayBeRebooting(NodeName),
+    /// It has been silent for less than `--dead-member-delay`. Only a person can know that it will not come back.
+    NotYetDead(NodeName),
     /// Deleting its Node would leave it, because of `keep-member`.
     Remove(NodeName),
     DeleteNode(NodeName),
@@ -38,7 +42,7 @@ pub fn on(world: &World, policy: &Policy, now: Now, member: &Member, is_removabl
         Contact::OutOfReach { .. } if view.cluster.has_quorum(now) && member.has_started() => {
             return Some(Advice::MendThePath);
         }
-        _ if !member.is_dead(now, policy.dead_member_delay) => return None,
+        _ if !member.is_dead(now, policy.dead_member_delay.min(WORTH_ADVICE)) => return None,
         _ => {}
     }
     // Only the Node as it is now shows whether a stop was planned, and what deleting it would do.
@@ -54,6 +58,8 @@ pub fn on(world: &World, policy: &Policy, now: Now, member: &Member, is_removabl
         Some(Advice::MayBeRebooting(name))
     } else if policy.mode != Mode::Enforce || !is_removable || member.learner {
         None
+    } else if !member.is_dead(now, policy.dead_member_delay) {
+        Some(Advice::NotYetDead(name))
     } else if node.keep {
         Some(Advice::Remove(name))
     } else {

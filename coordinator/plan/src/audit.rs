@@ -18,7 +18,7 @@ use crate::{
     node::Node,
     policy::Mode,
     records::Records,
-    snapshot,
+    size, snapshot,
     sweeper::{self, SweepStep},
     view::View,
 };
@@ -42,7 +42,7 @@ pub(crate) fn findings(view: &View, records: &Records) -> Vec<Finding> {
     found.extend((is_bare && !view.world.nodes_listed).then_some(Finding::MaybeWiped));
     found.extend(alarms(view));
     found.extend(low_space(view, records));
-    found.extend(too_few_voters(view));
+    found.extend(size::finding(view, records));
     // A wrong address makes a Node and its member look like strangers, and the advice for those would part them.
     let drifts: Vec<Drift> = view.world.nodes.values().filter_map(|node| Drift::of(view, records, node)).collect();
     for member in view.members().values() {
@@ -54,6 +54,7 @@ pub(crate) fn findings(view: &View, records: &Records) -> Vec<Finding> {
     let in_place = view.world.nodes.values().filter(|node| drifts.iter().all(|drift| drift.node.uid != node.uid));
     found
         .extend(in_place.filter_map(|node| out_of_sight(view, records, node).or_else(|| unbound(view, records, node))));
+    found.extend(view.world.nodes.values().filter_map(|node| ignored_annotation(view, records, node)));
     found.extend(of_guard(view, records));
     found.extend(snapshot::finding(view, records));
     found.extend(leftover_finalizers(view));
@@ -142,11 +143,14 @@ fn drifted(view: &View, records: &Records, drift: &Drift) -> Option<Finding> {
     })
 }
 
-fn too_few_voters(view: &View) -> Option<Finding> {
-    let (voters, expected) = (view.cluster.voters().count(), view.policy.expected_voters?);
-    // Without a quorum nothing can join, and the list may be old.
-    let is_short = voters < expected && view.cluster.has_quorum(view.now);
-    is_short.then(|| Finding::TooFewVoters { voters, expected, has_learner: voters < view.members().len() })
+/// Whoever set it is waiting for a removal that will never come.
+fn ignored_annotation(view: &View, records: &Records, node: &Node) -> Option<Finding> {
+    let record = records.nodes.get(&node.uid)?;
+    // k3s and RKE2 obey the annotation themselves.
+    let is_obeyed = view.policy.remove_annotation || node.managed_by_distribution;
+    let is_ignored = node.marks.asks_removal() && !record.annotation_void && !is_obeyed;
+    let member = record.member_id().filter(|&member| is_ignored && !records.ledger().is_leaving(member))?;
+    Some(Finding::AnnotationIgnored { node: node.name.clone(), member, mode: view.policy.mode })
 }
 
 /// Only for a Node with a role label, or any worker could put its words in status.

@@ -165,7 +165,8 @@ fn note_snapshot(view: &View, cluster: ClusterId, saved: &Saved) -> Result<Accep
         return Err(Refusal::OtherCluster(cluster));
     }
     let mut draft = Draft::new(view.stored);
-    draft.records.cluster.snapshots.last = Some(saved.clone());
+    let node_uid = saved.node.as_ref().and_then(|name| view.world.nodes.get(name)).map(|node| node.uid.clone());
+    draft.records.cluster.snapshots.last = Some(Saved { node_uid, ..saved.clone() });
     Ok(Accepted { write: Some(draft.into_write(view.store, view.raft_index())), ..Accepted::default() })
 }
 

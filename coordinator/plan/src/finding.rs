@@ -90,7 +90,15 @@ pub enum Finding {
     TooFewVoters {
         voters: usize,
         expected: usize,
+        /// Otherwise they are expected because the cluster has had that many.
+        is_by_flag: bool,
         has_learner: bool,
+    },
+    /// The Node has the `remove` annotation, and `--remove-annotation` is off.
+    AnnotationIgnored {
+        node: NodeName,
+        member: MemberId,
+        mode: Mode,
     },
     Conflict {
         node: NodeName,
@@ -126,8 +134,10 @@ pub enum Finding {
         nodes: Vec<NodeName>,
     },
     DistributionRemoves,
+    /// Snapshots are expected, and the first is not overdue yet.
+    NoSnapshot,
     SnapshotOverdue {
-        max_age: Duration,
+        limit: Duration,
         is_first: bool,
     },
     /// The last one lies only on this node, which has gone.
@@ -170,6 +180,7 @@ impl Finding {
                     other,
                     Self::DistributionRemoves
                         | Self::MaybeWiped
+                        | Self::NoSnapshot
                         | Self::KnownFault { .. }
                         | Self::DrainsBlocked(_)
                         | Self::GuardLifted
@@ -185,6 +196,7 @@ impl Finding {
             Self::Orphan { likely_node, .. } => likely_node.as_ref(),
             Self::LowSpace { node, .. } => node.as_ref(),
             Self::AddressDrift { node, .. }
+            | Self::AnnotationIgnored { node, .. }
             | Self::Learner { node, .. }
             | Self::Conflict { node, .. }
             | Self::NotMember { node, .. }
@@ -203,9 +215,9 @@ impl Finding {
             | Self::Orphan { member, .. }
             | Self::Learner { member, .. }
             | Self::AddressDrift { member, .. } => Some(member.id),
-            Self::Conflict { member, .. } | Self::OtherCluster { stranger: Stranger::Wiped { member }, .. } => {
-                Some(*member)
-            }
+            Self::Conflict { member, .. }
+            | Self::AnnotationIgnored { member, .. }
+            | Self::OtherCluster { stranger: Stranger::Wiped { member }, .. } => Some(*member),
             _ => None,
         }
     }

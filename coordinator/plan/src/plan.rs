@@ -16,7 +16,7 @@ use crate::{
     progress::Pending,
     proposals,
     records::Records,
-    snapshot,
+    size, snapshot,
     sweeper::{self, SweepStep},
     view::{Draft, View},
     world::World,
@@ -29,6 +29,7 @@ pub struct Plan {
     pub findings: Vec<Finding>,
     /// No voter can be spared. It is worked out with or without the guard.
     pub blocks_drains: bool,
+    pub expected_voters: Option<usize>,
     /// Present while etcd is out of space.
     pub sweep: Option<SweepStep>,
     /// When a delay ends, and planning again may give a different answer.
@@ -42,6 +43,7 @@ pub fn plan(world: &World, policy: &Policy, now: Now) -> Plan {
     let Some(view) = View::new(world, policy, now) else { return Plan::default() };
 
     let mut draft = Draft::new(view.stored);
+    size::track(&view, &mut draft.records.cluster);
     epoch::track(&view, &mut draft);
     gate::carry_over(&view, &mut draft);
     binding::update(&view, &mut draft);
@@ -53,10 +55,11 @@ pub fn plan(world: &World, policy: &Policy, now: Now) -> Plan {
 
     let findings = audit::findings(&view, &draft.records);
     let blocks_drains = Margin::of(&view, &draft.records).blockers().is_some();
+    let expected_voters = size::expected(&view, &draft.records);
     let wake_at = pending.iter().filter_map(|pending| pending.step.ends_at()).min();
     // A stale view is good enough to show, and not to act on.
     let actions = if view.is_current() { actions(&view, draft) } else { Vec::new() };
-    Plan { actions, pending, findings, blocks_drains, sweep: sweeper::step(&view), wake_at }
+    Plan { actions, pending, findings, blocks_drains, expected_voters, sweep: sweeper::step(&view), wake_at }
 }
 
 fn actions(view: &View, draft: Draft) -> Vec<Action> {

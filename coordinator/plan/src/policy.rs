@@ -21,6 +21,7 @@ pub struct Policy {
     pub defragment: bool,
     pub defragment_min_size: u64,
     pub snapshot_max_age: Option<Duration>,
+    pub snapshot_job: bool,
 }
 
 impl Default for Policy {
@@ -28,18 +29,22 @@ impl Default for Policy {
         Self {
             mode: Mode::Enforce,
             master_label: true,
-            remove_annotation: true,
+            // Whoever may patch a Node could otherwise remove its member, and that includes its own kubelet.
+            remove_annotation: false,
             live_member_delay: Duration::from_secs(2),
-            dead_member_delay: Duration::from_secs(5),
+            // Longer than a reboot, during which a cloud controller may delete the Node.
+            dead_member_delay: Duration::from_mins(5),
             steady_delay: Duration::from_secs(10),
             min_voters: 1,
-            hold_live_members: false,
+            // Deleting a Node that is in use is more often a mistake than a request.
+            hold_live_members: true,
             manage_learners: false,
             learner_delay: Duration::from_mins(5),
             expected_voters: None,
             defragment: false,
             defragment_min_size: 100 << 20,
             snapshot_max_age: None,
+            snapshot_job: false,
         }
     }
 }

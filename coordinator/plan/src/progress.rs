@@ -1,5 +1,7 @@
 //! Where a pending change stands.
 
+use std::time::Duration;
+
 use muster_common::{names::MemberId, time::Time};
 
 use crate::{
@@ -58,6 +60,11 @@ pub enum Step {
 }
 
 impl Step {
+    /// How much longer the member must stay silent before it counts as dead.
+    pub fn silence_left(&self, now: Time) -> Option<Duration> {
+        if let Self::AwaitingSilence { until } = self { Some(until.saturating_sub(now)) } else { None }
+    }
+
     pub(crate) fn ends_at(&self) -> Option<Time> {
         match *self {
             Self::AwaitingSilence { until }

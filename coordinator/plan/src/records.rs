@@ -28,6 +28,8 @@ pub struct ClusterRecord {
     pub voters: BTreeSet<MemberId>,
     /// Higher counts of voters that the cluster has had lately, and the last second at which it had each.
     pub peaks: BTreeMap<usize, u64>,
+    /// It has had enough voters to survive the loss of one, and nobody has said that it is meant to be smaller.
+    pub had_three_voters: bool,
     pub ledger: Ledger,
     /// etcd's raft index when this was written. Restoring a snapshot starts that count again.
     pub raft_index: u64,
@@ -59,6 +61,8 @@ pub struct Saved {
     pub place: String,
     /// Set if it lies on that node's own disk.
     pub node: Option<NodeName>,
+    /// A replacement machine often takes its predecessor's name, and does not have its disk.
+    pub node_uid: Option<NodeUid>,
 }
 
 /// What a person needs in order to get a Node back as it was.

@@ -1,7 +1,7 @@
 //! muster's keys in etcd: their names, and how records are read from them and written to them.
 //!
-//! A stored format never changes meaning. Each has a module of its own, whose conversions to and from the working
-//! types are its migration, and samples in `tests/formats` that every later version must still read whole.
+//! A stored format never changes meaning. `tests/formats` has samples of what each release wrote, and every later
+//! version must still read them whole.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -17,8 +17,8 @@ use crate::records::{ClusterRecord, NodeRecord, Records};
 pub use crate::unreadable::Unreadable;
 
 mod ages;
+mod format;
 mod other;
-mod v1;
 
 pub use ages::Ages;
 
@@ -106,14 +106,12 @@ impl Store {
     }
 }
 
-/// The keys and values that records are stored as.
-///
-/// Always the oldest format that can hold them. An older muster may lead again during an upgrade, and it stops on a
-/// version that it does not know: right if it could misread the records, and a needless outage if not.
+/// The keys and values that records are stored as, always in the newest version.
 pub fn encode(records: &Records) -> BTreeMap<String, String> {
-    let nodes = records.nodes.iter().map(|(uid, record)| (format!("{NODE_PREFIX}{uid}"), json(v1::Node::from(record))));
+    let nodes =
+        records.nodes.iter().map(|(uid, record)| (format!("{NODE_PREFIX}{uid}"), json(format::Node::from(record))));
     let has_cluster = records.cluster != ClusterRecord::default();
-    nodes.chain(has_cluster.then(|| (CLUSTER_KEY.to_owned(), json(v1::Cluster::from(&records.cluster))))).collect()
+    nodes.chain(has_cluster.then(|| (CLUSTER_KEY.to_owned(), json(format::Cluster::from(&records.cluster))))).collect()
 }
 
 /// What turns one set of stored records into another.
@@ -127,14 +125,14 @@ pub fn writes(from: &Records, to: &Records) -> Writes {
 
 fn decode_cluster(value: &[u8]) -> Result<ClusterRecord, Unreadable> {
     match version(value)? {
-        v1::VERSION | v1::WITH_OTHER_INTENTS => parse::<v1::Cluster>(value).map(Into::into),
+        1..=format::CLUSTER_VERSION => parse::<format::Cluster>(value).map(Into::into),
         other => Err(Unreadable::UnknownVersion(other)),
     }
 }
 
 fn decode_node(value: &[u8]) -> Result<NodeRecord, Unreadable> {
     match version(value)? {
-        v1::VERSION => parse::<v1::Node>(value).map(Into::into),
+        format::NODE_VERSION => parse::<format::Node>(value).map(Into::into),
         other => Err(Unreadable::UnknownVersion(other)),
     }
 }

@@ -69,7 +69,7 @@ impl<'a> View<'a> {
     pub fn follows_a_break(&self) -> bool {
         let is_new_stint = self.world.stint.as_ref().is_some_and(|stint| match &self.stored.cluster.stint {
             Some(recorded) => *recorded != stint.name,
-            // The first release records none.
+            // The oldest stored records name no stint. Upgrading from those is not a break.
             None => stint.follows.is_some(),
         });
         // `kubectl muster release` takes every finalizer off, and leaves the names that were written with them.

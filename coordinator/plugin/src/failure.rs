@@ -69,7 +69,6 @@ impl From<Status> for Failure {
         match status.code() {
             Code::NotFound | Code::InvalidArgument => Self::new(Exit::Usage, message),
             Code::FailedPrecondition | Code::PermissionDenied => Self::new(Exit::Refused, message),
-            Code::Unimplemented => Self::new(Exit::Unknown, "the coordinator is too old for this command; upgrade it"),
             _ if refusal::kind_of(&status) == Some(RefusalKind::NoQuorum) => {
                 Self { exit: Exit::NoQuorum, ..Self::passing(message) }
             }

@@ -268,6 +268,9 @@ pub struct Save {
     /// An age public key; may be repeated
     #[arg(long, value_name = "RECIPIENT", value_delimiter = ',')]
     pub encrypt_to: Vec<String>,
+    /// Save to a bucket without --encrypt-to, so that whoever can read the bucket can read every Secret
+    #[arg(long)]
+    pub no_encrypt: bool,
     /// The Node on whose own disk DEST lies, so that status can tell when it has gone
     #[arg(long, value_name = "NODE", value_parser = node)]
     pub on_node: Option<NodeName>,

@@ -125,8 +125,13 @@ fn removals(all: &[v1::Removal]) -> Vec<String> {
 fn removal(removal: &v1::Removal) -> String {
     let who = label(&removal.node, &removal.member_name, &removal.member_id);
     let why = cause(Kind::Removal.into(), &removal.trigger, &removal.requester);
-    prose(&format!("Removal of {who} ({why} {}): {}.", ago(removal.asked_at), removal.step), "")
+    let left = match removal.seconds_left {
+        0 => String::new(),
+        seconds => format!("; {} left", humantime::format_duration(Duration::from_secs(seconds.into()))),
+    };
+    prose(&format!("Removal of {who} ({why} {}): {}{left}.", ago(removal.asked_at), removal.step), "")
         + &holds(&removal.holds)
+        + &prose(&removal.remedy, "  ")
 }
 
 fn change(change: &v1::Change) -> String {

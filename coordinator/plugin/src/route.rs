@@ -11,7 +11,7 @@ use muster_common::{
     tls::{self, Server},
 };
 use muster_kube::{
-    call,
+    COORDINATORS, call,
     lease::{self, Replica},
 };
 use tonic::transport::Channel;
@@ -23,7 +23,6 @@ use crate::{
 };
 
 const DEFAULT_NAMESPACE: &str = "muster-system";
-pub const COORDINATORS: &str = "app.kubernetes.io/name=muster,app.kubernetes.io/component=coordinator";
 const PING: Duration = Duration::from_secs(3);
 
 /// The cluster, and muster's place in it.

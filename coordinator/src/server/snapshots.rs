@@ -90,6 +90,7 @@ impl Snapshots for Service {
                 .map(|node| node.parse())
                 .transpose()
                 .map_err(invalid)?,
+            node_uid: None,
         };
         if let Leader::At(url) = self.shared.writer().await? {
             let call = async |to, request| SnapshotsClient::new(to).record_snapshot(request).await;

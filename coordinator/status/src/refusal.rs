@@ -7,9 +7,6 @@ use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
 const DOMAIN: &str = "etcd-muster.dev";
-/// The first release sends no details, and this sentence is all that marks its answer. It is that release's, so it is
-/// not taken from `explain`.
-const FIRST_RELEASE_NO_QUORUM: &str = "etcd has no quorum; see `kubectl muster status`";
 
 pub fn to_status(refusal: Refusal) -> Status {
     let kind = RefusalKind::from(&refusal);
@@ -22,12 +19,9 @@ pub fn to_status(refusal: Refusal) -> Status {
     Status::with_error_details(code, refusal.to_string(), details)
 }
 
-/// Nothing if it is no refusal, or one from a later version.
+/// Nothing if the error is not one of muster's refusals.
 pub fn kind_of(status: &Status) -> Option<RefusalKind> {
-    match status.get_details_error_info() {
-        Some(info) => info.reason.parse().ok().filter(|_| info.domain == DOMAIN),
-        None => (status.message() == FIRST_RELEASE_NO_QUORUM).then_some(RefusalKind::NoQuorum),
-    }
+    status.get_details_error_info().filter(|info| info.domain == DOMAIN)?.reason.parse().ok()
 }
 
 #[cfg(test)]
@@ -41,7 +35,7 @@ mod tests {
             kind_of(&Status::with_details(sent.code(), words, sent.details().to_vec().into()))
         };
         assert_eq!(reword(Refusal::NoQuorum, "kein Quorum"), Some(RefusalKind::NoQuorum));
-        assert_eq!(reword(Refusal::NotCurrent, FIRST_RELEASE_NO_QUORUM), Some(RefusalKind::NotCurrent));
-        assert_eq!(kind_of(&Status::unavailable("no coordinator leads")), None);
+        assert_eq!(reword(Refusal::NotCurrent, "etcd has no quorum"), Some(RefusalKind::NotCurrent));
+        assert_eq!(kind_of(&Status::unavailable(Refusal::NoQuorum.to_string())), None);
     }
 }

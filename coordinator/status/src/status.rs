@@ -36,7 +36,7 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
         let summary = format!("UNKNOWN: etcd has not answered: {errors}");
         return v1::Status { summary, stale: vec![stale(Part::Members, &errors)], ..v1::Status::default() };
     };
-    let Plan { actions, pending, findings, blocks_drains, sweep, .. } = plan(world, policy, now);
+    let Plan { actions, pending, findings, blocks_drains, expected_voters, sweep, .. } = plan(world, policy, now);
     let quorum = Quorum::of(cluster, |voter| voter.is_healthy(now));
     // Clients take all that is in `removals` and `history` for removals, so the other kinds have fields of their own.
     let (removals, changes): (Vec<&Pending>, Vec<&Pending>) = pending.iter().partition(|one| one.change.kind.removes());
@@ -49,10 +49,10 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
         cluster_id: cluster.id.to_string(),
         quorum: Some(wire::quorum(quorum)),
         members: cluster.members.values().map(|listed| member(world, policy, now, cluster, listed)).collect(),
-        removals: removals.into_iter().map(wire::removal).collect(),
+        removals: removals.into_iter().map(|pending| wire::removal(pending, policy.mode, now.time)).collect(),
         changes: changes.into_iter().map(wire::change).collect(),
         drains_blocked: blocks_drains,
-        expected_voters: policy.expected_voters.map_or(0, wire::count),
+        expected_voters: expected_voters.map_or(0, wire::count),
         findings: findings.iter().map(wire::finding).collect(),
         history: history.into_iter().map(wire::past_removal).collect(),
         past_changes: past_changes.into_iter().map(wire::past_change).collect(),
@@ -98,6 +98,7 @@ pub fn steady(status: &v1::Status) -> v1::Status {
     for member in &mut status.members {
         (member.raft_index, member.db_size_bytes, member.db_in_use_bytes) = (0, 0, 0);
     }
+    status.removals.iter_mut().for_each(|removal| removal.seconds_left = 0);
     let holds = status.changes.iter_mut().flat_map(|change| &mut change.holds);
     holds.for_each(|hold| _ = hold.numbers.remove("behind"));
     status.stale.iter_mut().for_each(|stale| stale.reason.clear());

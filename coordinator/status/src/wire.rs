@@ -5,7 +5,7 @@ use muster_common::{
     text::{excerpt, printable},
 };
 use muster_plan::{
-    Cluster, Finding, Hold, Kind, NodeRef, Past, Pending, Quorum, Saved, Subject,
+    Cluster, Finding, Hold, Kind, Mode, NodeRef, Past, Pending, Quorum, Saved, Subject, Time,
     command::{Check, Offer, Removability},
 };
 use muster_proto::v1;
@@ -61,7 +61,17 @@ fn checked(check: &Check, may_cancel: bool) -> v1::CheckStopResponse {
     }
 }
 
-pub fn removal(pending: &Pending) -> v1::Removal {
+pub fn removal(pending: &Pending, mode: Mode, now: Time) -> v1::Removal {
+    let left = pending.step.silence_left(now).unwrap_or_default();
+    v1::Removal {
+        seconds_left: left.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX),
+        remedy: text(pending.remedy(mode)),
+        ..as_removal(pending)
+    }
+}
+
+/// The fields that every kind of change has.
+fn as_removal(pending: &Pending) -> v1::Removal {
     let removal = &pending.change;
     v1::Removal {
         member_id: pending.member.to_string(),
@@ -73,6 +83,7 @@ pub fn removal(pending: &Pending) -> v1::Removal {
         step: pending.doing(),
         holds: holds(&pending.holds, &pending.subject, !pending.may_have_been_sent),
         may_have_been_sent: pending.may_have_been_sent,
+        ..v1::Removal::default()
     }
 }
 
@@ -90,8 +101,9 @@ pub fn past_removal(past: &Past) -> v1::PastRemoval {
 }
 
 pub fn change(pending: &Pending) -> v1::Change {
-    let v1::Removal { member_id, member_name, node, trigger, requester, asked_at, step, holds, may_have_been_sent } =
-        removal(pending);
+    let v1::Removal {
+        member_id, member_name, node, trigger, requester, asked_at, step, holds, may_have_been_sent, ..
+    } = as_removal(pending);
     let (kind, peer_url) = kind_and_url(&pending.change.kind);
     v1::Change {
         kind,

@@ -10,7 +10,10 @@ groups:
           summary: No etcd member answers a linearizable read.
           runbook: docs/runbooks.md#lost-quorum
       - alert: MusterEtcdNoFailureTolerance
-        expr: max(muster_etcd_failure_tolerance) == 0 and max(muster_etcd_voters) > 1 and max(muster_etcd_quorum) == 1
+        # One or two voters never have any, and some clusters are meant to be that small.
+        expr: >-
+          max(muster_etcd_failure_tolerance) == 0 and max(muster_etcd_quorum) == 1
+          and (max(muster_etcd_voters) > 2 or max(muster_expected_voters) > 2)
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -82,7 +85,7 @@ groups:
         # Only the leader has the agents' reports.
         expr: >-
           max by (kind) (
-            muster_findings{kind=~"Orphan|NotMember|Unbound|Conflict|AddressDrift|OtherCluster|Diverged|OtherInstall"}
+            muster_findings{kind=~"Orphan|NotMember|Unbound|Conflict|AddressDrift|OtherCluster|Diverged|OtherInstall|AnnotationIgnored"}
             and ignoring (kind) muster_leader == 1
           ) > 0
         for: 15m

@@ -1,10 +1,11 @@
 {{/* The profile and the preset, with the values laid over them. */}}
 {{- define "muster.settings" -}}
 {{- $profile := get (.Files.Get "files/profiles.yaml" | fromYaml) .Values.profile -}}
-{{- $presets := .Files.Get "files/presets.yaml" | fromYaml -}}
-{{- $chosen := mergeOverwrite $presets.basic (get $presets (.Values.preset | default "basic")) -}}
-{{- /* With --reuse-values, an install from before these values existed has no defaults for them. */ -}}
-{{- $_ := merge $chosen.snapshots (dict "schedule" "0 */6 * * *" "keep" 8 "maxAge" "13h" "hostPath" "/var/lib/muster/snapshots" "bucket" dict) -}}
+{{- /* Without these the snapshot Job would be rendered with no schedule or no place, and backups would stop. */ -}}
+{{- if not (and .Values.preset .Values.snapshots .Values.snapshots.schedule .Values.snapshots.keep .Values.snapshots.maxAge .Values.snapshots.hostPath .Values.snapshots.bucket) -}}
+{{- fail "preset or one of the snapshots values is missing. If this is `helm upgrade --reuse-values`, use --reset-then-reuse-values, which takes this chart's defaults" -}}
+{{- end -}}
+{{- $chosen := get (.Files.Get "files/presets.yaml" | fromYaml) .Values.preset -}}
 {{- range $section, $settings := $chosen -}}
 {{- range $name, $value := get $.Values $section | default dict -}}
 {{- /* Not `default`, which would take false and 0 for unset. */ -}}

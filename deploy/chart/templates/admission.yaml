@@ -1,4 +1,5 @@
-{{- $prefix := printf "etcd.%s.cattle.io" (include "muster.settings" . | fromYaml).program -}}
+{{- $settings := include "muster.settings" . | fromYaml -}}
+{{- $prefix := printf "etcd.%s.cattle.io" $settings.program -}}
 {{- /* These remove the member by themselves, whatever muster is told to keep. */ -}}
 {{- $removes := has .Values.profile (list "k3s" "rke2") -}}
 {{- $policies := dict "none" list "warn" (list "Warn") "deny" (list "Deny") -}}
@@ -29,8 +30,11 @@ spec:
     # The API begins even a warning with "Validation failed", so a deletion by the runbook must pass.
     - expression: >-
         has(oldObject.metadata.deletionTimestamp) ||
-        !oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True') ||
-        oldObject.metadata.?annotations[?'{{ $prefix }}/remove'].orValue('').trim().lowerAscii() == 'true'
+        {{- /* An annotation that nothing obeys has asked for nothing. */}}
+        {{- if or $removes $settings.policy.removeAnnotation }}
+        oldObject.metadata.?annotations[?'{{ $prefix }}/remove'].orValue('').trim().lowerAscii() == 'true' ||
+        {{- end }}
+        !oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True')
       reason: Forbidden
       messageExpression: >-
         {{- if eq $action "Warn" }}

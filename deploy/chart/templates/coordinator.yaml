@@ -55,6 +55,7 @@ spec:
       {{- include "muster.podSecurity" (dict "values" .Values "hostPaths" $settings.etcdFiles) | nindent 6 }}
       {{- include "muster.placement" . | nindent 6 }}
       # Distinct nodes when there are several. Anti-affinity would strand a replica when there is one.
+      # The scheduler heeds this only as it places a Pod, so --spread-replicas moves them when more nodes join.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -89,6 +90,10 @@ spec:
             {{- end }}
             {{- if $settings.snapshots.enabled }}
             - --snapshot-max-age={{ $settings.snapshots.maxAge }}
+            - --snapshot-job
+            {{- end }}
+            {{- if not $own.hostNetwork }}
+            - --spread-replicas
             {{- end }}
             {{- range $own.extraArgs }}
             - {{ . | quote }}

@@ -1,4 +1,5 @@
-{{- $writes := ne (include "muster.settings" . | fromYaml).mode "observe" -}}
+{{- $settings := include "muster.settings" . | fromYaml -}}
+{{- $writes := ne $settings.mode "observe" -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -31,6 +32,16 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [muster], verbs: [get, list, watch, update]}
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [secrets, configmaps], resourceNames: [muster-ca], verbs: [get, list, watch, update]}
+  {{- if not .Values.coordinator.hostNetwork }}
+  # For --spread-replicas.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  {{- end }}
+  {{- if $settings.snapshots.enabled }}
+  # For --snapshot-job.
+  - {apiGroups: [batch], resources: [cronjobs], resourceNames: [muster-snapshot], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, create]}
+  {{- end }}
 ---
 # The Service `kubernetes`, and Events about Nodes, are in the default namespace.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -3,7 +3,19 @@
 {{- $bucket := $own.bucket.url -}}
 {{- if and $bucket $own.claimName }}{{ fail "set only one of snapshots.claimName and snapshots.bucket.url" }}{{ end -}}
 {{- if and $own.bucket.secretName (not $bucket) }}{{ fail "snapshots.bucket.secretName needs snapshots.bucket.url" }}{{ end -}}
+{{- if and $own.encryptTo $own.noEncrypt }}{{ fail "set only one of snapshots.encryptTo and snapshots.noEncrypt" }}{{ end -}}
+{{- /* The Job would refuse this, and backups would stop with nobody watching. */ -}}
+{{- if and $bucket (not (or $own.encryptTo $own.noEncrypt)) -}}
+{{- fail "a snapshot holds every Secret, so snapshots.bucket.url needs an age public key: make one with `age-keygen -o age.key`, keep that file off the cluster, and add --set 'snapshots.encryptTo={age1...}'. To save in the clear all the same, add --set snapshots.noEncrypt=true" -}}
+{{- end -}}
 {{- $onHost := not (or $bucket $own.claimName) -}}
+{{- /* Any --set makes a plain `helm upgrade` forget the other values, and the copies off the hosts would quietly stop. */ -}}
+{{- if and $onHost .Release.IsUpgrade (not .Values.snapshots.enabled) -}}
+{{- $volumes := lookup "batch/v1" "CronJob" .Release.Namespace "muster-snapshot" | dig "spec" "jobTemplate" "spec" "template" "spec" "volumes" list -}}
+{{- if and $volumes (not (first $volumes).hostPath) -}}
+{{- fail "snapshots now go to a bucket or a volume, and this upgrade would send them to a host folder. To keep your values, add --reset-then-reuse-values. If the change is meant, add --set snapshots.enabled=true" -}}
+{{- end -}}
+{{- end -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -80,6 +92,9 @@ spec:
                 - --coordinator=https://[$(MUSTER_SERVICE_HOST)]:{{ .Values.coordinator.grpcPort }}
                 {{- range $own.encryptTo }}
                 - --encrypt-to={{ . }}
+                {{- end }}
+                {{- if $own.noEncrypt }}
+                - --no-encrypt
                 {{- end }}
                 {{- if $onHost }}
                 - --on-node=$(NODE_NAME)

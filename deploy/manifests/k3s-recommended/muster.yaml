@@ -129,6 +129,12 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [muster], verbs: [get, list, watch, update]}
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [secrets, configmaps], resourceNames: [muster-ca], verbs: [get, list, watch, update]}
+  # For --spread-replicas.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # For --snapshot-job.
+  - {apiGroups: [batch], resources: [cronjobs], resourceNames: [muster-snapshot], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, create]}
 ---
 # The Service `kubernetes`, and Events about Nodes, are in the default namespace.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -331,6 +337,7 @@ spec:
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
       # Distinct nodes when there are several. Anti-affinity would strand a replica when there is one.
+      # The scheduler heeds this only as it places a Pod, so --spread-replicas moves them when more nodes join.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -361,7 +368,6 @@ spec:
             - --dead-member-delay=5m
             - --defragment=true
             - --defragment-min-size=100MiB
-            - --expected-voters=3
             - --hold-live-members=true
             - --learner-delay=5m
             - --live-member-delay=2s
@@ -370,6 +376,8 @@ spec:
             - --min-voters=1
             - --remove-annotation=false
             - --snapshot-max-age=13h
+            - --snapshot-job
+            - --spread-replicas
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
@@ -527,8 +535,8 @@ spec:
     # The API begins even a warning with "Validation failed", so a deletion by the runbook must pass.
     - expression: >-
         has(oldObject.metadata.deletionTimestamp) ||
-        !oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True') ||
-        oldObject.metadata.?annotations[?'etcd.k3s.cattle.io/remove'].orValue('').trim().lowerAscii() == 'true'
+        oldObject.metadata.?annotations[?'etcd.k3s.cattle.io/remove'].orValue('').trim().lowerAscii() == 'true' ||
+        !oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True')
       reason: Forbidden
       messageExpression: >-
         'This is only a warning. Node ' + oldObject.metadata.name + ' is Ready and has an etcd member, and this asks ' +

@@ -123,6 +123,9 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [muster], verbs: [get, list, watch, update]}
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [secrets, configmaps], resourceNames: [muster-ca], verbs: [get, list, watch, update]}
+  # For --spread-replicas.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 ---
 # The Service `kubernetes`, and Events about Nodes, are in the default namespace.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -304,6 +307,7 @@ spec:
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
       # Distinct nodes when there are several. Anti-affinity would strand a replica when there is one.
+      # The scheduler heeds this only as it places a Pod, so --spread-replicas moves them when more nodes join.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -331,16 +335,17 @@ spec:
             - --etcd-ca=/var/run/secrets/muster/etcd/ca.crt
             - --etcd-cert=/var/run/secrets/muster/etcd/tls.crt
             - --etcd-key=/var/run/secrets/muster/etcd/tls.key
-            - --dead-member-delay=5s
+            - --dead-member-delay=5m
             - --defragment=false
             - --defragment-min-size=100MiB
-            - --hold-live-members=false
+            - --hold-live-members=true
             - --learner-delay=5m
             - --live-member-delay=2s
             - --manage-learners=false
             - --master-label=true
             - --min-voters=1
-            - --remove-annotation=true
+            - --remove-annotation=false
+            - --spread-replicas
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
@@ -424,8 +429,7 @@ spec:
     # The API begins even a warning with "Validation failed", so a deletion by the runbook must pass.
     - expression: >-
         has(oldObject.metadata.deletionTimestamp) ||
-        !oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True') ||
-        oldObject.metadata.?annotations[?'etcd.k3s.cattle.io/remove'].orValue('').trim().lowerAscii() == 'true'
+        !oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True')
       reason: Forbidden
       messageExpression: >-
         'This is only a warning. Node ' + oldObject.metadata.name + ' is Ready and has an etcd member, and this asks ' +

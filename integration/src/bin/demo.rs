@@ -66,26 +66,32 @@ async fn tour(keep: bool) {
     muster(&lab, &["snapshot", "save", &backups], 0).await;
     muster(&lab, &["snapshot", "verify", &backups], 0).await;
 
-    say("Now etcd-1 hangs, and someone deletes the healthy cp-2. etcd would accept that removal, and stop.");
+    say("Someone deletes the Node cp-2 by mistake. Its member is alive, so muster holds the removal.");
     lab.make_etcd_leader("cp-1").await;
-    lab.member("etcd-1").pause();
     kubectl(&lab, &["delete", "node", "cp-2", "--wait=false"]).await;
-    lab.held("cp-2", "QuorumRisk").await;
+    lab.held("cp-2", "MemberAlive").await;
     muster(&lab, &["status"], 3).await;
-    lab.put("demo", "written").await;
-    say("muster holds it, and a write to etcd has just succeeded. The deletion was a mistake, so keep the member.");
+    say(
+        "Now etcd-1 hangs. etcd would still accept the removal of cp-2, and stop. Not even an approval gets past muster.",
+    );
+    lab.member("etcd-1").pause();
+    lab.held("cp-2", "QuorumRisk").await;
+    muster(&lab, &["remove", "cp-2", "--yes"], 3).await;
+    say("The deletion was a mistake, so keep the member.");
     muster(&lab, &["keep", "cp-2"], 0).await;
     lab.gone("cp-2").await;
-    lab.create_node("cp-2").await;
-    lab.start_agent("cp-2", &["--role=control-plane"]).await;
-    lab.bound("cp-2").await;
+    lab.register("cp-2").await;
 
-    say("cp-2 is back. etcd-1 dies for good, so delete its Node, and its member goes too.");
+    say("cp-2 is back. etcd-1 loses power, and its Node is deleted. It may only be rebooting, so muster waits.");
     lab.kill_node("etcd-1");
-    kubectl(&lab, &["delete", "node", "etcd-1"]).await;
+    kubectl(&lab, &["delete", "node", "etcd-1", "--wait=false"]).await;
+    lab.settled_when("the delay runs", |status| status.removals.iter().any(|removal| removal.seconds_left > 0)).await;
+    muster(&lab, &["status"], 3).await;
+    say("We know that it has gone for good.");
+    muster(&lab, &["remove", "etcd-1", "--yes"], 0).await;
     assert_eq!(lab.roll().await, "cp-1 cp-2");
-    lab.settled_when("the removal is closed", |status| status.removals.is_empty()).await;
-    muster(&lab, &["status"], 0).await;
+    say("Until a third voter joins, the cluster does not read as healthy.");
+    muster(&lab, &["status"], 3).await;
 }
 
 fn suggest(lab: &Lab, grpcurl: &str) {
@@ -99,7 +105,7 @@ fn suggest(lab: &Lab, grpcurl: &str) {
         folder(&process::which("grpcurl"))
     );
     println!("kubectl muster status -o wide\nkubectl muster check cp-2 etcd-1\n{grpcurl}");
-    println!("kill -STOP {pid}   # etcd-1 hangs\nkubectl delete node etcd-1\nkubectl get events");
+    println!("kill -STOP {pid}   # etcd-1 hangs\nkubectl delete node etcd-1 --wait=false\nkubectl muster status");
 }
 
 fn say(text: &str) {

@@ -25,15 +25,23 @@ async fn a_bucket_gets_whole_snapshots_and_loses_none_to_a_refused_upload() {
     // More than two parts.
     lab.stock(20 * MIB).await;
 
-    let first = save(&["-o=json"], User::Writer).await.exits(0).json();
+    save(&[], User::Writer).await.exits(2).says("--encrypt-to").says("--no-encrypt");
+    save(&["--no-encrypt", "--encrypt-to", &age_key(&key)], User::Writer).await.exits(2).says("only one");
+    assert_eq!(offline(&["list", &place, "-o=json"]).await.json()["snapshots"], json!([]));
+
+    let first = save(&["--no-encrypt", "-o=json"], User::Writer).await.exits(0).json();
     let path = first["place"].as_str().unwrap().strip_prefix(&format!("s3://{BUCKET}")).unwrap().replace(' ', "%20");
     bucket.curl(&["-o", lab.path("fetched.db").to_str().unwrap()], &path).await.ok();
     let fetched = offline(&["verify", lab.path("fetched.db").to_str().unwrap(), "-o=json"]).await.exits(0).json();
     assert_eq!(fetched["sha256"], first["sha256"]);
 
-    let refused = save(&["--keep=1"], User::Reader).await.exits(1).says("nothing was saved").says("AccessDenied");
+    let refused =
+        save(&["--no-encrypt", "--keep=1"], User::Reader).await.exits(1).says("nothing was saved").says("AccessDenied");
     assert!(!refused.stderr.contains("readers-secret"));
-    run(&mut lab.save_command("s3://no-such-bucket/x", &[]), User::Reader).await.exits(1).says("s3://no-such-bucket/x");
+    run(&mut lab.save_command("s3://no-such-bucket/x", &["--no-encrypt"]), User::Reader)
+        .await
+        .exits(1)
+        .says("s3://no-such-bucket/x");
     assert_eq!(offline(&["verify", &place, "-o=json"]).await.exits(0).json()["place"], first["place"]);
     assert_eq!(lab.settled().await.last_snapshot.unwrap().place, first["place"]);
 

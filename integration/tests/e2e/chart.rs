@@ -67,7 +67,7 @@ async fn every_profile_renders_the_same_each_time_with_no_privilege_to_spare() {
 #[tokio::test]
 async fn the_programs_accept_every_profiles_arguments() {
     for profile in PROFILES {
-        let rendered = template(&format!("profile={profile},preset=recommended")).await.ok();
+        let rendered = template(&format!("profile={profile}")).await.ok();
         for pod in pods(&rendered).iter().take(2) {
             let container = &pod["containers"][0];
             let args = list(&container["args"]).iter().map(|arg| {
@@ -108,16 +108,18 @@ async fn the_api_takes_every_profile_and_the_deny_policy_spares_those_that_asked
         lab.nodes().patch_status(node, &Default::default(), &kube::api::Patch::Merge(status)).await.unwrap();
     }
     until("it warns", async || delete("ready").await.exits(0).stderr.contains("This is only a warning")).await;
+    delete("asked").await.says("This is only a warning");
     let others_go_quietly = async || {
-        for node in ["dead", "asked", "kept", "worker"] {
+        for node in ["dead", "kept", "worker"] {
             delete(node).await.is_quiet();
         }
     };
     others_go_quietly().await;
-    let denying = write(lab.path("deny.yaml"), template("admission=deny").await.ok());
+    let denying = write(lab.path("deny.yaml"), template("admission=deny,policy.removeAnnotation=true").await.ok());
     lab.kubectl(&["apply", "-f", denying.to_str().unwrap()]).await.ok();
     until("it refuses", async || delete("ready").await.stderr.contains("First run: kubectl muster remove ready")).await;
     others_go_quietly().await;
+    delete("asked").await.ok();
 
     // k3s would remove the member that muster was told to keep.
     write(&denying, template("admission=deny,profile=k3s").await.ok());
@@ -129,7 +131,7 @@ async fn the_api_takes_every_profile_and_the_deny_policy_spares_those_that_asked
 #[tokio::test]
 async fn the_api_takes_the_snapshot_job_for_each_kind_of_place_and_only_it_may_be_the_backup_identity() {
     let lab = Lab::bare(Setup::voters(&["a"])).await;
-    let bucket = "bucket.url=s3://b/p,snapshots.bucket.secretName=s";
+    let bucket = "bucket.url=s3://b/p,snapshots.bucket.secretName=s,snapshots.noEncrypt=true";
     for (place, volume) in [("keep=3", "hostPath"), ("claimName=c", "persistentVolumeClaim"), (bucket, "emptyDir")] {
         let rendered = template(&format!("snapshots.enabled=true,snapshots.{place}")).await.ok();
         assert!(rendered.contains("--snapshot-max-age=13h"));
@@ -143,6 +145,10 @@ async fn the_api_takes_the_snapshot_job_for_each_kind_of_place_and_only_it_may_b
         .await
         .exits(1)
         .says("only one");
+    template("snapshots.bucket.url=s3://b,snapshots.noEncrypt=true,snapshots.encryptTo={age1x}")
+        .await
+        .exits(1)
+        .says("only one");
     for (account, may) in [("snapshot", true), ("coordinator", false), ("agent", false), ("operator", false)] {
         let who = format!("--as=system:serviceaccount:{NAMESPACE}:muster-{account}");
         let ask =
@@ -152,11 +158,8 @@ async fn the_api_takes_the_snapshot_job_for_each_kind_of_place_and_only_it_may_b
 }
 
 #[tokio::test]
-async fn the_preset_switches_everything_on_and_any_value_wins_over_it() {
+async fn the_default_switches_everything_on_and_any_value_wins_over_it() {
     let switches = [
-        ("--hold-live-members=true", "policy.holdLiveMembers=false"),
-        ("--dead-member-delay=5m", "policy.deadMemberDelay=5s"),
-        ("--expected-voters=3", "policy.expectedVoters=1"),
         ("replicas: 3", "coordinator.replicas=0"),
         ("--manage-learners=true", "policy.manageLearners=false"),
         ("--defragment=true", "policy.defragment=false"),
@@ -164,15 +167,19 @@ async fn the_preset_switches_everything_on_and_any_value_wins_over_it() {
         ("name: muster-snapshot", "snapshots.enabled=false"),
         ("--keep=8", "snapshots.keep=2"),
         ("--master-label=false", "policy.masterLabel=true"),
-        ("--remove-annotation=false", "policy.removeAnnotation=true"),
+        ("--snapshot-job", "snapshots.enabled=false"),
+        ("cronjobs", "snapshots.enabled=false"),
     ];
     let (basic, recommended) = (template("preset=basic").await.ok(), template("preset=recommended").await.ok());
-    assert_eq!(basic, template("profile=kubeadm").await.ok());
+    assert_eq!(recommended, api::render_chart(&[]).await.ok());
+    for safe in ["--hold-live-members=true", "--dead-member-delay=5m", "--remove-annotation=false"] {
+        assert!(basic.contains(safe) && recommended.contains(safe), "{safe}");
+    }
     for (shown, value) in switches {
-        let overridden = template(&format!("preset=recommended,{value}")).await.ok();
+        let overridden = template(value).await.ok();
         assert_eq!([&basic, &recommended, &overridden].map(|it| it.contains(shown)), [false, true, false], "{shown}");
     }
-    assert_eq!(template("readAnyOwner=true,preset=recommended").await.ok().matches("DAC_OVERRIDE").count(), 2);
+    assert_eq!(template("readAnyOwner=true").await.ok().matches("DAC_OVERRIDE").count(), 2);
 }
 
 #[tokio::test]
@@ -180,7 +187,7 @@ async fn it_can_be_a_subchart_with_a_condition() {
     let parent = scratch();
     let dependency = "dependencies: [{name: muster, version: '*', condition: muster.enabled}]";
     write(parent.path().join("Chart.yaml"), format!("apiVersion: v2\nname: parent\nversion: 1.0.0\n{dependency}"));
-    write(parent.path().join("values.yaml"), "global: {a: b}\nmuster: {preset: recommended}");
+    write(parent.path().join("values.yaml"), "global: {a: b}\nmuster: {preset: basic}");
     std::fs::create_dir(parent.path().join("charts")).unwrap();
     Output::of(tool("cp").arg("-r").arg(repository().join("deploy/chart")).arg(parent.path().join("charts")))
         .await
@@ -188,6 +195,6 @@ async fn it_can_be_a_subchart_with_a_condition() {
     for is_enabled in [true, false] {
         let mut helm = tool("helm");
         helm.args(["template", "--kube-version=1.30.0", &format!("--set=muster.enabled={is_enabled}")]);
-        assert_eq!(Output::of(helm.arg(parent.path())).await.ok().contains("replicas: 3"), is_enabled);
+        assert_eq!(Output::of(helm.arg(parent.path())).await.ok().contains("replicas: 2"), is_enabled);
     }
 }

@@ -1,6 +1,6 @@
 //! muster's built binaries against real etcd and kube-apiserver.
 //! Unless a test says otherwise there are voters a, b and c, each with a Node and an agent, and two coordinators.
-//! a leads etcd.
+//! a leads etcd. The coordinators remove members as readily as flags allow: see `Setup::has_defaults`.
 
 mod additions;
 mod addresses;
@@ -13,6 +13,7 @@ mod cleanup;
 mod crashes;
 mod crashes_in_joins;
 mod crashes_in_space;
+mod defaults;
 mod defrag;
 mod distributions;
 mod drains;
@@ -43,4 +44,5 @@ mod restore;
 mod snapshots;
 mod structure;
 mod tools;
+mod upkeep;
 mod wrong_cluster;

@@ -2,16 +2,15 @@
 
 use std::fs;
 
-use muster_lab::{process::tool, *};
-use serde_json::{Value, json};
+use muster_lab::{
+    process::tool,
+    prometheus::{Prometheus, alerts},
+    *,
+};
+use serde_json::Value;
 
 fn read(path: &str) -> String {
     fs::read_to_string(repository().join(path)).unwrap()
-}
-
-fn alerts() -> Vec<Value> {
-    let rules: Value = serde_saphyr::from_str(&read("deploy/chart/files/alerts.yaml")).unwrap();
-    rules["groups"][0]["rules"].as_array().unwrap().clone()
 }
 
 #[tokio::test]
@@ -29,21 +28,8 @@ async fn every_alert_has_a_passing_case_and_a_runbook() {
 async fn every_query_finds_data_in_the_demo_cluster_and_the_reference_lists_every_metric() {
     let lab = Lab::demo().await;
     let targets = ["one", "two"].map(|name| lab.address(name, muster::HTTP_PORT));
-    let config = json!({"scrape_configs": [{"job_name": "muster", "scrape_interval": "1s", "static_configs": [{"targets": targets}]}]});
-    let address = lab.address("prometheus", 29_090);
-    let mut prometheus = tool("prometheus");
-    prometheus.args([
-        flag("config.file", write(lab.path("prometheus.yaml"), config.to_string())),
-        flag("storage.tsdb.path", lab.path("tsdb")),
-    ]);
-    let _prometheus =
-        Process::spawn(prometheus.arg(format!("--web.listen-address={address}")), lab.path("prometheus.log"));
-    let series = async |query: &str| {
-        let encoded: String =
-            query.replace("$__rate_interval", "1m").bytes().map(|byte| format!("%{byte:02x}")).collect();
-        let (_, body) = muster::get(address, &format!("/api/v1/query?query={encoded}")).await?;
-        Some(serde_json::from_str::<Value>(&body).ok()?["data"]["result"].as_array()?.len())
-    };
+    let prometheus = Prometheus::start(lab.address("prometheus", 29_090), &lab.path("prometheus"), &targets).await;
+    let series = async |query: &str| prometheus.series(&query.replace("$__rate_interval", "1m")).await;
 
     let dashboard: Value = serde_json::from_str(&read("deploy/dashboard.json")).unwrap();
     let panels = dashboard["panels"].as_array().unwrap();
@@ -61,8 +47,8 @@ async fn every_query_finds_data_in_the_demo_cluster_and_the_reference_lists_ever
         {
             assert!(series(name).await > Some(0), "{name} does not exist");
         }
-        until(&format!("{query} is quiet"), async || series(query).await == Some(0)).await;
     }
+    prometheus.is_quiet().await;
 
     let (_, scrape) = lab.http("one", "/metrics").await.unwrap();
     let names: Vec<&str> = scrape.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();

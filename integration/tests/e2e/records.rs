@@ -3,6 +3,7 @@
 use kube::ResourceExt;
 use muster_lab::{api::has_finalizer, *};
 use muster_proto::v1::Health;
+use serde_json::{Map, Value};
 
 #[tokio::test]
 async fn a_corrupt_or_newer_record_holds_removals_and_is_never_overwritten() {
@@ -48,4 +49,27 @@ async fn deleting_the_record_of_a_hold_does_not_end_it() {
     lab.held("c", "Restored").await;
     lab.renewals(1).await;
     assert_eq!(lab.roll().await, "a b c");
+}
+
+#[tokio::test]
+async fn records_with_only_the_fields_of_bb46741_still_hold_a_removal() {
+    let mut lab = Lab::start(Setup::default().with_defaults()).await;
+    lab.delete_node("c").await;
+    lab.held("c", "MemberAlive").await;
+    lab.stop_coordinators().await;
+    lab.kill_node("c");
+    let first_fields =
+        ["clusterId", "voters", "peaks", "removals", "history", "node", "report", "binding", "keep", "annotationVoid"];
+    for stored in lab.keys("muster/v1/records/").await {
+        let mut record: Map<String, Value> = serde_json::from_slice(stored.value()).unwrap();
+        record.retain(|field, _| first_fields.contains(&field.as_str()));
+        record.insert("version".to_owned(), 1.into());
+        lab.put(stored.key_str().unwrap(), &Value::from(record).to_string()).await;
+    }
+
+    lab.start_coordinator("one").await;
+    lab.spared("c", "MemberAlive").await;
+    lab.cli(&["remove", "c", "--yes"]).await.ok();
+    lab.gone("c").await;
+    assert_eq!(lab.roll().await, "a b");
 }

@@ -30,13 +30,10 @@ fn choices(path: &str, schema: &Value) -> BTreeSet<String> {
 
 #[test]
 fn every_value_keeps_its_default() {
-    let [released, mut current] =
+    let [mut released, current] =
         [Build::Released, Build::Current].map(|build| defaults("", &read(build, "values.yaml")));
-    // The default preset decides those that are null.
-    assert!(current.contains(r#".preset is "basic""#));
-    let of_preset = defaults("", &read(Build::Current, "files/presets.yaml")["basic"]).into_iter();
-    let is_left_to_it = |default: &String| current.contains(&format!("{} is null", default.split(' ').next().unwrap()));
-    current.extend(of_preset.filter(is_left_to_it).collect::<Vec<_>>());
+    // The preset has changed, and it decides those that are null. `steps` compares what they come to.
+    released.retain(|default| !default.starts_with(".preset ") && !default.ends_with(" is null"));
     assert!(released.contains(".policy.minVoters is 1"), "the values were misread: {released:#?}");
     assert_nothing_has_gone(&released, &current);
 }

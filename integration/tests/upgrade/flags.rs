@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use muster_lab::*;
 
-use crate::assert_nothing_has_gone;
+use crate::{assert_nothing_has_gone, changelog};
 
 /// One line for each thing that a script could depend on, in a program and all its subcommands.
 async fn promises(build: Build, program: &str) -> BTreeSet<String> {
@@ -41,6 +41,14 @@ fn of_argument(spelling: &str, description: &str) -> Vec<String> {
     facts.iter().map(|fact| format!("{} {fact}", long.trim_end_matches("..."))).collect()
 }
 
+/// A default may change if an upgrade step gives the flag with its old value.
+fn is_in_changelog(promise: &str) -> bool {
+    let words: Vec<&str> = promise.split(' ').collect();
+    let [_, flag, _, "has", "the", "default", value] = words[..] else { return false };
+    let old = value.trim_start_matches("Some(\"").trim_end_matches("\")");
+    changelog::entries().values().flatten().any(|step| *step == format!("{flag}={old}"))
+}
+
 #[tokio::test]
 async fn every_subcommand_flag_variable_and_default_is_still_there() {
     for (program, sample) in [
@@ -48,8 +56,9 @@ async fn every_subcommand_flag_variable_and_default_is_still_there() {
         ("muster-agent", "--role <ROLE> is also MUSTER_ROLE"),
         ("kubectl-muster", "status --output <FORMAT> takes json"),
     ] {
-        let released = promises(Build::Released, program).await;
+        let mut released = promises(Build::Released, program).await;
         assert!(released.contains(&format!("{program} {sample}")), "the help was misread: {released:#?}");
+        released.retain(|promise| !is_in_changelog(promise));
         assert_nothing_has_gone(&released, &promises(Build::Current, program).await);
     }
 }

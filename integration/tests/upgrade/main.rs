@@ -1,10 +1,11 @@
-//! The last release's binaries beside this build's, against real etcd and kube-apiserver. `make test-upgrade` runs these.
+//! Upgrading from the last release, against real etcd and kube-apiserver. `make test-upgrade` runs these.
 
+mod changelog;
 mod chart;
 mod flags;
+mod forward;
 mod metrics;
-mod mixed;
-mod rolling;
+mod steps;
 
 use std::{collections::BTreeSet, fs};
 

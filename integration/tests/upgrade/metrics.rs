@@ -12,7 +12,9 @@ async fn scrape(lab: &Lab, coordinator: &str) -> BTreeSet<String> {
     let series = page.lines().filter(|line| !line.starts_with('#')).map(|line| {
         let (series, _) = line.rsplit_once(' ').unwrap();
         let (name, labels) = series.trim_end_matches('}').split_once('{').unwrap_or((series, ""));
-        let labels = labels.split(',').map(|label| if label.starts_with("version=") { "version" } else { label });
+        // These differ from one build or one cluster to the next.
+        let varying = |label: &str| ["version=", "member="].into_iter().find(|name| label.starts_with(name));
+        let labels = labels.split(',').map(|label| varying(label).unwrap_or(label));
         format!("{name} {}", Vec::from_iter(BTreeSet::from_iter(labels)).join(" "))
     });
     series.chain(page.lines().filter(|line| line.starts_with("# TYPE")).map(str::to_owned)).collect()
@@ -30,7 +32,8 @@ async fn series(build: Build) -> BTreeSet<String> {
     lab.cli(&["remove", "c", "--yes"]).await.ok();
     lab.event("c", "MemberRemoved", "").await;
     lab.renewals(1).await;
-    lab.settled().await;
+    lab.settled_when("each quota is known", |status| status.members.iter().all(|member| member.db_quota_bytes > 0))
+        .await;
     let with_own_ca = scrape(&lab, "one").await;
 
     lab.setup.built_in_ca = false;

@@ -11,7 +11,7 @@ use super::{refusal::Refusal, resolve};
 use crate::{
     change::{Kind, Subject},
     cluster::Member,
-    hold::{Hold, Safety},
+    hold::{Approval, Hold, Safety},
     policy::Policy,
     proposals::removal::approval,
     quorum::{Effect, Effects, Quorum},
@@ -98,11 +98,22 @@ pub(super) fn node_of(view: &View, subject: &Subject) -> Option<NodeName> {
     }
 }
 
+/// k3s and RKE2 remove a deleted Node's member by themselves, so there the deletion would not wait, and people go by this
+/// check alone. It must still tell a safe removal from a doubtful one, and so cannot object to every live member.
+fn approvals_if_deleted(view: &View, member: &Member, leaving: &BTreeSet<MemberId>) -> Vec<Approval> {
+    let node = view.stored.holder(member.id).and_then(|(uid, record)| view.node(&record.node, uid));
+    let mut holds = approval::holds(view, view.stored, member, leaving);
+    if node.is_some_and(|node| node.managed_by_distribution) {
+        holds.retain(|hold| *hold != Approval::MemberAlive { came_back: false });
+    }
+    holds
+}
+
 fn check_one(view: &View, member: &Member, leaving: &BTreeSet<MemberId>, gone: &Effects) -> (Removability, Vec<Hold>) {
     let safety = safety::holds(view, view.stored, (member.id, &Kind::Removal), gone);
     let approvals = match view.stored.ledger().removal(member.id) {
         Some(change) if !change.holds.is_empty() => change.holds.clone(),
-        _ => approval::holds(view, view.stored, member, leaving),
+        _ => approvals_if_deleted(view, member, leaving),
     };
     let is_last = view.cluster.voters().all(|voter| voter.id == member.id || gone.contains_key(&voter.id));
     let removability = match safety.first() {

@@ -9,6 +9,7 @@ use crate::{
     node::Node,
     quorum::{Effect, Effects},
     records::{NodeRecord, Records},
+    size,
     view::View,
 };
 
@@ -68,7 +69,7 @@ impl<'a> Margin<'a> {
         let posts: Vec<Post> = posts.collect();
         let joining = view.members().values().filter(|member| member.learner && effect(member) == Some(Effect::Joins));
         // Otherwise removing a dead one of three would release the drains that its death had stopped.
-        let is_short = posts.len() == 2 && view.policy.expected_voters > Some(2);
+        let is_short = posts.len() == 2 && size::expected(view, records) > Some(2);
         let needed = if posts.len() > 2 || is_short { (posts.len() + joining.count()) / 2 + 1 } else { 0 };
         Self { posts, needed, has_guard: view.world.guard.is_some() }
     }

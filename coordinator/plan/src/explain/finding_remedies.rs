@@ -42,9 +42,11 @@ impl Finding {
             Self::Orphan { member, seems_gone, kept, .. } => for_orphan(member, *seems_gone, kept.as_ref()),
             Self::Learner { member, learner, mode, .. } => learner.advise(Remedy::default(), member.id, *mode),
             Self::TooFewVoters { has_learner: true, .. } => Remedy::say("See to the learner first."),
-            Self::TooFewVoters { .. } => {
-                Remedy::say("Join another node, or if the cluster is meant to be this small, lower --expected-voters.")
-            }
+            Self::TooFewVoters { voters, .. } => Remedy::say(format!(
+                "Join another node. If the cluster is meant to be this small, set --expected-voters={voters} \
+                 (the chart's policy.expectedVoters)."
+            )),
+            Self::AnnotationIgnored { node, mode, .. } => for_ignored_annotation(node, *mode),
             Self::AddressDrift { member, has_voted: true, .. } => {
                 Remedy::say(format!("It was a voter, and has lost its vote. Promote member {} first.", member.id))
             }
@@ -97,6 +99,7 @@ impl Finding {
                 "One starts in seconds. If not, its Events say why, or the coordinator's log if the Pod is missing.",
             ),
             Self::LeftoverFinalizer { .. } => Remedy::say("Go back to enforce mode, or:").run(Command::Release),
+            Self::NoSnapshot => Remedy::say("Status shows one as soon as it has been saved."),
             Self::SnapshotOverdue { .. } => {
                 Remedy::say("The log of the last Job says why. To find it:").run(Command::ListSnapshotJobs)
             }
@@ -106,6 +109,20 @@ impl Finding {
             Self::DistributionRemoves => Remedy::say("Check before you delete a Node:").run(Command::CheckAnyNode),
         }
     }
+}
+
+fn for_ignored_annotation(node: &NodeName, mode: Mode) -> Remedy {
+    let flag = Remedy::say(
+        "That flag (the chart's policy.removeAnnotation) lets anyone who may patch a Node remove its member, \
+         starting with this one.",
+    );
+    if mode != Mode::Enforce {
+        return flag;
+    }
+    flag.then("To keep the member, and take the annotation off:")
+        .run(Command::Keep(Subject::Node(node.clone())))
+        .then("Or, if the member should go:")
+        .run(Command::Remove(Subject::Node(node.clone())))
 }
 
 fn for_stranger(stranger: Stranger) -> Remedy {

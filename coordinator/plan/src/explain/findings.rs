@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use humantime::format_duration;
 use muster_common::{names::NodeName, report::Claim};
 
 use super::space;
@@ -55,8 +56,14 @@ impl fmt::Display for Finding {
             Self::Learner { node, member, learner, .. } => {
                 write!(f, "{}, the learner of Node {node}, {learner}", label(member))
             }
-            Self::TooFewVoters { voters, expected, .. } => {
+            Self::TooFewVoters { voters, expected, is_by_flag: true, .. } => {
                 write!(f, "the voters number {voters}, and --expected-voters is {expected}")
+            }
+            Self::TooFewVoters { voters, expected, .. } => {
+                write!(f, "the voters number {voters}, and this cluster has had {expected} or more")
+            }
+            Self::AnnotationIgnored { node, .. } => {
+                write!(f, "Node {node} has the remove annotation, which is ignored without --remove-annotation=true")
             }
             Self::Orphan { member, likely_node, learner, .. } => {
                 let kind = if member.learner { "learner" } else { "voter" };
@@ -113,13 +120,12 @@ impl fmt::Display for Finding {
                 let names = nodes.iter().map(NodeName::as_str).collect::<Vec<_>>().join(", ");
                 write!(f, "muster's finalizer is still on {names}; in observe mode deleting such a Node hangs")
             }
-            Self::SnapshotOverdue { max_age, is_first } => {
-                let none = if *is_first {
-                    "no snapshot has ever been saved, and one was due"
-                } else {
-                    "no snapshot has been saved"
-                };
-                write!(f, "{none} within --snapshot-max-age, which is {}", humantime::format_duration(*max_age))
+            Self::NoSnapshot => write!(f, "muster knows of no snapshot yet, so there may be nothing to restore"),
+            Self::SnapshotOverdue { limit, is_first: true } => {
+                write!(f, "no snapshot has ever been saved, and one was due within {}", format_duration(*limit))
+            }
+            Self::SnapshotOverdue { limit, .. } => {
+                write!(f, "no snapshot has been saved within --snapshot-max-age, which is {}", format_duration(*limit))
             }
             Self::SnapshotStranded { node } => write!(f, "the last snapshot lies only on {node}, which has gone"),
             Self::DistributionRemoves => f.write_str(

@@ -11,6 +11,7 @@ use crate::{
     cluster::{Alarm, Outage},
     hold::{Approval, Hold, Missing, Safety, Unsteady},
     learning::NEAR,
+    policy::Mode,
     progress::{Pending, Step},
     quorum::{Effect, Quorum},
 };
@@ -196,6 +197,15 @@ impl fmt::Display for Approval {
 }
 
 impl Pending {
+    /// What a person can do about a wait that is not a hold. Outside enforce mode those commands are refused.
+    pub fn remedy(&self, mode: Mode) -> Option<Remedy> {
+        let can_be_ended = matches!(self.step, Step::AwaitingSilence { .. }) && mode == Mode::Enforce;
+        can_be_ended.then(|| {
+            let remove = Remedy::for_short_silence(self.subject.clone());
+            remove.then("To keep the member:").run(Command::Keep(self.subject.clone()))
+        })
+    }
+
     /// What is happening now.
     pub fn doing(&self) -> String {
         match (&self.fault, &self.step) {

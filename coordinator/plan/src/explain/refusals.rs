@@ -79,7 +79,6 @@ impl fmt::Display for Refusal {
             Self::UnreadableRecord { key } => {
                 write!(f, "the record {key} cannot be read, so no request can be recorded; see `kubectl muster status`")
             }
-            // The first release's plugin takes its exit code from this very sentence, so it must not change.
             Self::NoQuorum => write!(f, "etcd has no quorum; see `kubectl muster status`"),
             Self::NotCurrent => {
                 write!(

@@ -227,6 +227,13 @@ impl Remedy {
         }
     }
 
+    pub(super) fn for_short_silence(subject: Subject) -> Self {
+        let machine = subject.node().map_or("Its machine".to_owned(), ToString::to_string);
+        Self::say(format!("{machine} may only be rebooting."))
+            .then("If you know that it has gone for good, this removes its member at once:")
+            .run(Command::Remove(subject))
+    }
+
     pub(super) fn for_denial() -> Self {
         Self::say("Give the role root to the etcd user that is named in the CN of muster's --etcd-cert.")
     }
@@ -246,6 +253,7 @@ impl From<Advice> for Remedy {
             Advice::MayBeRebooting(node) => {
                 Self::say(format!("{node} is cordoned, so it may only be rebooting. Give it some minutes."))
             }
+            Advice::NotYetDead(node) => Self::for_short_silence(Subject::Node(node)),
             Advice::Remove(node) => {
                 Self::say(format!("{node} has keep-member, so its member outlasts it. If it has gone for good:"))
                     .run(Command::Remove(Subject::Node(node)))

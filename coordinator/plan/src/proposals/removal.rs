@@ -71,8 +71,6 @@ fn request(view: &View, records: &Records, member: &Member, ask: Ask) -> Option<
     let trigger = match ask.node {
         NodeState::Vanished { .. } => Trigger::NodeVanished,
         NodeState::Terminating { .. } => Trigger::NodeDeleted,
-        // The first release knows nothing of epochs, so the hold must be on record before it could lead again.
-        NodeState::Missing if view.world.nodes_listed && epoch < records.cluster.epoch => Trigger::NodeVanished,
         NodeState::Missing => return pending.cloned(),
         NodeState::Undeleted if ask.annotated => Trigger::Annotation,
         NodeState::Undeleted => return pending.filter(|_| ask.called).cloned(),

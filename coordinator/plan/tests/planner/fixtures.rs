@@ -1,12 +1,12 @@
 //! Plain members and Nodes. Machine `a` has member ID 0xa, and so on.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, time::Duration};
 
 use muster_common::{
     names::MemberId,
     report::{Claim, Report, Role},
 };
-use muster_plan::{Marks, Member, Node, Time};
+use muster_plan::{Marks, Member, Node, Policy, Time};
 
 pub fn id(machine: &str) -> MemberId {
     machine.parse().unwrap()
@@ -47,4 +47,14 @@ pub fn node(name: &str, uid: &str) -> Node {
 pub fn claim(machine: &str, role: Role) -> Report {
     let member = Some(Claim { name: member(machine).name.parse().unwrap(), address: ip(machine) });
     Report { role, member, addresses: [ip(machine)].into(), unseen: None }
+}
+
+/// Members are removed as readily as flags allow, so that only the rule under test stands in the way.
+pub fn ready_to_remove() -> Policy {
+    Policy {
+        remove_annotation: true,
+        hold_live_members: false,
+        dead_member_delay: Duration::from_secs(5),
+        ..Policy::default()
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs};
 
-use muster_plan::store::{Store, encode};
+use muster_plan::store::{CLUSTER_KEY, Store, encode};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::Value;
 
@@ -16,10 +16,12 @@ fn every_sample_is_read_whole() {
         fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats")).unwrap().flatten().collect();
     assert!(!files.is_empty());
     for file in files {
-        let sample: BTreeMap<String, Value> = serde_json::from_slice(&fs::read(file.path()).unwrap()).unwrap();
+        let mut sample: BTreeMap<String, Value> = serde_json::from_slice(&fs::read(file.path()).unwrap()).unwrap();
         let mut store = Store::default();
         sample.iter().for_each(|(key, value)| store.read_record(key, value.to_string().as_bytes(), 1));
         assert_eq!(store.unreadable, BTreeMap::new());
+        // Nothing but the version may differ in what is written back.
+        sample.entry(CLUSTER_KEY.to_owned()).and_modify(|cluster| cluster["version"] = 2.into());
         let written =
             encode(&store.records).into_iter().map(|(key, value)| (key, serde_json::from_str(&value).unwrap()));
         assert_eq!(written.collect::<BTreeMap<String, Value>>(), sample);

@@ -13,8 +13,9 @@ use muster_common::{
 };
 use muster_plan::{
     Action, Cluster, Contact, Fault, Mode, Node, Now, Outbox, Outcome, Plan, Policy, Sign, Stint, Store, Subject, Time,
-    World,
+    World, advice,
     command::{self, Accepted, Order, Refusal, Request, Wanted},
+    explain::Remedy,
     plan,
 };
 
@@ -59,7 +60,7 @@ impl Sim {
             store: Some(Store::default()),
             ..World::default()
         };
-        Self { world, time: Duration::from_secs(1000), ..Self::default() }
+        Self { world, policy: fixtures::ready_to_remove(), time: Duration::from_secs(1000), ..Self::default() }
     }
 
     pub fn now(&self) -> Now {
@@ -95,6 +96,9 @@ impl Sim {
                 self.time += Duration::from_secs(seconds.trim_end_matches('s').parse().unwrap());
                 self.probe();
             }
+            ["defaults"] => self.policy = Policy::default(),
+            ["advice"] => return Some(self.advice()),
+            ["job-needed", ref words @ ..] => return Some(self.snapshot_job(words)),
             ["set", name, value] => self.set(name, value),
             ["new-leader"] => self.world.outbox = Outbox::new(self.time),
             ["lose-replies"] | ["restore-replies"] => self.is_deaf = words[0].starts_with("lose"),
@@ -208,10 +212,24 @@ impl Sim {
             "expected-voters" => self.policy.expected_voters = value.parse().ok(),
             "defragment" => self.policy.defragment = value.parse().unwrap(),
             "snapshot-max-age" => self.policy.snapshot_max_age = value.parse().ok().map(Duration::from_secs),
+            "snapshot-job" => self.policy.snapshot_job = value.parse().unwrap(),
+            "remove-annotation" => self.policy.remove_annotation = value.parse().unwrap(),
             "min-voters" => self.policy.min_voters = value.parse().unwrap(),
             "hold-live-members" => self.policy.hold_live_members = value.parse().unwrap(),
             _ => panic!("no such setting: {name}"),
         }
+    }
+
+    /// What status offers for each member that is down, and for each wait that is not a hold.
+    fn advice(&self) -> String {
+        let on_member = |member| advice::on(&self.world, &self.policy, self.now(), member, true).map(Remedy::from);
+        let on_members = self.cluster().members.values().filter_map(on_member).map(|remedy| remedy.on_one_line());
+        let on_waits = self.plan().pending.into_iter().filter_map(|pending| {
+            let left = pending.step.silence_left(self.time)?.as_secs();
+            let remedy = pending.remedy(self.policy.mode).unwrap_or_default();
+            Some(format!("{left}s left. {}", remedy.on_one_line()).trim_end().to_owned())
+        });
+        on_members.chain(on_waits).reduce(|all, next| format!("{all} | {next}")).unwrap_or("none".to_owned())
     }
 
     /// A subject is a Node's name, or `#` and a member's ID.

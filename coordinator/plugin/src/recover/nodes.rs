@@ -9,7 +9,7 @@ use kube::{
     api::{DeleteParams, ListParams, Patch, PatchParams},
 };
 use muster_common::address::Host;
-use muster_kube::call;
+use muster_kube::{COORDINATORS, call};
 use muster_plan::CONTROL_PLANE_LABEL;
 use serde_json::json;
 use tokio::{net::TcpStream, time::timeout};
@@ -17,7 +17,6 @@ use tokio::{net::TcpStream, time::timeout};
 use crate::{
     failure::Result,
     host::{Machine, internal_addresses},
-    route::COORDINATORS,
 };
 
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";

@@ -19,7 +19,7 @@ use super::{
     source::{Source, Stream},
 };
 use crate::{
-    archive::{self, Entry, Recipients, Shelf, Sidecar},
+    archive::{self, Entry, Place, Recipients, Shelf, Sidecar},
     connect,
     failure::{Exit, Failure, Result, TIMEOUT},
     flags::{Global, Save},
@@ -30,7 +30,7 @@ const QUEUED_PIECES: usize = 64;
 const TELL_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 pub async fn run(global: &Global, flags: &Save) -> Result<Exit> {
-    let recipients = Recipients::parse(&flags.encrypt_to)?;
+    let recipients = recipients(flags)?;
     let (shelf, given_name) = Shelf::at(&flags.place)?;
     if given_name.is_some() && flags.keep.is_some() {
         return Err(Failure::new(
@@ -103,6 +103,21 @@ pub async fn run(global: &Global, flags: &Save) -> Result<Exit> {
         print::note(&format!("warning: it is saved, but status will not show it: {}", failure.message));
     }
     Ok(Exit::Done)
+}
+
+/// A snapshot holds every Secret, so it goes to a bucket in the clear only if someone has said so.
+fn recipients(flags: &Save) -> Result<Recipients> {
+    let recipients = Recipients::parse(&flags.encrypt_to)?;
+    let is_for_bucket = matches!(flags.place, Place::Bucket { .. });
+    let refusal = match (recipients.encrypt(), flags.no_encrypt) {
+        (true, true) => "give only one of --encrypt-to and --no-encrypt",
+        (false, false) if is_for_bucket => {
+            "a snapshot holds every Secret, so saving to a bucket needs --encrypt-to with an age public key. \
+             `age-keygen -o age.key` makes one. To save in the clear all the same, give --no-encrypt"
+        }
+        _ => return Ok(recipients),
+    };
+    Err(Failure::new(Exit::Usage, refusal))
 }
 
 /// The hashing and the disk have a thread of their own, so that they overlap with the network.

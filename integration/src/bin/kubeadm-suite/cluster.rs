@@ -6,7 +6,7 @@ use k8s_openapi::api::{
     coordination::v1::Lease,
     core::v1::{Node, Pod},
 };
-use kube::{Api, Client, api::ListParams};
+use kube::{Api, Client, ResourceExt, api::ListParams};
 use muster_lab::{
     NAMESPACE, Output, Process, api, eventually,
     process::{isolated, tool},
@@ -207,6 +207,15 @@ impl Cluster {
             .unwrap_or_default()
     }
 
+    pub async fn coordinators(&self) -> Vec<Pod> {
+        let is_coordinator = |pod: &Pod| pod.name_any().starts_with("muster-coordinator");
+        self.pods()
+            .await
+            .into_iter()
+            .filter(|pod| is_coordinator(pod) && pod.metadata.deletion_timestamp.is_none())
+            .collect()
+    }
+
     /// The leading coordinator's machine and Pod address.
     pub async fn leader(&self) -> (u8, String) {
         let find = async || {
@@ -218,14 +227,15 @@ impl Cluster {
         wait::within(PATIENCE, "a coordinator leads", find).await
     }
 
+    /// On the machine that the load balancer uses.
+    pub async fn etcdctl(&self, args: &[&str]) -> Output {
+        let backend = self.backend.borrow().0;
+        self.on(backend, &[&["etcdctl"], args, &ETCD_FILES].concat()).await
+    }
+
     /// The names in etcd's own member list.
     pub async fn members(&self) -> String {
-        let backend = self.backend.borrow().0;
-        let list: Value = self
-            .on(backend, &[&["etcdctl", "member", "list", "-w=json"][..], &ETCD_FILES].concat())
-            .await
-            .exits(0)
-            .json();
+        let list: Value = self.etcdctl(&["member", "list", "-w=json"]).await.exits(0).json();
         let mut names: Vec<&str> =
             list["members"].as_array().unwrap().iter().map(|member| member["name"].as_str().unwrap_or("?")).collect();
         names.sort_unstable();

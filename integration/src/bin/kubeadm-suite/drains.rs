@@ -2,7 +2,6 @@
 
 use std::{
     cell::Cell,
-    collections::BTreeSet,
     process::Command,
     time::{Duration, Instant},
 };
@@ -13,13 +12,14 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::{Cluster, PATIENCE, name},
-    steps::{bound, helm, until},
+    steps::{bound, helm, spread_over, until},
 };
 
 const REFUSAL: &str = "violate the pod's disruption budget";
 
 pub async fn run(cluster: &mut Cluster, passed: impl Fn(&str)) {
-    helm(cluster, &["install", "--create-namespace", "--wait", "--set=drainGuard.enabled=true"]).await;
+    let values = "--set=preset=basic,drainGuard.enabled=true,policy.deadMemberDelay=5s";
+    helm(cluster, &["install", "--create-namespace", "--wait", values]).await;
     until("n1 has a guard", async || budget(cluster, 1).await["status"]["currentHealthy"] == 1).await;
     Output::of(&mut drain(cluster, 1, 1)).await.exits(0).says("muster-guard");
     uncordon(cluster, 1).await;
@@ -37,11 +37,7 @@ pub async fn run(cluster: &mut Cluster, passed: impl Fn(&str)) {
         passed(&format!("{what}: drains are refused in {seconds:.1} s, and go on by themselves"));
     };
     follows(Fault::Hang, "a member hangs").await;
-    assert_eq!(coordinators_nodes(cluster).await, 1, "they were installed when there was only n1");
-    follows(Fault::PowerCut, "the machine with both coordinators loses power").await;
-    settled(cluster, 3).await;
-    cluster.run("kubectl", &["-n", NAMESPACE, "rollout", "restart", "deployment/muster-coordinator"]).await.ok();
-    until("the coordinators are apart", async || coordinators_nodes(cluster).await == 2).await;
+    spread_over(cluster, 2).await;
     follows(Fault::PowerCut, "the machine with the leading coordinator loses power").await;
     all_reboot_in_turn(cluster).await;
     passed("three nodes that are told at once drain, reboot and return one at a time");
@@ -105,12 +101,6 @@ async fn budget(cluster: &Cluster, through: u8) -> Value {
     let mut get =
         kubectl(cluster, through, &["-n", NAMESPACE, "get", "pdb", "muster-guard", "-o=json", "--request-timeout=3s"]);
     serde_json::from_str(&Output::of(&mut get).await.stdout).unwrap_or_default()
-}
-
-async fn coordinators_nodes(cluster: &Cluster) -> usize {
-    let get = ["-n", NAMESPACE, "get", "pods", "-l=app.kubernetes.io/component=coordinator"];
-    let nodes = cluster.run("kubectl", &[&get[..], &["-o=jsonpath={.items[*].spec.nodeName}"]].concat()).await.ok();
-    nodes.split_whitespace().collect::<BTreeSet<_>>().len()
 }
 
 /// Waits until every voter is counted, and both coordinators are ready.

@@ -13,7 +13,7 @@ const CLOSE_PEER_PORT: &str = "table inet lab { \
     chain out { type filter hook output priority 0; tcp dport 2380 reject with tcp reset; }; }";
 
 pub async fn run(cluster: &mut Cluster, passed: impl Fn(&str)) {
-    let values = "--set=preset=recommended,policy.learnerDelay=40s,policy.deadMemberDelay=5s";
+    let values = "--set=policy.expectedVoters=3,policy.learnerDelay=40s";
     helm(cluster, &["install", "--create-namespace", "--wait", values]).await;
     cluster.join(2).await;
     bound(cluster, 2).await;

@@ -1,19 +1,19 @@
 //! The chart and the images on a real kubeadm cluster, from install to uninstall. It needs root.
-//! Its arguments are muster's image archives. With `CASES` set to `drains`, `joins` or `recovery`, it runs those instead.
+//! Its arguments are muster's image archives. With `CASES` set to `sizes`, `drains`, `joins` or `recovery`, it runs those instead.
 
-use std::{collections::BTreeSet, path::PathBuf, time::Instant};
+use std::{path::PathBuf, time::Instant};
 
-use kube::ResourceExt;
 use muster_lab::{NAMESPACE, Output, Process, api::has_finalizer, flag, wait};
 
 mod cluster;
+mod defaults;
 mod drains;
 mod joins;
 mod recovery;
 mod steps;
 
 use cluster::{Cluster, ETCD_FILES, PATIENCE, name};
-use steps::{bound, claims, delete, delete_quietly, healthy, helm, rejoin, until};
+use steps::{bound, claims, delete, delete_quietly, healthy, helm, rejoin, spread_over, uninstall, until};
 
 // The load balancer has a thread of its own, so that it still works while a failure is being described.
 #[tokio::main(worker_threads = 1)]
@@ -24,34 +24,39 @@ async fn main() {
     let mut cluster = Cluster::init(&images).await;
     passed("kubeadm init");
     match std::env::var("CASES").as_deref() {
+        Ok("sizes") => return defaults::run(&mut cluster, passed).await,
         Ok("drains") => return drains::run(&mut cluster, passed).await,
         Ok("joins") => return joins::run(&mut cluster, passed).await,
         Ok("recovery") => return recovery::run(&mut cluster, passed).await,
-        other => assert!(other.is_err(), "CASES must be drains, joins or recovery"),
+        other => assert!(other.is_err(), "CASES must be sizes, drains, joins or recovery"),
     }
 
-    helm(&cluster, &["install", "--create-namespace", "--wait"]).await;
+    let seconds = defaults::install(&cluster).await.as_secs_f64();
+    defaults::is_right(&cluster, 1).await;
+    passed(&format!("on one node an install with no values is healthy, and has a snapshot in {seconds:.0} s"));
     bound(&cluster, 1).await;
     another_users_files_are_read(&cluster).await;
     upgrade_to_the_generic_profile(&cluster).await;
     uninstall(&cluster, &[1]).await;
-    passed(
-        "on one node the chart installs, reads another user's files, moves to a Secret and the host's network, and uninstalls",
-    );
+    passed("it reads another user's files, moves to a Secret and the host's network, and uninstalls");
 
     cluster.join(2).await;
     cluster.join(3).await;
     cluster.power_off(3).await;
-    helm(&cluster, &["install", "--set=preset=recommended,policy.deadMemberDelay=5s,policy.learnerDelay=40s"])
-        .await
-        .is_quiet();
+    helm(&cluster, &["install"]).await.is_quiet();
     for number in 1..=3 {
         bound(&cluster, number).await;
     }
-    delete_quietly(&cluster, 3).await;
-    assert_eq!(cluster.members().await, "n1 n2");
+    delete_quietly(&cluster, 3, "n1 n2").await;
     rejoin(&mut cluster, 3).await;
-    passed("under the preset, a node that died before the install is adopted, removed and replaced");
+    defaults::is_right(&cluster, 3).await;
+    passed(
+        "with no values, a node that died before the install is adopted, removed and replaced, and gets a coordinator",
+    );
+
+    defaults::a_live_member_outlasts_its_node(&cluster, 2).await;
+    defaults::a_rebooting_member_outlasts_its_node(&cluster, 3).await;
+    passed("the Nodes of a live member and of a rebooting one are deleted, and both members stay");
 
     grpcurl_through_a_port_forward(&cluster).await;
     passed("grpcurl gets status through kubectl port-forward");
@@ -141,14 +146,6 @@ async fn upgrade_to_the_generic_profile(cluster: &Cluster) {
     );
 }
 
-async fn uninstall(cluster: &Cluster, nodes: &[u8]) -> Output {
-    let printed = cluster.run("helm", &["uninstall", "muster", "--namespace", NAMESPACE]).await.exits(0);
-    for &number in nodes {
-        assert!(!has_finalizer(&cluster.node(number).await.unwrap()));
-    }
-    printed
-}
-
 async fn grpcurl_through_a_port_forward(cluster: &Cluster) {
     let printed = cluster
         .run("kubectl", &["muster", "credentials", &flag("out", cluster.dir.path().join("tess")), "-o=json"])
@@ -211,9 +208,7 @@ async fn upkeep_removes_nothing(cluster: &mut Cluster) {
     )
     .await;
     assert_eq!(healthy(cluster).await["history"], before["history"]);
-    let coordinators = cluster.pods().await.into_iter().filter(|pod| pod.name_any().contains("coordinator"));
-    let nodes: BTreeSet<String> = coordinators.filter_map(|pod| pod.spec?.node_name).collect();
-    assert_eq!(nodes.len(), 3, "the replicas share a node");
+    spread_over(cluster, 3).await;
     cluster.run("kubectl", &["delete", "node", "n3"]).await.exits(1).says("kubectl muster remove n3");
 
     // kubeadm removes its own member, and muster only tidies the Node.

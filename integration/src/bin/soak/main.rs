@@ -9,7 +9,7 @@ use std::{
 
 use clap::Parser;
 use futures::FutureExt;
-use muster_lab::{Build, Lab};
+use muster_lab::Lab;
 use tokio::time::{sleep, timeout};
 
 mod checker;
@@ -42,9 +42,6 @@ struct Flags {
     /// Run no muster, and send MemberRemove as soon as a Node is deleted
     #[arg(long)]
     unguarded: bool,
-    /// Run the last release's programs
-    #[arg(long, conflicts_with = "unguarded")]
-    released: bool,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -52,7 +49,7 @@ async fn main() -> ExitCode {
     let flags = Flags::parse();
     let (seed, started) = (flags.seed.unwrap_or_else(|| fastrand::u64(..1_000_000)), Instant::now());
     println!("To replay: --seed {seed} --faults {} --removals {}", flags.faults, flags.removals);
-    let build = (!flags.unguarded).then_some(if flags.released { Build::Released } else { Build::Current });
+    let is_guarded = !flags.unguarded;
     let (mut checker, mut faults) = (Checker::default(), BTreeMap::<&str, usize>::new());
     let mut sound: Option<Stage> = None;
     let episodes = schedule::draw(seed, flags.faults, flags.removals);
@@ -61,14 +58,14 @@ async fn main() -> ExitCode {
             Some(stage) => stage,
             None => {
                 checker.usage.clear();
-                Stage::new(build).await
+                Stage::new(is_guarded).await
             }
         };
         println!("{:>4}s {number:>3} {:?}", started.elapsed().as_secs(), episode.events().collect::<Vec<_>>());
         episode.events().filter_map(Event::fault).for_each(|kind| *faults.entry(kind).or_default() += 1);
         let before = checker.violations.clone();
         play(&mut stage, episode, &mut checker).await;
-        if checker.violations != before && build.is_some() {
+        if checker.violations != before && is_guarded {
             show(&stage.lab).await;
         }
         // What one violation has left behind must not be counted as the next.

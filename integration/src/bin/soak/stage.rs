@@ -36,33 +36,30 @@ pub struct Stage {
     pub history: history::Shared,
     pub lab: Lab,
     is_guarded: bool,
-    /// The last release can mend neither joins nor space.
-    is_current: bool,
 }
 
 impl Stage {
-    /// With no build, a script removes members instead.
-    pub async fn new(build: Option<Build>) -> Self {
+    /// Unguarded, a script removes members in place of muster.
+    pub async fn new(is_guarded: bool) -> Self {
         let setup = Setup {
-            build: build.unwrap_or(Build::Current),
             proxied: true,
             partitionable: true,
             relayed: true,
-            flags: vec!["--live-member-delay=500ms", "--hold-live-members"],
-            // A build that lacks the flag would refuse it, but ignores its variable.
-            variables: vec![
-                ("MUSTER_STEADY_DELAY", "250ms"),
-                ("MUSTER_MANAGE_LEARNERS", "true"),
-                ("MUSTER_LEARNER_DELAY", "3s"),
-                ("MUSTER_DEFRAGMENT", "true"),
+            flags: vec![
+                "--live-member-delay=500ms",
+                "--hold-live-members",
+                "--steady-delay=250ms",
+                "--manage-learners",
+                "--learner-delay=3s",
+                "--defragment",
             ],
             ..Setup::voters(&NODES)
         };
-        let setup = if build == Some(Build::Current) { setup.with_small_quota() } else { setup };
         // etcd's own check would hide muster's mistakes, and add 5 s to each join. A script has nothing else.
-        let mut lab = Lab::start(if build.is_some() { setup.without_etcds_own_check() } else { setup }).await;
+        let setup = if is_guarded { setup.with_small_quota().without_etcds_own_check() } else { setup };
+        let mut lab = Lab::start(setup).await;
         lab.defragmenting.stretch(DEFRAGMENTING);
-        if build.is_none() {
+        if !is_guarded {
             lab.coordinators.clear();
             lab.agents.clear();
             lab.cli(&["release"]).await.ok();
@@ -73,8 +70,7 @@ impl Stage {
             ledger: Some(Ledger::open(&lab, BTreeSet::new()).await),
             history: history::Shared::default(),
             lab,
-            is_guarded: build.is_some(),
-            is_current: build == Some(Build::Current),
+            is_guarded,
         }
     }
 
@@ -104,7 +100,7 @@ impl Stage {
             sleep(wait).await;
         }
         self.heal(episode).await;
-        if episode.has(Event::Fill) && self.is_current {
+        if episode.has(Event::Fill) && self.is_guarded {
             operator::see_to_space(&self.lab).await;
         }
         if !episode.has(Event::Approve) && !episode.replaced().is_empty() {
@@ -152,15 +148,6 @@ impl Stage {
                 }
             }
             _ if !self.is_guarded => {}
-            Event::FailJoin
-            | Event::AbandonJoin
-            | Event::KillJoiner
-            | Event::AskForLearner
-            | Event::Misaddress(_)
-            | Event::UpdateAddress(_)
-            | Event::Fill
-            | Event::Defragment
-                if !self.is_current => {}
             Event::Fill => {
                 history.lock().wants_space = true;
                 lab.fill().await;
@@ -258,7 +245,7 @@ impl Stage {
             checker.judge_wiped(lab, node).await;
             lab.kill_node(node);
         }
-        if self.is_current {
+        if self.is_guarded {
             joins::finish(lab, episode, &self.history).await;
         }
         for node in episode.replaced() {

@@ -57,7 +57,7 @@ impl State {
             learner_delay: Duration::ZERO,
             manage_learners: self.extra == Extra::ManagedLearner,
             defragment: self.extra == Extra::Fragmented,
-            ..Policy::default()
+            ..fixtures::ready_to_remove()
         }
     }
 

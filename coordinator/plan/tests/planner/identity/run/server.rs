@@ -139,7 +139,7 @@ impl Run {
     }
 
     fn policy(&self) -> Policy {
-        Policy { hold_live_members: self.setting.holds_live, ..Policy::default() }
+        Policy { hold_live_members: self.setting.holds_live, ..crate::fixtures::ready_to_remove() }
     }
 
     fn time(&self) -> Now {

@@ -1,12 +1,12 @@
-//! Version 1 of the records, and version 2, which has the same fields.
+//! The records as they are stored, and their conversions to and from the working types.
 //!
-//! The first release reads version 1 too, and drops any field that it does not know. So a field may be added only if it is
-//! optional, and if every decision that has been made on it is also written in the older fields: a change from an
-//! earlier epoch has the hold `Restored`.
-//! Anything else, a new variant included, needs a new version.
+//! | Record | Written as | Also read |
+//! |---|---|---|
+//! | The cluster's | Version 2 | Version 1, which has the same fields or fewer |
+//! | A Node's | Version 1 | |
 //!
-//! That release takes all of `removals` for removals, so other kinds of change are in `changes`. To lose one of those is
-//! only to cancel it, until it has an intent: then it must count in every safety check, and the record says version 2.
+//! A new field must be optional, because records that are already stored lack it. Anything that changes the meaning of
+//! an existing field needs a new version.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,8 +29,8 @@ use crate::{
     space,
 };
 
-pub(super) const VERSION: u32 = 1;
-pub(super) const WITH_OTHER_INTENTS: u32 = 2;
+pub(super) const CLUSTER_VERSION: u32 = 2;
+pub(super) const NODE_VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -39,6 +39,8 @@ pub(super) struct Cluster {
     cluster_id: Option<ClusterId>,
     voters: BTreeSet<MemberId>,
     peaks: BTreeMap<usize, u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    had_three_voters: bool,
     removals: BTreeMap<MemberId, Removal>,
     history: Vec<Past>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -118,10 +120,10 @@ struct Report {
 /// Defines a stored type that has the same shape as a working one today, and the conversions both ways. They name every
 /// field and variant, so the build fails here if the working type changes.
 macro_rules! twin {
-    ($(#[$meta:meta])* struct $name:ident = $module:ident { $($field:ident: $type:ty),* $(,)? }) => {
+    ($(#[$meta:meta])* struct $name:ident = $module:ident { $($(#[$on_field:meta])* $field:ident: $type:ty),* $(,)? }) => {
         #[derive(Serialize, Deserialize)]
         $(#[$meta])*
-        struct $name { $($field: $type),* }
+        struct $name { $($(#[$on_field])* $field: $type),* }
 
         impl From<$module::$name> for $name {
             fn from($module::$name { $($field),* }: $module::$name) -> Self { Self { $($field),* } }
@@ -172,7 +174,15 @@ twin! {
 }
 twin! {
     #[serde(rename_all = "camelCase")]
-    struct Saved = records { saved_at: u64, revision: i64, size: u64, place: String, node: Option<NodeName> }
+    struct Saved = records {
+        saved_at: u64,
+        revision: i64,
+        size: u64,
+        place: String,
+        node: Option<NodeName>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        node_uid: Option<NodeUid>,
+    }
 }
 twin! {
     #[serde(tag = "reason")]
@@ -192,6 +202,7 @@ impl From<&ClusterRecord> for Cluster {
             epoch,
             voters,
             peaks,
+            had_three_voters,
             ledger,
             raft_index,
             stint,
@@ -208,10 +219,11 @@ impl From<&ClusterRecord> for Cluster {
         let history = ledger.history().iter().enumerate();
         let past_changes = history.filter_map(|(at, past)| Some((at, Other::new(&past.change.kind, past.into())?)));
         Self {
-            version: if changes.keys().any(|&id| ledger.has_intent(id)) { WITH_OTHER_INTENTS } else { VERSION },
+            version: CLUSTER_VERSION,
             cluster_id,
             voters,
             peaks,
+            had_three_voters,
             removals: removals.map(|(&member, change)| (member, change.into())).collect(),
             history: past_removals.map(Into::into).collect(),
             raft_index,
@@ -247,6 +259,7 @@ impl From<Cluster> for ClusterRecord {
             epoch: Epoch(stored.epoch),
             voters: stored.voters,
             peaks: stored.peaks,
+            had_three_voters: stored.had_three_voters,
             raft_index: stored.raft_index,
             stint: stored.stint,
             kept: stored.kept.into_iter().map(|(member, kept)| (member, kept.into())).collect(),
@@ -331,7 +344,7 @@ impl From<&NodeRecord> for Node {
             addresses,
         });
         let binding = binding.map(Into::into);
-        Self { version: VERSION, node, report, binding, keep, annotation_void, alias, guarded_by, epoch: epoch.0 }
+        Self { version: NODE_VERSION, node, report, binding, keep, annotation_void, alias, guarded_by, epoch: epoch.0 }
     }
 }
 

@@ -1,0 +1,38 @@
+//! How many voters the cluster is meant to have.
+//!
+//! One and two voters are what some people want, so nothing is expected of a cluster that has never had more. One that
+//! has had three has lost its failure tolerance if it has fewer. A higher count is not remembered, because replacing
+//! machines passes through four, five or six voters on the way back to three.
+
+use crate::{
+    finding::Finding,
+    records::{ClusterRecord, Records},
+    view::View,
+};
+
+/// The fewest voters that keep their quorum when one fails.
+const TOLERANT: usize = 3;
+
+/// Call while the record still lists the voters of the last plan.
+pub(crate) fn track(view: &View, record: &mut ClusterRecord) {
+    let had_enough = record.had_three_voters || record.voters.len() >= TOLERANT;
+    // Forgotten in the record itself, because `status --direct` reads that and does not know the flag.
+    let is_meant_to_be_small = view.policy.expected_voters.is_some_and(|expected| expected < TOLERANT);
+    record.had_three_voters = view.cluster.voters().count() >= TOLERANT || (had_enough && !is_meant_to_be_small);
+}
+
+pub(crate) fn expected(view: &View, records: &Records) -> Option<usize> {
+    view.policy.expected_voters.or(records.cluster.had_three_voters.then_some(TOLERANT))
+}
+
+pub(crate) fn finding(view: &View, records: &Records) -> Option<Finding> {
+    let (voters, expected) = (view.cluster.voters().count(), expected(view, records)?);
+    // Without a quorum nothing can join, and the list may be old.
+    let is_short = voters < expected && view.cluster.has_quorum(view.now);
+    is_short.then(|| Finding::TooFewVoters {
+        voters,
+        expected,
+        is_by_flag: view.policy.expected_voters.is_some(),
+        has_learner: voters < view.members().len(),
+    })
+}

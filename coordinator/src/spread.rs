@@ -1,0 +1,134 @@
+//! Keeps the replicas on different Nodes.
+//!
+//! The scheduler spreads Pods only as it places them. Replicas that began on a cluster's first Node, or that left a Node
+//! while it was down, would stay together, and one power cut would take them all. So the leader evicts a standby that
+//! shares a Node, and the Deployment's spread constraint sends its replacement to a Node that has none.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Node, Pod, PodSpec, Taint, Toleration};
+use kube::{
+    Api, ResourceExt,
+    api::{EvictParams, ListParams},
+};
+use muster_common::{clock, names::NodeName, time::Time};
+use muster_kube::{COORDINATORS, DEADLINE, Error, call};
+
+use crate::{kubernetes::Kubernetes, observe::Observer, upkeep};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(15);
+const LONGEST_PAUSE: Duration = Duration::from_hours(6);
+
+pub struct Spread {
+    observer: Observer,
+    kubernetes: Kubernetes,
+    namespace: String,
+    /// This replica's Pod.
+    own_name: String,
+    last: Option<Eviction>,
+}
+
+struct Eviction {
+    /// The Node that had no replica.
+    vacant: NodeName,
+    at: Time,
+    /// How long until another may be made for the same Node.
+    pause: Duration,
+}
+
+impl upkeep::Task for Spread {
+    const PURPOSE: &str = "spread the coordinators over the Nodes";
+
+    async fn look(&mut self) -> Result<(), Error> {
+        let servers = self.servers();
+        if servers.len() < 2 {
+            return Ok(());
+        }
+        let pods: Api<Pod> = Api::namespaced(self.kubernetes.client(), &self.namespace);
+        let listed = call("list_pods", DEADLINE, pods.list(&ListParams::default().labels(COORDINATORS))).await?;
+        let replicas: Vec<&Pod> = listed.iter().filter(|pod| !has_ended(pod)).collect();
+        let Some(standby) = crowded_standby(&replicas, &self.own_name) else { return Ok(()) };
+        let is_vacant = |name: &NodeName| replicas.iter().all(|pod| node_of(pod) != Some(name.as_str()));
+        let Some(vacant) = self.first_fit(standby, servers.into_iter().filter(is_vacant)).await? else { return Ok(()) };
+        let Some(pause) = self.pause_after_evicting_for(&vacant) else { return Ok(()) };
+
+        // An eviction, unlike a deletion, respects the coordinators' disruption budget.
+        call("evict_replica", DEADLINE, pods.evict(&standby.name_any(), &EvictParams::default())).await?;
+        tracing::info!(pod = standby.name_any(), node = %vacant, "evicted a standby, so that a Node with none gets one");
+        self.last = Some(Eviction { vacant, at: clock::time(), pause });
+        Ok(())
+    }
+}
+
+impl Spread {
+    pub fn new(observer: Observer, kubernetes: Kubernetes, namespace: String, own_name: String) -> Self {
+        Self { observer, kubernetes, namespace, own_name, last: None }
+    }
+
+    /// The control-plane and etcd Nodes that are in service. A connected agent shows that muster's Pods can run there.
+    fn servers(&self) -> Vec<NodeName> {
+        let world = self.observer.facts.borrow().world(&[]);
+        let in_service = world.nodes.values().filter(|node| !node.cordoned && !node.is_terminating());
+        let servers = in_service.filter(|node| node.marks.has_role_label() && world.reports.contains_key(&node.name));
+        servers.map(|node| node.name.clone()).collect()
+    }
+
+    async fn first_fit(&self, pod: &Pod, names: impl Iterator<Item = NodeName>) -> Result<Option<NodeName>, Error> {
+        let nodes: Api<Node> = Api::all(self.kubernetes.client());
+        for name in names {
+            let node = call("get_node", DEADLINE, nodes.get(name.as_str())).await?;
+            if pod.spec.as_ref().is_some_and(|spec| could_run_on(spec, &node)) {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Nothing while the last pause lasts. The scheduler may shun a Node for a reason that muster cannot see, and a
+    /// standby must not then be restarted every few seconds for ever. So each try for the same Node doubles the pause.
+    fn pause_after_evicting_for(&self, vacant: &NodeName) -> Option<Duration> {
+        match self.last.as_ref().filter(|last| last.vacant == *vacant) {
+            Some(last) => (clock::time() >= last.at + last.pause).then(|| LONGEST_PAUSE.min(2 * last.pause)),
+            None => Some(FIRST_PAUSE),
+        }
+    }
+}
+
+/// A standby on a Node that has another replica. Nothing unless all are ready, so that only one is ever missing.
+fn crowded_standby<'a>(replicas: &[&'a Pod], leader: &str) -> Option<&'a Pod> {
+    let is_crowded = |pod: &Pod| replicas.iter().filter(|other| node_of(other) == node_of(pod)).count() > 1;
+    let standby = replicas.iter().copied().find(|pod| pod.name_any() != leader && is_crowded(pod));
+    standby.filter(|_| replicas.iter().all(|pod| is_ready(pod)))
+}
+
+/// By its taints and labels. A Node that is not ready has a taint for that.
+fn could_run_on(pod: &PodSpec, node: &Node) -> bool {
+    let is_tolerated = |taint: &Taint| pod.tolerations.iter().flatten().any(|toleration| tolerates(toleration, taint));
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    let is_selected = pod.node_selector.iter().flatten().all(|(key, value)| node.labels().get(key) == Some(value));
+    is_selected && taints.all(|taint| taint.effect == "PreferNoSchedule" || is_tolerated(taint))
+}
+
+fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    let is_any_or =
+        |own: &Option<String>, wanted: &str| own.as_deref().is_none_or(|own| own.is_empty() || own == wanted);
+    let takes_any_value = toleration.operator.as_deref() == Some("Exists");
+    is_any_or(&toleration.key, &taint.key)
+        && is_any_or(&toleration.effect, &taint.effect)
+        && (takes_any_value || toleration.value == taint.value)
+}
+
+fn node_of(pod: &Pod) -> Option<&str> {
+    pod.spec.as_ref()?.node_name.as_deref()
+}
+
+/// A Pod on a dead Node stays terminating for as long as the Node exists, and has been replaced long before.
+fn has_ended(pod: &Pod) -> bool {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    pod.metadata.deletion_timestamp.is_some() || matches!(phase, Some("Succeeded" | "Failed"))
+}
+
+fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}

@@ -1,0 +1,87 @@
+//! The leader's work on its own Jobs and Pods. No controller or kubelet runs here, so the tests play their parts.
+
+use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
+use kube::{Api, ResourceExt};
+use muster_lab::*;
+use serde_json::{from_value, json};
+
+async fn patch(lab: &Lab, object: &str, flags: &[&str], patch: serde_json::Value) {
+    lab.kubectl(&[&["-n", NAMESPACE, "patch", object, "-p", &patch.to_string()], flags].concat()).await.ok();
+}
+
+/// Waits until the leader has begun two more looks, so that one whole look has seen things as they are now.
+async fn has_looked(lab: &Lab, call: &str) {
+    let (leader, method) = (lab.leader().await, format!(r#"method="{call}""#));
+    let calls = async || lab.total(&leader, "muster_call_duration_seconds_count", &[&method]).await;
+    let before = calls().await;
+    until("the leader has looked", async || calls().await >= before + 2.0).await;
+}
+
+#[tokio::test]
+async fn one_job_starts_at_an_install_and_one_when_the_snapshots_node_has_gone() {
+    let mut lab = Lab::start(Setup::flags(&["--snapshot-max-age=13h", "--snapshot-job"])).await;
+    lab.finding("NoSnapshot", "").await;
+    lab.cli(&["status"]).await.says("no snapshot");
+    let jobs =
+        async |lab: &Lab| Api::<Job>::namespaced(lab.kube(), NAMESPACE).list(&Default::default()).await.unwrap().items;
+    lab.kubectl(&["apply", "-k", repository().join("deploy/manifests/kubeadm-recommended").to_str().unwrap()])
+        .await
+        .ok();
+    until("a Job starts", async || !jobs(&lab).await.is_empty()).await;
+
+    lab.stop_coordinator(&lab.leader().await).await;
+    has_looked(&lab, "get_cron_job").await;
+    let [first] = <[Job; 1]>::try_from(jobs(&lab).await).unwrap();
+    assert_eq!(first.owner_references()[0].name, "muster-snapshot");
+    assert_eq!(json!(first)["spec"]["template"]["spec"]["containers"][0]["args"][1], "save");
+
+    lab.save(lab.path("shelf/"), &["--on-node=c"]).await.ok();
+    let succeeded = json!({"status": {"lastSuccessfulTime": "2026-01-01T00:00:00Z"}});
+    patch(&lab, "cronjob/muster-snapshot", &["--subresource=status"], succeeded).await;
+    lab.kubectl(&["-n", NAMESPACE, "delete", "job", &first.name_any()]).await.ok();
+    has_looked(&lab, "get_cron_job").await;
+    assert_eq!(jobs(&lab).await, []);
+
+    lab.kill_node("c");
+    lab.delete_node("c").await;
+    lab.gone("c").await;
+    lab.create_node("c").await;
+    lab.finding("SnapshotStranded", "c").await;
+    until("another starts", async || jobs(&lab).await.len() == 1).await;
+}
+
+#[tokio::test]
+async fn a_crowded_standby_is_evicted_only_when_that_can_help_and_the_leader_never() {
+    let lab = Lab::start(Setup { flags: vec!["--spread-replicas"], ..Setup::voters(&["a", "b"]) }).await;
+    let pods: Api<Pod> = Api::namespaced(lab.kube(), NAMESPACE);
+    let ready = async |name: &str, status: &str| {
+        let status = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": status}]}});
+        patch(&lab, &format!("pod/{name}"), &["--subresource=status"], status).await;
+    };
+    for name in ["one", "two"] {
+        let labels = json!({"app.kubernetes.io/name": "muster", "app.kubernetes.io/component": "coordinator"});
+        let spec = json!({
+            "nodeName": "a", "serviceAccountName": "muster-coordinator", "containers": [{"name": "c", "image": "none"}],
+            "tolerations": [{"key": CONTROL_PLANE, "operator": "Exists"}],
+        });
+        let pod = from_value(json!({"metadata": {"name": name, "labels": labels}, "spec": spec})).unwrap();
+        pods.create(&Default::default(), &pod).await.unwrap();
+        ready(name, "True").await;
+    }
+    let (leader, standby) = (lab.leader().await, lab.standby().await);
+    let is_evicted = async |name: &str| pods.get(name).await.unwrap().metadata.deletion_timestamp.is_some();
+    lab.kubectl(&["-n", NAMESPACE, "delete", "pdb", "muster-coordinator"]).await.ok();
+
+    // The API gives every new Node the taint not-ready.
+    has_looked(&lab, "list_pods").await;
+    assert!(!is_evicted(&standby).await, "no replica could run on b");
+
+    ready(&leader, "False").await;
+    patch(&lab, "node/b", &[], json!({"spec": {"taints": [{"key": CONTROL_PLANE, "effect": "NoSchedule"}]}})).await;
+    has_looked(&lab, "list_pods").await;
+    assert!(!is_evicted(&standby).await, "it was the only one that was ready");
+
+    ready(&leader, "True").await;
+    until("the standby is evicted", async || is_evicted(&standby).await).await;
+    assert!(!is_evicted(&leader).await);
+}
