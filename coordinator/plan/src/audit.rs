@@ -42,7 +42,7 @@ pub(crate) fn findings(view: &View, records: &Records) -> Vec<Finding> {
     found.extend((is_bare && !view.world.nodes_listed).then_some(Finding::MaybeWiped));
     found.extend(alarms(view));
     found.extend(low_space(view, records));
-    found.extend(size::finding(view, records));
+    found.extend(too_few_voters(view, records));
     // A wrong address makes a Node and its member look like strangers, and the advice for those would part them.
     let drifts: Vec<Drift> = view.world.nodes.values().filter_map(|node| Drift::of(view, records, node)).collect();
     for member in view.members().values() {
@@ -140,6 +140,19 @@ fn drifted(view: &View, records: &Records, drift: &Drift) -> Option<Finding> {
         answers_there: drift.answer(view).is_some(),
         has_voted: records.cluster.demoted.contains(&drift.member.id),
         mode: view.policy.mode,
+    })
+}
+
+fn too_few_voters(view: &View, records: &Records) -> Option<Finding> {
+    let (voters, expected) = (view.cluster.voters().count(), size::expected(view, records)?);
+    // Without a quorum nothing can join, and the list may be old.
+    let is_short = voters < expected && view.cluster.has_quorum(view.now);
+    is_short.then(|| Finding::TooFewVoters {
+        voters,
+        expected,
+        is_by_flag: view.policy.expected_voters.is_some(),
+        has_learner: voters < view.members().len(),
+        holds_drains: view.world.guard.is_some(),
     })
 }
 

@@ -93,6 +93,7 @@ pub enum Finding {
         /// Otherwise they are expected because the cluster has had that many.
         is_by_flag: bool,
         has_learner: bool,
+        holds_drains: bool,
     },
     /// The Node has the `remove` annotation, and `--remove-annotation` is off.
     AnnotationIgnored {
@@ -175,6 +176,9 @@ impl Finding {
         match self {
             // Some keep one as a spare.
             Self::Learner { learner, .. } => !learner.has_stalled && !learner.has_voted,
+            // Two is where every replacement passes through, and it has an alert of its own. It calls for a person here
+            // only if someone has asked for more, or the drain guard is holding every drain until a third joins.
+            Self::TooFewVoters { voters, is_by_flag, holds_drains, .. } => *voters == 2 && !is_by_flag && !holds_drains,
             other => {
                 matches!(
                     other,

@@ -5,7 +5,6 @@
 //! machines passes through four, five or six voters on the way back to three.
 
 use crate::{
-    finding::Finding,
     records::{ClusterRecord, Records},
     view::View,
 };
@@ -23,16 +22,4 @@ pub(crate) fn track(view: &View, record: &mut ClusterRecord) {
 
 pub(crate) fn expected(view: &View, records: &Records) -> Option<usize> {
     view.policy.expected_voters.or(records.cluster.had_three_voters.then_some(TOLERANT))
-}
-
-pub(crate) fn finding(view: &View, records: &Records) -> Option<Finding> {
-    let (voters, expected) = (view.cluster.voters().count(), expected(view, records)?);
-    // Without a quorum nothing can join, and the list may be old.
-    let is_short = voters < expected && view.cluster.has_quorum(view.now);
-    is_short.then(|| Finding::TooFewVoters {
-        voters,
-        expected,
-        is_by_flag: view.policy.expected_voters.is_some(),
-        has_learner: voters < view.members().len(),
-    })
 }

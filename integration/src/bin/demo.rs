@@ -90,8 +90,8 @@ async fn tour(keep: bool) {
     say("We know that it has gone for good.");
     muster(&lab, &["remove", "etcd-1", "--yes"], 0).await;
     assert_eq!(lab.roll().await, "cp-1 cp-2");
-    say("Until a third voter joins, the cluster does not read as healthy.");
-    muster(&lab, &["status"], 3).await;
+    lab.settled_when("the removal is closed", |status| status.verdict() == Verdict::Healthy).await;
+    muster(&lab, &["status"], 0).await;
 }
 
 fn suggest(lab: &Lab, grpcurl: &str) {

@@ -34,7 +34,13 @@ async fn one_learner_is_added_at_a_time_and_never_over_a_voter() {
             lab.grpcurl(&standby, &files, &request, "muster.v1.Cluster/AddLearner").await
         };
         call(&lab, "c", false).await.says("PEER_URL_TAKEN");
-        assert_eq!(call(&lab, "e", true).await.json()["decision"]["recorded"], json!(null));
+        // A voter that was slow to answer as the lab started is not relied on for a while.
+        let is_unheld = async || {
+            let decision = call(&lab, "e", true).await.json()["decision"].clone();
+            assert_eq!(decision["recorded"], json!(null));
+            decision["holds"].is_null()
+        };
+        until("nothing would hold an addition", is_unheld).await;
         assert_eq!(call(&lab, "d", false).await.json()["decision"]["recorded"], true);
         call(&lab, "e", false).await.says("OtherLearner");
         added(&mut lab, "d").await;

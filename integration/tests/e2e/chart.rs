@@ -12,6 +12,11 @@ async fn template(values: &str) -> Output {
     api::render_chart(&["--set", values]).await
 }
 
+/// For applying again and again, which a hook's Job does not allow.
+async fn without_hooks(values: &str) -> String {
+    api::render_chart(&["--no-hooks", "--set", values]).await.ok()
+}
+
 fn pods(rendered: &str) -> Vec<Value> {
     let objects: Vec<Value> = serde_saphyr::from_multiple(rendered).unwrap();
     objects.iter().map(|object| object["spec"]["template"]["spec"].clone()).filter(Value::is_object).collect()
@@ -115,14 +120,14 @@ async fn the_api_takes_every_profile_and_the_deny_policy_spares_those_that_asked
         }
     };
     others_go_quietly().await;
-    let denying = write(lab.path("deny.yaml"), template("admission=deny,policy.removeAnnotation=true").await.ok());
+    let denying = write(lab.path("deny.yaml"), without_hooks("admission=deny,policy.removeAnnotation=true").await);
     lab.kubectl(&["apply", "-f", denying.to_str().unwrap()]).await.ok();
     until("it refuses", async || delete("ready").await.stderr.contains("First run: kubectl muster remove ready")).await;
     others_go_quietly().await;
     delete("asked").await.ok();
 
     // k3s would remove the member that muster was told to keep.
-    write(&denying, template("admission=deny,profile=k3s").await.ok());
+    write(&denying, without_hooks("admission=deny,profile=k3s").await);
     lab.kubectl(&["apply", "-f", denying.to_str().unwrap()]).await.ok();
     until("it is refused", async || delete("kept").await.stderr.contains("kubectl muster check kept")).await;
     delete("asked").await.ok();

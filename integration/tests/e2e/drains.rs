@@ -112,5 +112,10 @@ async fn the_guard_follows_the_voters_and_a_drained_node_holds_other_changes() {
     minimum_becomes(&lab, 2).await;
     lab.kubectl(&["uncordon", "b"]).await.ok();
     lab.roll_becomes("a b").await;
+
+    // Two that are left of three can spare none, until someone says that two is the size.
+    assert!(!lab.finding("TooFewVoters", "").await.note);
+    minimum_becomes(&lab, 2).await;
+    lab.start_coordinator_with("one", &["--expected-voters=2"]).await;
     minimum_becomes(&lab, 0).await;
 }

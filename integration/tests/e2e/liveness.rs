@@ -15,7 +15,8 @@ async fn are_out_of_reach_and_held(lab: &Lab, nodes: &[&str]) {
         lab.seen_healthy(node, false).await;
     }
     lab.renewals(1).await;
-    let before = lab.printed().await;
+    let is_shown = async || Some(lab.printed().await).filter(|printed| printed.contains("out of reach"));
+    let before = eventually("status shows them as out of reach", is_shown).await;
     for node in nodes {
         lab.delete_node(node).await;
     }
@@ -23,7 +24,7 @@ async fn are_out_of_reach_and_held(lab: &Lab, nodes: &[&str]) {
         lab.spared(node, "MemberAlive").await;
         lab.shown_as(node, "HEALTH_OUT_OF_REACH", "LIFE_ALIVE").await;
     }
-    assert!(before.contains("out of reach") && !before.contains("kubectl delete node"), "{before}");
+    assert!(!before.contains("kubectl delete node") && !before.contains("kubectl muster remove"), "{before}");
 }
 
 #[tokio::test]

@@ -70,7 +70,7 @@ async fn on_etcd_3_5() {
 #[tokio::test]
 async fn the_demo_runs_to_its_end_and_cleans_up() {
     let tour = Output::of(&mut process::built("demo")).await.exits(0).says("NOSPACE").says("VERIFIED");
-    let tour = tour.says("MemberAlive").says("QuorumRisk").says("s left").says("DEGRADED: 2 of 2");
+    let tour = tour.says("MemberAlive").says("QuorumRisk").says("s left").says("HEALTHY: 2 of 2").says("has had 3");
     let certificate = tour.stdout.split_whitespace().find(|word| word.ends_with("/me/ca.crt")).unwrap();
     assert!(!std::path::Path::new(certificate).ancestors().nth(2).unwrap().exists());
 }

@@ -94,8 +94,10 @@ async fn an_annotated_member_goes_by_the_command_or_by_the_old_flag() {
 #[tokio::test]
 async fn a_cluster_that_was_shrunk_on_purpose_is_healthy_once_it_is_told() {
     let mut lab = Lab::start(Setup::default().with_defaults().without_etcds_own_check()).await;
-    lab.cli(&["remove", "c", "--yes"]).await.ok();
-    lab.finding("TooFewVoters", "").await;
+    for node in ["c", "b"] {
+        until("it has gone", async || lab.cli(&["remove", node, "--yes"]).await.code == 0).await;
+    }
+    assert!(!lab.finding("TooFewVoters", "").await.note);
     restart_with(&mut lab, &step(VOTERS, "--expected-voters")).await;
     lab.settled_when("it is healthy", |status| status.verdict() == Verdict::Healthy).await;
 }
@@ -180,8 +182,8 @@ async fn the_charts_steps_give_back_what_each_of_the_releases_presets_did() {
         helm.has(setting).await;
     }
     let tag = filled(step(UPKEEP, "image.tag"), "TAG", "new");
-    helm.upgrade(&[step(PRESET, "masterLabel"), step(PRESET, "replicas"), step(VOTERS, "Voters=2"), tag]).await.ok();
-    for setting in ["--master-label=true", "replicas=2", "--expected-voters=2", "localhost/muster-coordinator:new"] {
+    helm.upgrade(&[step(PRESET, "masterLabel"), step(PRESET, "replicas"), step(VOTERS, "Voters=1"), tag]).await.ok();
+    for setting in ["--master-label=true", "replicas=2", "--expected-voters=1", "localhost/muster-coordinator:new"] {
         helm.has(&format!("Deployment {setting}")).await;
     }
     helm.has("CronJob localhost/muster-coordinator:new").await;
