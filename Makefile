@@ -87,7 +87,7 @@ soak: ## Run the fault soak; ARGS=--help lists its options
 	cargo build --locked --workspace --all-targets && exec $(TARGET)/debug/soak $(ARGS)
 
 bench: binaries ## Measure release builds against their baselines; ARGS=--help lists its options
-	@$(call tools,$(LOOPBACK) etcd-3.5 etcd-fixed etcdctl-3.4 kube-scheduler) $(static) --bin bench && exec $(RELEASE)/bench $(ARGS)
+	@$(call tools,$(LOOPBACK) etcd-3.5 etcd-fixed etcdctl-3.4 etcdutl-3.5 kube-scheduler) $(static) --bin bench && exec $(RELEASE)/bench $(ARGS)
 
 COVERAGE := level=4 inline-8bit-counters pc-table trace-compares
 fuzz: ## Fuzz muster's own parsers for FUZZ_SECONDS; it needs a C++ compiler
@@ -95,6 +95,8 @@ fuzz: ## Fuzz muster's own parsers for FUZZ_SECONDS; it needs a C++ compiler
 	  cargo build --locked --target $(HOST) --package muster-fuzz --features fuzz
 	integration/fuzz/seeds.sh $(TARGET)/fuzz/corpus
 	cd $(TARGET)/fuzz && $(TARGET)/$(HOST)/debug/parsers -max_total_time=$(or $(FUZZ_SECONDS),60) -max_len=2048 corpus
+	mkdir -p $(TARGET)/fuzz/databases && cd $(TARGET)/fuzz && $(TARGET)/$(HOST)/debug/database \
+	  -max_total_time=$(or $(FUZZ_SECONDS),60) -malloc_limit_mb=16 -timeout=5 databases $(CURDIR)/coordinator/backup/tests/samples
 
 compile-static:
 	$(call tools) $(static) $(addprefix --bin ,$(PROGRAMS))

@@ -23,10 +23,33 @@ pub fn tidy(typed: &str) -> &str {
     ['"', '\''].iter().find_map(|&quote| bare.strip_prefix(quote)?.strip_suffix(quote)).map_or(bare, str::trim)
 }
 
-/// Escapes whatever could break a line, drive a terminal or reorder text. The escapes are valid JSON.
+pub fn has_age_key(text: &str) -> bool {
+    after_age_prefix(text).is_some()
+}
+
+/// Where the first age secret key in a text has its secret part.
+fn after_age_prefix(text: &str) -> Option<usize> {
+    const PREFIX: &[u8] = b"AGE-SECRET-KEY-";
+    let is_start = |bytes: &[u8]| {
+        bytes[..PREFIX.len()].eq_ignore_ascii_case(PREFIX) && bytes[PREFIX.len()].is_ascii_alphanumeric()
+    };
+    text.as_bytes().windows(PREFIX.len() + 1).position(is_start).map(|at| at + PREFIX.len())
+}
+
+/// People paste a secret key where a file's name or a public key belongs, and errors quote what was typed.
+fn without_age_keys(mut text: &str) -> String {
+    let mut out = String::new();
+    while let Some((before, secret)) = after_age_prefix(text).map(|at| text.split_at(at)) {
+        out = out + before + "***";
+        text = secret.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '-');
+    }
+    out + text
+}
+
+/// Escapes whatever could break a line, drive a terminal or reorder text, and hides secret keys. The escapes are valid JSON.
 pub fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
-    for c in text.chars() {
+    for c in without_age_keys(text).chars() {
         if c.is_control() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
             let _ = write!(out, "\\u{:04x}", u32::from(c));
         } else {
@@ -72,6 +95,12 @@ mod tests {
     #[test]
     fn escapes_cannot_reach_a_terminal() {
         assert_eq!(printable("a\n\x1b[2J\u{202e}é"), "a\\u000a\\u001b[2J\\u202eé");
+    }
+
+    #[test]
+    fn a_secret_key_is_never_shown() {
+        let typed = "a/AGE-SECRET-KEY-1QQ, age-secret-key-pq-1zz: AGE-SECRET-KEY- é";
+        assert_eq!(printable(typed), "a/AGE-SECRET-KEY-***, age-secret-key-***: AGE-SECRET-KEY- é");
     }
 
     proptest! {

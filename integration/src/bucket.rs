@@ -1,6 +1,10 @@
 //! A real S3 server, SeaweedFS, with one bucket.
 
-use std::{fs, net::IpAddr, path::Path};
+use std::{
+    fs,
+    net::{IpAddr, SocketAddr},
+    path::Path,
+};
 
 use serde_json::json;
 
@@ -11,7 +15,7 @@ const PORT: u16 = 18_333;
 
 pub struct Bucket {
     pub server: Process,
-    endpoint: String,
+    pub address: SocketAddr,
 }
 
 /// Whose keys to use.
@@ -56,7 +60,7 @@ impl Bucket {
         ]);
         let bucket = Self {
             server: Process::spawn(&mut weed, folder.join("weed.log")),
-            endpoint: format!("http://{address}:{PORT}"),
+            address: SocketAddr::new(address, PORT),
         };
         until("the bucket takes an object", async || {
             bucket.curl(&["-XPUT"], "").await;
@@ -70,7 +74,7 @@ impl Bucket {
     pub fn variables(&self, user: User) -> [(&'static str, String); 3] {
         let (id, secret) = user.keys();
         [
-            ("AWS_ENDPOINT_URL", self.endpoint.clone()),
+            ("AWS_ENDPOINT_URL", format!("http://{}", self.address)),
             ("AWS_ACCESS_KEY_ID", id.to_owned()),
             ("AWS_SECRET_ACCESS_KEY", secret.to_owned()),
         ]
@@ -82,6 +86,6 @@ impl Bucket {
         let mut curl = tool("curl");
         curl.args(["--silent", "--fail", "--max-time", "20", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3"]);
         curl.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "--user", &format!("{id}:{secret}")]);
-        Output::of(curl.args(flags).arg(format!("{}/{BUCKET}{path}", self.endpoint))).await
+        Output::of(curl.args(flags).arg(format!("http://{}/{BUCKET}{path}", self.address))).await
     }
 }

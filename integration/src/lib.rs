@@ -22,6 +22,7 @@ mod builds;
 pub mod clock;
 pub mod defragment;
 pub mod etcd;
+pub mod gateway;
 mod joins;
 pub mod ledger;
 pub mod muster;

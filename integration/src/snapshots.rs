@@ -1,14 +1,20 @@
-//! Saving snapshots in the lab.
+//! Saving snapshots in the lab, and damaging what they are taken from.
 
 use std::{
-    fs,
+    fs::{self, File},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     process::Command,
 };
 
 use age::secrecy::ExposeSecret;
+use serde_json::Value;
 
-use crate::{Lab, Output, write};
+use crate::{
+    Lab, Output, eventually,
+    process::{built, tool},
+    write,
+};
 
 /// Writes an identity as `age-keygen` does, and returns its recipient.
 pub fn age_key(path: &Path) -> String {
@@ -27,7 +33,56 @@ pub fn files(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
+/// With no cluster, and no kubeconfig.
+pub async fn offline(words: &[&str], place: &Path) -> Output {
+    Output::of(built("kubectl-muster").arg("snapshot").args(words).arg(place)).await
+}
+
+/// Of a snapshot that has been saved with `-o json`.
+pub fn place(saved: &Value) -> PathBuf {
+    saved["place"].as_str().unwrap().into()
+}
+
+pub fn contents(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    files(folder).into_iter().map(|file| (file.clone(), fs::read(file).unwrap())).collect()
+}
+
+/// The command, as the last words of a shell script.
+pub fn in_script(wrapper: &[&str], script: &str, command: &Command) -> Command {
+    let mut shell = tool(wrapper[0]);
+    shell.args(&wrapper[1..]).args(["-c", script, "sh"]).arg(command.get_program()).args(command.get_args());
+    shell.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    shell
+}
+
+const PAGE: usize = 4096;
+const VICTIM: &str = "the-key-whose-page-is-lost";
+
 impl Lab {
+    /// Writes a key for [`Self::zero_a_page`], and enough after it that etcd has no more cause to touch its page.
+    pub async fn plant_a_victim(&self) {
+        self.put(VICTIM, "").await;
+        for number in 0..20 {
+            self.put(&format!("after-the-victim-{number}"), &"x".repeat(1000)).await;
+        }
+    }
+
+    pub fn database(&self, node: &str) -> PathBuf {
+        self.members[node].data.join("member/snap/db")
+    }
+
+    /// As a failing disk does, and whether or not the member runs.
+    pub async fn zero_a_page(&self, node: &str) {
+        let has = |bytes: &[u8], text: &str| bytes.windows(text.len()).any(|window| window == text.as_bytes());
+        let committed = async || fs::read(self.database(node)).ok().filter(|bytes| has(bytes, "after-the-victim-19"));
+        let bytes = eventually("the member has committed the keys", committed).await;
+        let file = File::options().write(true).open(self.database(node)).unwrap();
+        // Only one of them is in use, and the rest are its earlier copies.
+        for (number, _) in bytes.chunks(PAGE).enumerate().filter(|(_, page)| has(page, VICTIM)) {
+            file.write_all_at(&[0; PAGE], (number * PAGE) as u64).unwrap();
+        }
+    }
+
     /// `kubectl muster snapshot save`, as a backup identity.
     pub fn save_command(&self, place: impl AsRef<Path>, flags: &[&str]) -> Command {
         let mut command = self.cli_command(&["snapshot", "save"]);

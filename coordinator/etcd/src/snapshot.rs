@@ -28,18 +28,21 @@ pub struct Snapshot {
     pub version: String,
     /// Of the whole stream, with the hash at its end.
     pub size: u64,
+    /// The value of the key that was asked about, if it has one.
+    pub sampled: Option<Vec<u8>>,
     first: Option<SnapshotResponse>,
     stream: SnapshotStreaming,
 }
 
 impl Snapshot {
-    pub const HASH_BYTES: usize = 32;
+    const HASH_BYTES: usize = 32;
 
-    /// On a connection of its own, so that no probe queues behind the data.
+    /// On a connection of its own, so that no probe queues behind the data. It also reads the key `sample`.
     pub async fn open(
         (endpoint, credentials): (&Endpoint, Option<tls::Source>),
         (cluster, member): (&Cluster, MemberId),
         currency: Currency,
+        sample: &str,
     ) -> Result<Self, Error> {
         let client = Client::new(endpoint, credentials).await?;
         // etcd would give a snapshot without quorum. Only a linearizable read shows that this member has every write.
@@ -53,12 +56,16 @@ impl Snapshot {
         if (ClusterId(header.cluster_id()), MemberId(header.member_id())) != (cluster.id, member) || has_gone_back {
             return Err(Error::Failed("it is no longer the member that was probed".to_owned()));
         }
+        // A member that cannot serve this read may still give a snapshot.
+        let read = client.read(sample, GetOptions::new().with_serializable(), STEP).await.ok();
+        let sampled = read.and_then(|read| read.keys.entries.into_values().next()).map(|entry| entry.value);
         let mut stream = client.snapshot(STEP).await?;
         let first = next(&mut stream).await?.ok_or_else(|| Error::Failed("it sent nothing".to_owned()))?;
         Ok(Self {
             revision: header.revision(),
             version: text::excerpt(status.version(), 40),
             size: first.remaining_bytes().saturating_add((first.blob().len() + Self::HASH_BYTES) as u64),
+            sampled,
             first: Some(first),
             stream,
         })

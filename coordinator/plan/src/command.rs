@@ -30,7 +30,7 @@ pub use check::{Check, Checked, Removability, check};
 pub use defrag::{Defrag, Outlook, Warning};
 pub use order::{Offer, Order, Wanted};
 pub use refusal::{Refusal, RefusalKind};
-pub use source::snapshot_source;
+pub use source::{last_resort_source, snapshot_source};
 pub use stop::check_stop;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub enum Request {
     Keep { subject: Subject },
     Order(Order),
     Defrag(Defrag),
-    NoteSnapshot { cluster: ClusterId, saved: Saved },
+    NoteSnapshot { cluster: ClusterId, saved: Saved, is_one_off: bool },
 }
 
 /// A request that was taken.
@@ -74,7 +74,7 @@ impl Request {
         }
         let view = writable(world, policy, now)?;
         match self {
-            Self::NoteSnapshot { cluster, saved } => note_snapshot(&view, *cluster, saved),
+            Self::NoteSnapshot { cluster, saved, is_one_off } => note_snapshot(&view, *cluster, saved, *is_one_off),
             Self::Keep { subject: Subject::Member(NEWCOMER) } => cancel_addition(&view),
             Self::Remove { subject, requester } => remove(&view, subject, requester),
             Self::Keep { subject } => keep(&view, subject),
@@ -159,14 +159,19 @@ fn cancel_addition(view: &View) -> Result<Accepted, Refusal> {
     Ok(Accepted { member: Some(NEWCOMER), write, cancelled, ..Accepted::default() })
 }
 
-fn note_snapshot(view: &View, cluster: ClusterId, saved: &Saved) -> Result<Accepted, Refusal> {
+fn note_snapshot(view: &View, cluster: ClusterId, saved: &Saved, is_one_off: bool) -> Result<Accepted, Refusal> {
     // Another cluster's snapshot would silence the alert, and restore nothing of this one.
     if cluster != view.cluster.id {
         return Err(Refusal::OtherCluster(cluster));
     }
     let mut draft = Draft::new(view.stored);
     let node_uid = saved.node.as_ref().and_then(|name| view.world.nodes.get(name)).map(|node| node.uid.clone());
-    draft.records.cluster.snapshots.last = Some(Saved { node_uid, ..saved.clone() });
+    let (snapshots, saved) = (&mut draft.records.cluster.snapshots, Some(Saved { node_uid, ..saved.clone() }));
+    if is_one_off {
+        snapshots.one_off = saved;
+    } else {
+        (snapshots.last, snapshots.one_off) = (saved, None);
+    }
     Ok(Accepted { write: Some(draft.into_write(view.store, view.raft_index())), ..Accepted::default() })
 }
 

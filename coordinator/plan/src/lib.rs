@@ -68,7 +68,7 @@ pub use plan::{Plan, plan};
 pub use policy::{Mode, Policy};
 pub use progress::{Pending, Step};
 pub use quorum::{Effect, Effects, Quorum};
-pub use records::{Records, Saved};
+pub use records::{Records, Saved, Snapshots};
 pub use space::{Sizes, Space};
 pub use store::Store;
 pub use sweep::{Sweep, SweepCall, Warrant};

@@ -46,7 +46,10 @@ pub struct ClusterRecord {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Snapshots {
+    /// The last that a schedule saved.
     pub last: Option<Saved>,
+    /// One that a person has saved since. It is shown, and does not stand in for a schedule that has stopped.
+    pub one_off: Option<Saved>,
     /// When `--snapshot-max-age` was first seen to be set.
     pub expected_since: Option<u64>,
 }
@@ -63,6 +66,8 @@ pub struct Saved {
     pub node: Option<NodeName>,
     /// A replacement machine often takes its predecessor's name, and does not have its disk.
     pub node_uid: Option<NodeUid>,
+    /// The machine whose folder it is in, which may be no Node.
+    pub host: Option<String>,
 }
 
 /// What a person needs in order to get a Node back as it was.

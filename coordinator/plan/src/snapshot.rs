@@ -26,7 +26,7 @@ pub(crate) fn expect(view: &View, snapshots: &mut Snapshots) {
 pub(crate) fn finding(view: &View, records: &Records) -> Option<Finding> {
     // Without a quorum the record may be old, and there is worse to attend to.
     let max_age = view.policy.snapshot_max_age.filter(|_| view.cluster.has_quorum(view.now))?;
-    let snapshots @ Snapshots { last, expected_since } = &records.cluster.snapshots;
+    let snapshots @ Snapshots { last, expected_since, .. } = &records.cluster.snapshots;
     let since = last.as_ref().map(|last| last.saved_at).max(*expected_since)?;
     let limit =
         if view.policy.snapshot_job && has_none(view, snapshots) { max_age.min(FIRST_JOB_TAKES) } else { max_age };

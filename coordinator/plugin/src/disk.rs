@@ -1,4 +1,4 @@
-//! Changes to files that must outlast a loss of power, and the room for them.
+//! Changes to files that must outlast a loss of power.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -9,13 +9,6 @@ use std::{
 
 use anyhow::Context;
 use tempfile::NamedTempFile;
-
-/// The bytes that are free to anyone, where this folder is or would be made.
-pub fn free(folder: &Path) -> anyhow::Result<u64> {
-    let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(folder);
-    let disk = rustix::fs::statvfs(nearest).with_context(|| format!("cannot look at {}", nearest.display()))?;
-    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
-}
 
 pub fn make_folder(folder: &Path) -> anyhow::Result<()> {
     let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);

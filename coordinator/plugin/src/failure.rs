@@ -63,6 +63,18 @@ impl From<anyhow::Error> for Failure {
     }
 }
 
+impl From<muster_backup::Error> for Failure {
+    fn from(error: muster_backup::Error) -> Self {
+        match error {
+            muster_backup::Error::Usage(message) => Self::new(Exit::Usage, message),
+            muster_backup::Error::Damaged(why) => {
+                Self::new(Exit::Refused, format!("this snapshot cannot be restored, as {why}. Try an earlier one"))
+            }
+            muster_backup::Error::Other(error) => error.into(),
+        }
+    }
+}
+
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
         let message = tls::describe(&status);

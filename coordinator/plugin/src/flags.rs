@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use muster_backup::Place;
 use muster_common::{
     Invalid,
     address::Endpoint,
@@ -11,8 +12,6 @@ use muster_common::{
 };
 use muster_etcd::EtcdTls;
 use muster_plan::Subject;
-
-use crate::archive::Place;
 
 const EXIT_CODES: &str = "Exit codes:
   0  healthy, safe or done           4  refused, or needs approval
@@ -247,7 +246,7 @@ pub enum SnapshotCommand {
         #[arg(value_name = "DEST")]
         place: Place,
     },
-    /// Read a snapshot to its end, and check its hashes; it needs no cluster
+    /// Read every page of a snapshot, and check its hashes; it needs no cluster
     Verify {
         /// A file or object, or for the newest in it, a folder or s3://BUCKET/PREFIX
         #[arg(value_name = "SOURCE")]

@@ -6,7 +6,6 @@ use std::process::ExitCode;
 use muster_kube::ca;
 use muster_plan::Subject;
 
-mod archive;
 mod change;
 mod check;
 mod complete;

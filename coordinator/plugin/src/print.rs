@@ -37,6 +37,12 @@ pub fn progress(doing: &'static str, bytes: u64) -> ProgressBar {
     ProgressBar::new(bytes).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
 }
 
+/// The same, for work that reports to a function.
+pub fn progress_of(doing: &'static str, bytes: u64) -> muster_backup::Progress {
+    let bar = progress(doing, bytes);
+    std::sync::Arc::new(move |more| bar.inc(more))
+}
+
 /// As the API's own JSON, with every field present.
 pub fn to_json(name: &str, message: &impl prost::Message) -> Result<Value> {
     let convert = || -> anyhow::Result<Value> {

@@ -1,11 +1,12 @@
 //! `recover`. Until the restored data is swapped in, any failure puts the host back as it was. After that the only
 //! way is forward, and a second run takes it.
 
+use muster_backup::Place;
 use serde_json::json;
+use tokio::time::timeout;
 
 use crate::{
-    archive::Place,
-    failure::{Exit, Failure, Result},
+    failure::{Exit, Failure, LONG_TIMEOUT, Result},
     flags::{Global, Key, OnHost},
     host::{Machine, Purpose, Report, Scout},
     print,
@@ -25,8 +26,11 @@ pub async fn run(global: &Global, snapshot: Option<&Place>, key: &Key, flags: &O
         report.findings.push("An earlier run restored the data, and was cut short. This one finishes it.".to_owned());
         None
     } else {
+        let limit = global.timeout.unwrap_or(LONG_TIMEOUT);
         let source = report.within_timeout(Source::find(snapshot, key)).await?;
-        let restore = Restore::prepare(source, &mut machine, &mut scout, &mut report).await;
+        let restore = timeout(limit, Restore::prepare(source, &mut machine, &mut scout, &mut report)).await;
+        let restore =
+            restore.unwrap_or_else(|_| Err(Failure::new(Exit::TimedOut, "timed out while checking the data")));
         match restore.inspect_err(|_| put_back_earlier_run(&machine, flags))? {
             Some(restore) => Some(restore),
             None => {
@@ -39,9 +43,6 @@ pub async fn run(global: &Global, snapshot: Option<&Place>, key: &Key, flags: &O
     report.plan.extend(start::plan(&machine));
     report.show_plan();
     if flags.dry_run {
-        if let Some(restore) = &restore {
-            report.within_timeout(restore.rehearse()).await?;
-        }
         report.end(json!({ "done": false }), "This was a dry run, and nothing was changed.");
         return Ok(Exit::Done);
     }

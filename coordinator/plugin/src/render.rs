@@ -191,8 +191,15 @@ fn footer(status: &v1::Status, wide: bool) -> String {
     let fullest = spaces.max_by_key(|space| (space.percent_of_quota(), space.size));
     let mut lines: Vec<String> = Vec::from_iter(fullest.map(|space| format!("Fullest database: {space}.")));
     if let Some(last) = &status.last_snapshot {
-        let on = if last.node.is_empty() { String::new() } else { format!(" on {}", last.node) };
-        lines.push(format!("Last snapshot: {}, {}, at {}{on}", ago(last.saved_at), size(last.size_bytes), last.place));
+        let machine = [&last.node, &last.host].into_iter().find(|name| !name.is_empty());
+        let on = machine.map(|name| format!(" on {name}")).unwrap_or_default();
+        let kind = if last.one_off { " (a one-off, not from a schedule)" } else { "" };
+        lines.push(format!(
+            "Last snapshot: {}, {}, at {}{on}{kind}",
+            ago(last.saved_at),
+            size(last.size_bytes),
+            last.place
+        ));
     }
     if let Some(leader) = &status.leader {
         let agents: u64 = status.agent_versions.values().copied().map(u64::from).sum();

@@ -9,19 +9,21 @@ use crate::{
     flags::{Global, SnapshotCommand},
 };
 
-mod inspect;
+pub mod inspect;
+mod record;
 mod save;
 mod source;
+mod take;
 
 pub async fn run(global: &Global, command: SnapshotCommand) -> Result<Exit> {
     let limit: Duration = global.timeout.unwrap_or(LONG_TIMEOUT);
-    let work = async {
-        match command {
-            SnapshotCommand::Save(flags) => save::run(global, &flags).await,
-            SnapshotCommand::List { place } => inspect::list(global, &place).await,
-            SnapshotCommand::Verify { place, key } => inspect::verify(global, &place, &key).await,
-        }
+    let late =
+        Failure::new(Exit::TimedOut, format!("not finished in {}; raise --timeout", humantime::format_duration(limit)));
+    let ended = match command {
+        // It keeps its own time, because it has an upload to abort afterwards.
+        SnapshotCommand::Save(flags) => return save::run(global, &flags, limit, late).await,
+        SnapshotCommand::List { place } => timeout(limit, inspect::list(global, &place)).await,
+        SnapshotCommand::Verify { place, key } => timeout(limit, inspect::verify(global, &place, &key)).await,
     };
-    let late = format!("not finished in {}; raise --timeout", humantime::format_duration(limit));
-    timeout(limit, work).await.map_err(|_| Failure::new(Exit::TimedOut, late))?
+    ended.map_err(|_| late)?
 }

@@ -6,7 +6,8 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use muster_common::{clock, text::excerpt};
+use muster_backup::object;
+use muster_common::{clock, names::MemberId, text::excerpt};
 use muster_etcd::{Currency, Snapshot};
 use muster_plan::{
     Saved,
@@ -52,7 +53,8 @@ impl Snapshots for Service {
         let place = self.places.clone().try_acquire_owned().map_err(|_| {
             Status::resource_exhausted(format!("{MOST_AT_ONCE} snapshots are under way, which is the limit; try again"))
         })?;
-        let (source, snapshot) = self.open().await?;
+        let skipped = request.get_ref().skip_member_ids.iter().map(|id| id.parse());
+        let (source, snapshot) = self.open(&skipped.collect::<Result<Vec<MemberId>, _>>().map_err(invalid)?).await?;
         tracing::info!(requester = %caller.identity, member = source.member_id, source.revision, "snapshot begun");
 
         let (pieces, mut queue) = mpsc::channel(QUEUED_PIECES);
@@ -80,6 +82,7 @@ impl Snapshots for Service {
         let cluster = request.cluster_id.parse().map_err(invalid)?;
         let told = request.snapshot.as_ref().filter(|told| !told.place.is_empty());
         let told = told.ok_or_else(|| Status::invalid_argument("give `snapshot`, with its `place`"))?;
+        let is_one_off = told.one_off;
         let saved = Saved {
             saved_at: clock::unix_now(),
             revision: told.revision,
@@ -91,12 +94,13 @@ impl Snapshots for Service {
                 .transpose()
                 .map_err(invalid)?,
             node_uid: None,
+            host: Some(excerpt(&told.host, 253)).filter(|host| !host.is_empty()),
         };
         if let Leader::At(url) = self.shared.writer().await? {
             let call = async |to, request| SnapshotsClient::new(to).record_snapshot(request).await;
             return self.forwarder.send(&url, &caller, request, call).await;
         }
-        self.shared.command(command::Request::NoteSnapshot { cluster, saved: saved.clone() }).await?;
+        self.shared.command(command::Request::NoteSnapshot { cluster, saved: saved.clone(), is_one_off }).await?;
         tracing::info!(requester = %caller.identity, saved.place, saved.revision, "snapshot saved");
         Ok(Response::new(v1::RecordSnapshotResponse {}))
     }
@@ -107,20 +111,25 @@ impl Service {
         Self { shared, forwarder, places: Arc::new(Semaphore::new(MOST_AT_ONCE)) }
     }
 
-    async fn open(&self) -> Result<(v1::SnapshotSource, Snapshot), Status> {
+    async fn open(&self, skipped: &[MemberId]) -> Result<(v1::SnapshotSource, Snapshot), Status> {
         self.shared.observer.prober.refresh().await;
         let (cluster, member, endpoint) = {
             let facts = self.shared.observer.facts.borrow();
             let world = facts.etcd.world();
-            let member = command::snapshot_source(&world, clock::now()).map_err(refused)?.id;
+            let member = command::snapshot_source(&world, clock::now(), skipped).map_err(refused)?.id;
             let found = world.cluster.zip(facts.etcd.endpoint_of(member).cloned());
             found.map(|(cluster, endpoint)| (cluster, member, endpoint)).ok_or_else(|| refused(Refusal::NotCurrent))?
         };
         let credentials = self.shared.etcd_credentials.clone();
-        let snapshot = Snapshot::open((&endpoint, credentials), (&cluster, member), Currency::Proven).await;
+        let snapshot =
+            Snapshot::open((&endpoint, credentials), (&cluster, member), Currency::Proven, object::KUBE_SYSTEM).await;
         let snapshot = snapshot
             .map_err(|error| Status::unavailable(format!("member {member} gave no snapshot ({error}); try again")))?;
-        Ok((wire::snapshot_source(&cluster, member, (snapshot.revision, &snapshot.version, snapshot.size)), snapshot))
+        let uid = snapshot.sampled.as_deref().and_then(object::uid);
+        Ok((
+            wire::snapshot_source(&cluster, member, (snapshot.revision, &snapshot.version, snapshot.size), uid),
+            snapshot,
+        ))
     }
 }
 

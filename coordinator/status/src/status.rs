@@ -45,7 +45,7 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
     let is_sweeping = world.sweep.as_ref().is_some_and(|sweep| sweep.warrant.is_some());
     let mut status = v1::Status {
         recovery: sweep.filter(|_| is_sweeping).map(|step| space::recovery(&step, policy.mode)),
-        last_snapshot: store.records.cluster.snapshots.last.as_ref().map(wire::saved),
+        last_snapshot: wire::last_snapshot(&store.records.cluster.snapshots),
         cluster_id: cluster.id.to_string(),
         quorum: Some(wire::quorum(quorum)),
         members: cluster.members.values().map(|listed| member(world, policy, now, cluster, listed)).collect(),

@@ -5,7 +5,7 @@ use muster_common::{
     text::{excerpt, printable},
 };
 use muster_plan::{
-    Cluster, Finding, Hold, Kind, Mode, NodeRef, Past, Pending, Quorum, Saved, Subject, Time,
+    Cluster, Finding, Hold, Kind, Mode, NodeRef, Past, Pending, Quorum, Snapshots, Subject, Time,
     command::{Check, Offer, Removability},
 };
 use muster_proto::v1;
@@ -153,20 +153,24 @@ pub fn decision(offer: &Offer, recorded: bool) -> v1::Decision {
     }
 }
 
-pub fn saved(saved: &Saved) -> v1::SavedSnapshot {
-    v1::SavedSnapshot {
+pub fn last_snapshot(snapshots: &Snapshots) -> Option<v1::SavedSnapshot> {
+    let saved = snapshots.one_off.as_ref().or(snapshots.last.as_ref())?;
+    Some(v1::SavedSnapshot {
         saved_at: timestamp(saved.saved_at),
         revision: saved.revision,
         size_bytes: saved.size,
         place: printable(&saved.place),
         node: text(saved.node.as_ref()),
-    }
+        host: printable(&text(saved.host.as_ref())),
+        one_off: snapshots.one_off.is_some(),
+    })
 }
 
 pub fn snapshot_source(
     cluster: &Cluster,
     member: MemberId,
     (revision, version, size_bytes): (i64, &str, u64),
+    kubernetes_uid: Option<String>,
 ) -> v1::SnapshotSource {
     v1::SnapshotSource {
         cluster_id: cluster.id.to_string(),
@@ -175,6 +179,7 @@ pub fn snapshot_source(
         revision,
         size_bytes,
         client_urls: cluster.members.values().flat_map(|member| urls(&member.client_urls)).collect(),
+        kubernetes_uid: kubernetes_uid.unwrap_or_default(),
     }
 }
 

@@ -2,8 +2,10 @@
 
 use std::{fs, process::Command};
 
+use http::{Method, StatusCode, request::Parts};
 use muster_lab::{
     bucket::{BUCKET, Bucket, User},
+    gateway::{Gateway, Treatment},
     process::built,
     snapshots::{age_key, files},
     space::MIB,
@@ -59,4 +61,56 @@ async fn a_bucket_gets_whole_snapshots_and_loses_none_to_a_refused_upload() {
         [&second["place"]]
     );
     offline(&["verify", second["place"].as_str().unwrap(), &flag("identity", &key)]).await.exits(0).says("VERIFIED");
+}
+
+fn asks(request: &Parts, parameter: &str) -> bool {
+    request.uri.query().is_some_and(|query| query.split('&').any(|one| one.starts_with(parameter)))
+}
+
+fn refuse_if(is_refused: bool, status: StatusCode) -> Treatment {
+    if is_refused { Treatment::Refuse(status) } else { Treatment::Pass }
+}
+
+#[tokio::test]
+async fn narrow_keys_and_fussy_providers_get_their_snapshot_and_a_true_account() {
+    let lab = Lab::start(Setup::voters(&["a"])).await;
+    let bucket = Bucket::start(lab.ip("s3"), &lab.path("s3")).await;
+    let place = format!("s3://{BUCKET}/lab");
+    let command = |gateway: &Gateway, flags: &[&str]| {
+        let mut command = lab.save_command(&place, &[&["--no-encrypt", "--keep=1", "-o=json"], flags].concat());
+        command.envs(bucket.variables(User::Writer)).env("AWS_ENDPOINT_URL", &gateway.endpoint);
+        command
+    };
+    let save = async |treat: fn(&Parts) -> Treatment| {
+        lab.put("moved", "").await;
+        Output::of(&mut command(&Gateway::start(bucket.address, treat).await, &[])).await.exits(0)
+    };
+
+    let may_only_put =
+        save(|it| refuse_if(matches!(it.method, Method::GET | Method::HEAD), StatusCode::FORBIDDEN)).await;
+    let may_not_get = save(|it| refuse_if(it.method.is_safe() && !asks(it, "list-type"), StatusCode::FORBIDDEN)).await;
+    let unchecked = [may_only_put, may_not_get].map(|saved| saved.says("not checked, so none was pruned").json());
+    let may_not_delete = save(|it| refuse_if(it.method == Method::DELETE, StatusCode::FORBIDDEN)).await;
+    let unpruned = may_not_delete.says("it is saved, but the pruning failed").json();
+    let has_no_bulk_delete = save(|it| refuse_if(asks(it, "delete"), StatusCode::NOT_IMPLEMENTED)).await.json();
+    assert_eq!(has_no_bulk_delete["pruned"], json!([unpruned["place"], unchecked[1]["place"], unchecked[0]["place"]]));
+    let has_object_lock = save(|it| {
+        refuse_if(
+            it.method == Method::PUT && !it.headers.contains_key("x-amz-checksum-sha256"),
+            StatusCode::BAD_REQUEST,
+        )
+    });
+    assert_eq!(has_object_lock.await.json()["pruned"], json!([has_no_bulk_delete["place"]]));
+
+    let stalling =
+        Gateway::start(bucket.address, |it| if asks(it, "partNumber") { Treatment::Stall } else { Treatment::Pass })
+            .await;
+    let count = |start: &str| stalling.seen.lock().iter().filter(|request| request.starts_with(start)).count();
+    let mut interrupted = Process::spawn(&mut command(&stalling, &[]), lab.path("save.log"));
+    until("the upload has begun", async || count("PUT") == 1).await;
+    interrupted.terminate();
+    assert_eq!(interrupted.exit_code().await, Some(1));
+    Output::of(&mut command(&stalling, &["--timeout=10s"])).await.exits(6);
+    assert_eq!((count("PUT"), count("DELETE")), (2, 2));
+    assert!(!bucket.curl(&[], "?uploads=").await.ok().contains("<UploadId>"));
 }

@@ -45,6 +45,8 @@ async fn on(lab: &Lab, node: &str, words: &[&str]) -> Output {
     };
     let (before, mut command) = (list().await, lab.cli_command(words));
     command.args([flag("host-root", &root), flag("kubeconfig", lab.kubeconfig("admin"))]).env("PATH", &root);
+    // A run that wrongly goes ahead would wait half an hour for a kubelet.
+    command.arg("--timeout=1m");
     let output = Output::of(command.args(lab.cluster_ca.issue("host", &[]).flags("etcd"))).await;
     assert_eq!(list().await, before);
     output
@@ -92,6 +94,44 @@ async fn recover_refuses_beside_a_quorum_and_behind_a_survivor() {
     let huge = lab.path("huge.db");
     fs::File::create(&huge).unwrap().set_len(1 << 43).unwrap();
     on(&lab, "a", &["recover", "--yes", &flag("snapshot", huge)]).await.exits(4).says("make room");
+}
+
+#[tokio::test]
+async fn recover_goes_by_what_is_inside_each_file() {
+    let mut lab = Lab::start(Setup::default()).await;
+    lab.plant_a_victim().await;
+    let folder = lab.path("backups/");
+    lab.save(&folder, &[]).await.ok();
+    let bare = folder.join("by-etcdctl.db");
+    fs::rename(lab.snapshot("a").await, &bare).unwrap();
+    lab.zero_a_page("c").await;
+    lab.coordinators.clear();
+    lab.api_server = None;
+
+    // Neither its manifest nor the API names the others. Its database does, and so does the snapshot.
+    lab.kill_member("a");
+    let b_has_quorum = async || lab.etcd("b").get("any", None).await.is_ok();
+    until("b and c have a leader", b_has_quorum).await;
+    on(&lab, "a", &["recover", "--yes"]).await.exits(4).says("has quorum");
+    fs::rename(lab.members["a"].data.join("member"), write(lab.path("copy/note"), "").with_file_name("member"))
+        .unwrap();
+    on(&lab, "a", &["recover", "--yes", &flag("snapshot", &bare)]).await.exits(4).says("has quorum");
+
+    lab.kill_member("b");
+    lab.kill_member("c");
+    for mode in ["--dry-run", "--yes"] {
+        on(&lab, "c", &["recover", mode]).await.exits(4).says("is damaged").says("give --snapshot");
+    }
+    on(&lab, "a", &["recover", "--yes", &flag("snapshot", &folder)])
+        .await
+        .exits(2)
+        .says("by-etcdctl.db")
+        .says("/etcd-");
+    on(&lab, "a", &["recover", "--dry-run", &flag("snapshot", lab.path("copy"))]).await.exits(0).says("It has no hash");
+
+    let manifest = lab.path("root-a/etc/kubernetes/manifests/etcd.yaml");
+    write(&manifest, fs::read_to_string(&manifest).unwrap().replace("3.5.16", "3.3.0"));
+    on(&lab, "a", &["recover", "--yes", &flag("snapshot", &bare)]).await.exits(4).says("the snapshot is from etcd 3.");
 }
 
 #[tokio::test]

@@ -7,27 +7,14 @@ use std::{
 };
 
 use muster_lab::{
-    process::{built, tool},
+    process::tool,
     shown::finding,
-    snapshots::{age_key, files},
+    snapshots::{age_key, contents, files, in_script, offline, place},
     space::MIB,
     *,
 };
 use muster_proto::v1::Verdict;
 use serde_json::{Value, json};
-
-/// With no cluster, and no kubeconfig.
-async fn offline(words: &[&str], place: &Path) -> Output {
-    Output::of(built("kubectl-muster").arg("snapshot").args(words).arg(place)).await
-}
-
-fn place(saved: &Value) -> PathBuf {
-    saved["place"].as_str().unwrap().into()
-}
-
-fn contents(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
-    files(folder).into_iter().map(|file| (file.clone(), fs::read(file).unwrap())).collect()
-}
 
 #[tokio::test]
 async fn a_saved_snapshot_is_what_etcdutl_restores_and_only_a_backup_identity_gets_one() {
@@ -104,7 +91,7 @@ async fn pruning_spares_all_but_this_clusters_older_snapshots_and_verify_finds_a
         let (whole, bare) = (fs::read(&file).unwrap(), lab.path("bare"));
         let flipped = |at: usize| [&whole[..at], &[!whole[at]], &whole[at + 1..]].concat();
         for damaged in
-            [flipped(whole.len() / 2), flipped(whole.len() - 1), whole[..whole.len() - 32].to_vec(), Vec::new()]
+            [flipped(whole.len() / 2), flipped(whole.len() - 1), whole[..whole.len() - 32 - 4096].to_vec(), Vec::new()]
         {
             for path in [&file, &bare] {
                 fs::write(path, &damaged).unwrap();
@@ -126,12 +113,7 @@ async fn a_save_that_fails_leaves_the_older_snapshots_whole_and_nothing_else() {
 
     // A write then fails as it does on a full disk.
     let save = lab.save_command(&folder, &["--keep=1"]);
-    let mut limited = tool("sh");
-    limited
-        .args(["-c", r#"trap '' XFSZ; ulimit -f 2048; exec "$@""#, "sh"])
-        .arg(save.get_program())
-        .args(save.get_args());
-    limited.envs(save.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut limited = in_script(&["sh"], r#"trap '' XFSZ; ulimit -f 2048; exec "$@""#, &save);
     Output::of(&mut limited).await.exits(1).says("nothing was saved").says("File too large");
     assert!(contents(&folder) == before);
 
@@ -204,6 +186,11 @@ async fn status_calls_for_a_person_when_a_snapshot_is_overdue_or_its_node_has_go
     lab.delete_node("worker").await;
     lab.finding("SnapshotStranded", "worker").await;
     assert_eq!(lab.metric("one", r#"muster_findings{kind="SnapshotStranded"}"#).await, Some(1.0));
-    lab.save(lab.path("shelf/"), &[]).await.ok();
+
+    // Someone's own copy is shown, with its machine, and is no sign that the schedule works.
+    lab.save(lab.path("laptop/"), &[]).await.ok();
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    lab.cli(&["status"]).await.exits(3).says("SnapshotStranded").says(&format!(".db on {host} (a one-off"));
+    lab.save(lab.path("shelf/"), &["--keep=8"]).await.ok();
     lab.settled_when("it is mended", |status| finding(status, "SnapshotStranded").is_none()).await;
 }

@@ -9,10 +9,11 @@ use std::{
 use muster_lab::repository;
 use syn::{ItemMod, ItemUse, UseTree, visit::Visit};
 
-const CRATES: [&str; 8] = [
+const CRATES: [&str; 9] = [
     "agent",
     "common",
     "coordinator",
+    "coordinator/backup",
     "coordinator/etcd",
     "coordinator/kube",
     "coordinator/plan",

@@ -22,6 +22,8 @@ const DEAD: &str = "A member counts as dead after 5 minutes";
 const ANNOTATION: &str = "The `remove` annotation is ignored";
 const PRESET: &str = "The chart's default preset is `recommended`";
 const ENCRYPTION: &str = "Saving to a bucket needs encryption";
+const PAGES: &str = "Snapshots are read page by page, and leave more room";
+const ONE_OFF: &str = "A one-off snapshot does not silence the alert";
 const VOTERS: &str = "Three voters are expected once there have been three";
 const UPKEEP: &str = "The coordinator starts snapshot Jobs and spreads its replicas";
 const REUSE: &str = "`helm upgrade --reuse-values` no longer fills in missing values";
@@ -29,7 +31,8 @@ const ROLLBACK: &str = "Rolling back is not supported";
 
 #[test]
 fn every_entry_has_a_test() {
-    let tested = BTreeSet::from([LIVE, DEAD, ANNOTATION, PRESET, ENCRYPTION, VOTERS, UPKEEP, REUSE, ROLLBACK]);
+    let tested =
+        BTreeSet::from([LIVE, DEAD, ANNOTATION, PRESET, ENCRYPTION, PAGES, ONE_OFF, VOTERS, UPKEEP, REUSE, ROLLBACK]);
     assert_eq!(entries().keys().map(String::as_str).collect::<BTreeSet<_>>(), tested);
 }
 
@@ -119,6 +122,31 @@ async fn a_save_to_a_bucket_works_again_with_either_flag_and_a_local_one_needs_n
     assert_eq!(command[..4], ["kubectl", "muster", "snapshot", "save"]);
     Output::of(lab.save_command(&command[4], &[]).current_dir(lab.path(""))).await.ok();
     assert_eq!(files(&lab.path(&command[4])).len(), 2);
+}
+
+#[tokio::test]
+async fn verify_finds_the_damage_in_a_snapshot_that_the_release_called_sound() {
+    let mut lab = Lab::start(Setup { build: Released, ..Setup::voters(&["a"]) }).await;
+    let command = step(PAGES, "snapshot verify");
+    let verify = async |lab: &Lab| {
+        let words: Vec<&str> = command[2..].iter().map(String::as_str).collect();
+        Output::of(lab.cli_command(&words).current_dir(lab.path(""))).await
+    };
+    lab.plant_a_victim().await;
+    lab.zero_a_page("a").await;
+    lab.save(lab.path(&command[4]), &[]).await.ok();
+    verify(&lab).await.ok();
+    lab.setup.build = Current;
+    verify(&lab).await.exits(4).says("is zeroed");
+}
+
+#[tokio::test]
+async fn a_schedule_of_ones_own_counts_again_with_the_flag() {
+    let lab = Lab::start(Setup { flags: vec!["--snapshot-max-age=1h"], ..Setup::voters(&["a"]) }).await;
+    lab.save(lab.path("one.db"), &[]).await.ok();
+    lab.finding("NoSnapshot", "").await;
+    lab.save(lab.path("backups/"), &[&step(ONE_OFF, "--keep")[0]]).await.ok();
+    lab.settled_when("it counts", |status| shown::finding(status, "NoSnapshot").is_none()).await;
 }
 
 /// Real releases in the lab's API. No controller runs there, so they start nothing.

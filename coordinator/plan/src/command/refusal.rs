@@ -46,6 +46,8 @@ pub enum Refusal {
     /// The snapshot is of this cluster, which is not muster's.
     OtherCluster(ClusterId),
     Corrupt,
+    /// Every voter that could give a snapshot was to be skipped.
+    NoOtherMember,
     Mode(Mode),
     UnreadableRecord {
         key: String,

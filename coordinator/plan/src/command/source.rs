@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use muster_common::time::Now;
+use muster_common::{names::MemberId, time::Now};
 
 use super::refusal::Refusal;
 use crate::{
-    cluster::{Alarm, Member},
+    cluster::{Alarm, Cluster, Member},
     world::World,
 };
 
@@ -20,18 +20,37 @@ struct Unfitness {
     lag: Reverse<u64>,
 }
 
-pub fn snapshot_source(world: &World, now: Now) -> Result<&Member, Refusal> {
+/// A voter that has just proved itself current. `skipped` are those whose snapshots have turned out to be damaged.
+pub fn snapshot_source<'a>(world: &'a World, now: Now, skipped: &[MemberId]) -> Result<&'a Member, Refusal> {
     let cluster = world.cluster.as_ref().ok_or(Refusal::NotCurrent)?;
     if cluster.has_alarm(&Alarm::Corrupt) {
         return Err(Refusal::Corrupt);
     }
-    let has_diverged =
-        |voter: &Member| cluster.strangers.values().any(|stranger| stranger.diverged() == Some(voter.id));
-    let current = cluster.voters().filter(|voter| voter.is_healthy(now) && !has_diverged(voter));
-    let best = current.min_by_key(|voter| Unfitness {
+    let current = cluster.voters().filter(|voter| voter.is_healthy(now) && !is_suspect(cluster, voter));
+    let best = current.filter(|voter| !skipped.contains(&voter.id)).min_by_key(|voter| Unfitness {
         has_change_pending: world.store.iter().any(|store| store.records.ledger().get(voter.id).is_some()),
         leads: cluster.leader == Some(voter.id),
         lag: Reverse(voter.details.raft_index),
     });
-    best.ok_or(Refusal::NoQuorum)
+    best.ok_or(if skipped.is_empty() { Refusal::NoQuorum } else { Refusal::NoOtherMember })
+}
+
+/// The best member that answers at all, for when none can prove itself. `own` is the one that the person pointed at.
+pub fn last_resort_source<'a>(
+    cluster: &'a Cluster,
+    now: Now,
+    own: Option<MemberId>,
+    skipped: &[MemberId],
+) -> Option<&'a Member> {
+    let answering = cluster.members.values().filter(|member| member.is_answering(now) || member.is_healthy(now));
+    // Under CORRUPT, being further ahead is no sign of better data, and the person has chosen a host for a reason.
+    let is_chosen = |member: &Member| cluster.has_alarm(&Alarm::Corrupt) && own == Some(member.id);
+    let rank = |member: &&Member| (!is_suspect(cluster, member), is_chosen(member), member.details.raft_index);
+    answering.filter(|member| !skipped.contains(&member.id)).max_by_key(rank)
+}
+
+/// A corruption alarm names it, or its data has diverged from the others'.
+fn is_suspect(cluster: &Cluster, member: &Member) -> bool {
+    let has_diverged = cluster.strangers.values().any(|stranger| stranger.diverged() == Some(member.id));
+    has_diverged || cluster.alarms.contains(&(member.id, Alarm::Corrupt))
 }

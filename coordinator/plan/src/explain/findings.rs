@@ -120,14 +120,24 @@ impl fmt::Display for Finding {
                 let names = nodes.iter().map(NodeName::as_str).collect::<Vec<_>>().join(", ");
                 write!(f, "muster's finalizer is still on {names}; in observe mode deleting such a Node hangs")
             }
-            Self::NoSnapshot => write!(f, "muster knows of no snapshot yet, so there may be nothing to restore"),
+            Self::NoSnapshot => write!(f, "muster knows of no snapshot from the schedule yet"),
             Self::SnapshotOverdue { limit, is_first: true } => {
-                write!(f, "no snapshot has ever been saved, and one was due within {}", format_duration(*limit))
+                write!(
+                    f,
+                    "no snapshot has ever been saved on a schedule, and one was due within {}",
+                    format_duration(*limit)
+                )
             }
             Self::SnapshotOverdue { limit, .. } => {
-                write!(f, "no snapshot has been saved within --snapshot-max-age, which is {}", format_duration(*limit))
+                write!(
+                    f,
+                    "no snapshot has been saved on a schedule within --snapshot-max-age, which is {}",
+                    format_duration(*limit)
+                )
             }
-            Self::SnapshotStranded { node } => write!(f, "the last snapshot lies only on {node}, which has gone"),
+            Self::SnapshotStranded { node } => {
+                write!(f, "the last scheduled snapshot lies only on {node}, which has gone")
+            }
             Self::DistributionRemoves => f.write_str(
                 "k3s or RKE2 removes a member by itself when its Node is deleted, and muster's holds cannot stop it",
             ),

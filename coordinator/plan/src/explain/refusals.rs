@@ -71,6 +71,7 @@ impl fmt::Display for Refusal {
                 "etcd has raised CORRUPT, so a snapshot could push the good ones out; see `kubectl muster status`. \
                  To keep a copy all the same, use --direct on a control-plane host"
             ),
+            Self::NoOtherMember => write!(f, "no other voter is healthy"),
             Self::Mode(mode) => write!(
                 f,
                 "muster is in {mode} mode, which changes nothing in etcd; \

@@ -29,8 +29,7 @@ impl fmt::Display for Unrecoverable {
                 let here = match origin {
                     Origin::OwnMember { revision: Some(own) } => format!("this host's member is only at {own}"),
                     Origin::OwnMember { revision: None } => "this host's member does not say".to_owned(),
-                    Origin::Snapshot { revision: Some(own) } => format!("the snapshot is only at {own}"),
-                    Origin::Snapshot { revision: None } => "nothing beside the snapshot gives its own".to_owned(),
+                    Origin::Snapshot { revision: own } => format!("the snapshot is only at {own}"),
                 };
                 Remedy::say(format!("{survivor} is further ahead: it is at revision {revision}, and {here}."))
                     .then(format!(

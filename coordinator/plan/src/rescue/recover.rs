@@ -4,11 +4,11 @@ use muster_common::address::Endpoint;
 
 use super::survey::{BUMP, Seen, Sight, Survey};
 
-/// What would be restored. `revision` is absent if it is not known.
+/// What would be restored. A member's revision is absent if it has not said.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     OwnMember { revision: Option<i64> },
-    Snapshot { revision: Option<i64> },
+    Snapshot { revision: i64 },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,7 +63,9 @@ pub fn revision_bump(origin: Origin, seen_before: Option<i64>) -> i64 {
 
 impl Origin {
     pub fn revision(self) -> Option<i64> {
-        let (Self::OwnMember { revision } | Self::Snapshot { revision }) = self;
-        revision
+        match self {
+            Self::OwnMember { revision } => revision,
+            Self::Snapshot { revision } => Some(revision),
+        }
     }
 }

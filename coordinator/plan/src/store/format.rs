@@ -60,6 +60,8 @@ pub(super) struct Cluster {
     spared: BTreeSet<MemberId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     last_snapshot: Option<Saved>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    one_off_snapshot: Option<Saved>,
     #[serde(default, skip_serializing_if = "is_default")]
     snapshots_expected_since: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -182,6 +184,8 @@ twin! {
         node: Option<NodeName>,
         #[serde(default, skip_serializing_if = "is_default")]
         node_uid: Option<NodeUid>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        host: Option<String>,
     }
 }
 twin! {
@@ -234,6 +238,7 @@ impl From<&ClusterRecord> for Cluster {
             demoted,
             spared,
             last_snapshot: snapshots.last.map(Into::into),
+            one_off_snapshot: snapshots.one_off.map(Into::into),
             snapshots_expected_since: snapshots.expected_since,
             epoch: epoch.0,
         }
@@ -267,6 +272,7 @@ impl From<Cluster> for ClusterRecord {
             spared: stored.spared,
             snapshots: Snapshots {
                 last: stored.last_snapshot.map(Into::into),
+                one_off: stored.one_off_snapshot.map(Into::into),
                 expected_since: stored.snapshots_expected_since,
             },
             ledger: Ledger::new(changes.chain(removals).collect(), history),

@@ -39,7 +39,7 @@ fn survey([own, second, third]: [Sight; 3]) -> Survey {
 #[test]
 fn recover_goes_ahead_only_if_nothing_in_sight_works_or_is_further() {
     let (own, unknown) = (Origin::OwnMember { revision: Some(100) }, Origin::OwnMember { revision: None });
-    let snapshot = Origin::Snapshot { revision: Some(50) };
+    let snapshot = Origin::Snapshot { revision: 50 };
     let ahead = |number, revision, origin| Err(Unrecoverable::FurtherAhead { survivor: at(number), revision, origin });
     let words = |number| (at(number), "bad certificate".to_owned());
     let alone = Sight::Seen(Seen { members: vec![member("a")], ..seen(1, 100, true) });
@@ -63,7 +63,7 @@ fn recover_goes_ahead_only_if_nothing_in_sight_works_or_is_further() {
 
 #[test]
 fn a_restore_ends_beyond_every_revision_that_is_known() {
-    let snapshot = Origin::Snapshot { revision: Some(50) };
+    let snapshot = Origin::Snapshot { revision: 50 };
     for seen_before in [None, Some(7), Some(RECOVERED), Some(5 * RECOVERED)] {
         let end = 50 + rescue::revision_bump(snapshot, seen_before);
         assert!(end >= seen_before.unwrap_or(0).max(50) + 1_000_000_000, "{seen_before:?}");

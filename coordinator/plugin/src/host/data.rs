@@ -7,14 +7,12 @@ use std::{
 
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
+use muster_backup::room::{Disk, FOR_ETCD};
 
 use crate::{
     disk,
     failure::{Exit, Failure, Result},
 };
-
-/// For the log files that etcd lays out in advance.
-const HEADROOM: u64 = 256 << 20;
 
 pub struct Data {
     pub folder: PathBuf,
@@ -48,7 +46,7 @@ impl Data {
     }
 
     pub fn check_room(&self, bytes: u64) -> Result<()> {
-        let (free, needed) = (disk::free(&self.folder)?, bytes.saturating_add(HEADROOM));
+        let (free, needed) = (Disk::of(&self.folder)?.free, bytes.saturating_add(FOR_ETCD));
         if free >= needed {
             return Ok(());
         }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fs::File,
     net::IpAddr,
 };
 
@@ -46,8 +47,10 @@ impl Scout {
         let mut scout = Self { own, credentials, prefix: machine.etcd_prefix(), others: BTreeSet::new() };
         scout.add(flags.etcd_endpoints.iter().cloned());
         scout.add_urls(&machine.journal.work.others);
-        let first = machine.etcd.first_peers.iter().map(|peer| Endpoint { host: peer.host.clone(), ..scout.own });
-        scout.add(first.collect::<Vec<_>>());
+        scout.add_peers(machine.etcd.first_peers.iter().cloned());
+        // `--initial-cluster` names only the hosts that came before this one. Its database lists the later ones too.
+        let database = File::open(machine.data.database()).ok();
+        scout.add_peer_urls(&database.and_then(|file| muster_backup::peer_urls_in(file).ok()).unwrap_or_default());
         let nodes = control_plane_addresses(&machine.as_admin(global)).await.unwrap_or_default();
         scout.add(nodes.into_iter().map(|address| machine.etcd.client_url.at(address)));
         Ok(scout)
@@ -55,6 +58,16 @@ impl Scout {
 
     pub fn add_urls<'a>(&mut self, urls: impl IntoIterator<Item = &'a String>) {
         self.add(urls.into_iter().filter_map(|url| url.parse().ok()));
+    }
+
+    pub fn add_peer_urls(&mut self, urls: &BTreeSet<String>) {
+        self.add_peers(urls.iter().filter_map(|url| url.parse().ok()));
+    }
+
+    /// kubeadm gives every member the same client port.
+    fn add_peers(&mut self, peers: impl Iterator<Item = Endpoint>) {
+        let own = self.own.clone();
+        self.add(peers.map(|peer| Endpoint { host: peer.host, ..own }));
     }
 
     pub async fn own(&self) -> Sight {

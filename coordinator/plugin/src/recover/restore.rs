@@ -2,22 +2,25 @@
 
 use std::{
     fs::File,
-    io,
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::Context;
+use muster_backup::{Checked, Contents, Entry, Error, Pick, Place, Storage, catalogue};
 use muster_plan::rescue::{self, Origin, Sight, Survey};
+use tokio::task::spawn_blocking;
 
 use super::etcdutl::{self, Etcdutl};
 use crate::{
-    archive::{self, Entry, Pick, Place, Shelf, Sidecar},
     disk,
     failure::{Exit, Failure, Result},
     flags::Key,
     host::{Data, Machine, Report, Scout},
+    snapshot::inspect,
 };
+
+/// Only a snapshot has a hash, and a member's own file does not.
+const NO_HASH: &str = "--skip-hash-check";
 
 pub enum Source<'a> {
     OwnMember,
@@ -25,102 +28,75 @@ pub enum Source<'a> {
 }
 
 pub struct Stored<'a> {
-    shelf: Shelf,
+    storage: Storage,
     entry: Entry,
     identity: Option<&'a Path>,
-    /// The highest on its shelf.
+    /// The highest among the snapshots beside it.
     last_revision: Option<i64>,
 }
 
-pub struct Restore<'a> {
-    source: Source<'a>,
+pub struct Restore {
+    /// Absent for this host's own member.
+    snapshot: Option<Snapshot>,
     on_path: Option<Etcdutl>,
+}
+
+struct Snapshot {
+    checked: Checked,
+    last_revision: Option<i64>,
 }
 
 impl<'a> Source<'a> {
     pub async fn find(snapshot: Option<&Place>, key: &'a Key) -> Result<Self> {
         let Some(place) = snapshot else { return Ok(Self::OwnMember) };
-        let (shelf, name) = Shelf::at(place)?;
-        let entry = archive::pick(&shelf, name.as_deref(), Pick::Unmistakable).await?;
-        let neighbours = archive::list(&shelf, None).await.unwrap_or_default();
+        let (storage, name) = Storage::of_source(place)?;
+        let entry = catalogue::pick(&storage, name.as_deref(), Pick::Unmistakable).await?;
+        let neighbours = catalogue::list(&storage, None).await.unwrap_or_default();
         let last_revision = neighbours.into_iter().filter_map(|entry| Some(entry.sidecar?.revision)).max();
-        Ok(Self::Snapshot(Box::new(Stored { shelf, entry, identity: key.identity.as_deref(), last_revision })))
-    }
-
-    fn sidecar(&self) -> Option<&Sidecar> {
-        if let Self::Snapshot(stored) = self { stored.entry.sidecar.as_ref() } else { None }
-    }
-
-    fn origin(&self, machine: &Machine) -> Origin {
-        match self {
-            Self::OwnMember => Origin::OwnMember { revision: machine.journal.work.revision },
-            Self::Snapshot(_) => Origin::Snapshot { revision: self.sidecar().map(|sidecar| sidecar.revision) },
-        }
-    }
-
-    async fn look_again(&self, machine: &mut Machine, scout: &mut Scout) -> Result<()> {
-        let survey = scout.survey(machine).await;
-        self.judge(&survey, machine)
-    }
-
-    fn judge(&self, survey: &Survey, machine: &Machine) -> Result<()> {
-        rescue::check_recovery(survey, self.origin(machine)).map_err(|why| Failure::new(Exit::Refused, why.to_string()))
+        Ok(Self::Snapshot(Box::new(Stored { storage, entry, identity: key.identity.as_deref(), last_revision })))
     }
 }
 
-impl<'a> Restore<'a> {
-    /// Nothing if there is nothing to recover from.
+impl Restore {
+    /// Nothing if there is nothing to recover from. It changes nothing on the host.
     pub async fn prepare(
-        source: Source<'a>,
+        source: Source<'_>,
         machine: &mut Machine,
         scout: &mut Scout,
         report: &mut Report<'_>,
     ) -> Result<Option<Self>> {
-        scout.add_urls(source.sidecar().iter().flat_map(|sidecar| &sidecar.client_urls));
-        let survey = scout.survey(machine).await;
-        if matches!(source, Source::OwnMember) && survey.own.working().is_some() && survey.working().next().is_none() {
-            return Ok(None);
-        }
-        source.judge(&survey, machine)?;
-        report.findings.extend(describe(&survey));
-        let what = match &source {
+        let snapshot = match source {
             Source::OwnMember => {
+                let survey = scout.survey(machine).await;
+                if survey.own.working().is_some() && survey.working().next().is_none() {
+                    return Ok(None);
+                }
+                judge(&survey, origin(None, machine))?;
+                report.findings.extend(describe(&survey));
                 machine.data.check_room(own_size(machine)?)?;
-                "this host's member".to_owned()
+                // A running etcd may reuse a page while it is being read. Its file is read once it has stopped.
+                if machine.data.check_is_idle().is_ok() {
+                    check_own_database(&machine.data).await?;
+                }
+                None
             }
-            Source::Snapshot(stored) => {
-                check_version(source.sidecar(), machine)?;
-                machine.data.check_room(stored.entry.size.saturating_mul(2))?;
-                let place = stored.shelf.locate(&stored.entry.name);
-                report.findings.push(format!(
-                    "The snapshot is {place}. {} Every write since then will be lost.",
-                    stored.entry.describe()
-                ));
-                "the snapshot".to_owned()
-            }
+            Source::Snapshot(stored) => Some(read_snapshot(*stored, machine, scout, report).await?),
         };
         let on_path = Etcdutl::on_path(machine).await;
+        let what = if snapshot.is_some() { "the snapshot" } else { "this host's member" };
         let from = if on_path.is_some() { "PATH" } else { &machine.etcd.image };
         report.plan.push(format!("Restore {what} as a new cluster of one, with etcdutl from {from}."));
         report.plan.push(machine.stopping());
         // A member's own file is whole only once it has stopped.
-        if matches!(source, Source::OwnMember) {
+        if snapshot.is_none() {
             report.plan.reverse();
         }
-        Ok(Some(Self { source, on_path }))
-    }
-
-    pub async fn rehearse(&self) -> Result<()> {
-        match &self.source {
-            Source::OwnMember => Ok(()),
-            Source::Snapshot(stored) => {
-                archive::unpack(&stored.shelf, &stored.entry, stored.identity, io::sink()).await.map(drop)
-            }
-        }
+        Ok(Some(Self { snapshot, on_path }))
     }
 
     pub async fn run(self, machine: &mut Machine, scout: &mut Scout, report: &Report<'_>) -> Result<()> {
-        let Self { source, on_path } = self;
+        let Self { snapshot, on_path } = self;
+        let revision = snapshot.as_ref().map(|snapshot| snapshot.checked.contents.revision);
         (machine.journal.work.is_restored, machine.journal.work.learner) = (false, None);
         machine.journal.save()?;
         machine.data.clear_scratch()?;
@@ -131,36 +107,88 @@ impl<'a> Restore<'a> {
             Some(program) => program,
             None => Etcdutl::from_image(machine, report).await?,
         };
-        if let Source::Snapshot(stored) = &source {
-            report.step("checking the snapshot");
+        if let Some(Snapshot { checked, last_revision }) = snapshot {
+            report.step("copying the snapshot");
+            let mut flags = flags(machine, origin(revision, machine), last_revision.max(machine.journal.work.revision));
+            flags.extend((!checked.has_hash).then(|| NO_HASH.to_owned()));
             let copy = machine.data.scratch().join("snapshot.db");
-            let file = File::options().write(true).create_new(true).mode(0o600).open(&copy);
-            let file = file.with_context(|| format!("cannot write {}", copy.display()))?;
-            archive::unpack(&stored.shelf, &stored.entry, stored.identity, file).await?;
+            checked.copy_to(&copy).await?;
             report.step("restoring it");
-            let seen_before = stored.last_revision.max(machine.journal.work.revision);
-            program
-                .restore(&copy, &staging(&machine.data), &flags(machine, source.origin(machine), seen_before))
-                .await?;
+            program.restore(&copy, &staging(&machine.data), &flags).await?;
         }
         // A person may have taken a while to answer, and a stop can take a minute. Members may have come back in either.
-        source.look_again(machine, scout).await?;
+        judge(&scout.survey(machine).await, origin(revision, machine))?;
         report.step("stopping the control plane, which can take a minute");
         machine.stop_control_plane().await?;
-        if matches!(source, Source::OwnMember) {
+        if revision.is_none() {
             report.step("restoring this host's member");
-            let mut flags = flags(machine, source.origin(machine), None);
-            // Only a snapshot has a hash.
-            flags.push("--skip-hash-check".to_owned());
+            check_own_database(&machine.data).await?;
+            let flags = [flags(machine, origin(None, machine), None), vec![NO_HASH.to_owned()]].concat();
             program.restore(&machine.data.database(), &staging(&machine.data), &flags).await?;
         }
-        source.look_again(machine, scout).await?;
+        judge(&scout.survey(machine).await, origin(revision, machine))?;
         // etcdutl leaves some of it unflushed.
         rustix::fs::syncfs(File::open(machine.data.scratch()).context("cannot flush the data")?)
             .context("cannot flush the data")?;
         machine.journal.work.is_restored = true;
         Ok(machine.journal.save()?)
     }
+}
+
+/// The members, the revision and the version that count are those inside the file.
+async fn read_snapshot(
+    stored: Stored<'_>,
+    machine: &mut Machine,
+    scout: &mut Scout,
+    report: &mut Report<'_>,
+) -> Result<Snapshot> {
+    let Stored { storage, entry, identity, last_revision } = stored;
+    // Reading a large snapshot takes minutes, and its sidecar may be enough to show that it must not be restored.
+    if let Some(sidecar) = &entry.sidecar {
+        scout.add_urls(&sidecar.client_urls);
+        judge(&scout.survey(machine).await, origin(Some(sidecar.revision), machine))?;
+    }
+    machine.data.check_room(entry.size.saturating_mul(2))?;
+    let checked = inspect::check(&storage, &entry, identity, &machine.data.folder).await;
+    let checked = checked
+        .map_err(|failure| Failure { message: format!("{}\nThis host is as it was.", failure.message), ..failure })?;
+    machine.data.check_room(checked.size.saturating_mul(2))?;
+    check_version(
+        checked.contents.version.as_ref().or(entry.sidecar.as_ref().map(|sidecar| &sidecar.etcd_version)),
+        machine,
+    )?;
+    scout.add_peer_urls(&checked.contents.peer_urls);
+    let survey = scout.survey(machine).await;
+    judge(&survey, origin(Some(checked.contents.revision), machine))?;
+    report.findings.extend(describe(&survey));
+    let (place, about) = (storage.locate(&entry.name), inspect::describe(&entry, &checked));
+    report.findings.push(format!("The snapshot is {place}. {about} Every write since then will be lost."));
+    Ok(Snapshot { checked, last_revision })
+}
+
+async fn check_own_database(data: &Data) -> Result<()> {
+    let path = data.database();
+    let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    match spawn_blocking(move || Contents::read(file)).await.context("the check was cut short")? {
+        Err(Error::Damaged(why)) => Err(Failure::new(
+            Exit::Refused,
+            format!(
+                "{} is damaged: {why}. Run this on another host that has the data, or give --snapshot",
+                path.display()
+            ),
+        )),
+        read => Ok(read.map(drop)?),
+    }
+}
+
+/// `snapshot` is a snapshot's revision. Without one, it is this host's member that is restored.
+fn origin(snapshot: Option<i64>, machine: &Machine) -> Origin {
+    snapshot
+        .map_or(Origin::OwnMember { revision: machine.journal.work.revision }, |revision| Origin::Snapshot { revision })
+}
+
+fn judge(survey: &Survey, origin: Origin) -> Result<()> {
+    rescue::check_recovery(survey, origin).map_err(|why| Failure::new(Exit::Refused, why.to_string()))
 }
 
 /// Where the restored `member` folder waits.
@@ -201,8 +229,8 @@ fn own_size(machine: &Machine) -> Result<u64> {
 }
 
 /// etcd reads no later minor version's data, and would find that out only after the swap.
-fn check_version(sidecar: Option<&Sidecar>, machine: &Machine) -> Result<()> {
-    let taken_on = sidecar.and_then(|sidecar| etcdutl::minor(&sidecar.etcd_version));
+fn check_version(version: Option<&String>, machine: &Machine) -> Result<()> {
+    let taken_on = version.and_then(|version| etcdutl::minor(version));
     match taken_on.zip(machine.etcd.version().and_then(etcdutl::minor)) {
         Some((taken_on @ (major, minor), own)) if taken_on > own => Err(Failure::new(
             Exit::Refused,

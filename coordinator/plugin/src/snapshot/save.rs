@@ -1,179 +1,146 @@
-//! `snapshot save`. The order is what keeps the older snapshots safe: spool, check, name, and only then prune.
+//! `snapshot save`. The order is what keeps the older snapshots safe: spool, read back, name, and only then prune.
 
-use std::{iter, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use muster_common::text::printable;
-use muster_etcd::Currency;
-use muster_proto::v1::{RecordSnapshotRequest, SavedSnapshot, snapshots_client::SnapshotsClient};
-use tempfile::NamedTempFile;
-use tokio::{
-    sync::mpsc,
-    task::spawn_blocking,
-    time::{sleep, timeout},
+use anyhow::Context;
+use muster_backup::{Entry, Place, Recipients, Sidecar, Storage, Stored, prune};
+use muster_common::{
+    shutdown,
+    text::{causes, printable},
 };
-use tonic::transport::Channel;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
-    inspect,
+    inspect, record,
     source::{Source, Stream},
+    take::{Account, Taken, take},
 };
 use crate::{
-    archive::{self, Entry, Place, Recipients, Shelf, Sidecar},
-    connect,
-    failure::{Exit, Failure, Result, TIMEOUT},
+    failure::{Exit, Failure, Result},
     flags::{Global, Save},
     print, render,
 };
 
-const QUEUED_PIECES: usize = 64;
-const TELL_AGAIN_AFTER: Duration = Duration::from_secs(1);
+struct Saved {
+    name: String,
+    sidecar: Sidecar,
+    source: Source,
+    stored: Stored,
+}
 
-pub async fn run(global: &Global, flags: &Save) -> Result<Exit> {
-    let recipients = recipients(flags)?;
-    let (shelf, given_name) = Shelf::at(&flags.place)?;
+/// `late` is the failure for when `limit` has passed.
+pub async fn run(global: &Global, flags: &Save, limit: Duration, late: Failure) -> Result<Exit> {
+    check_encryption(flags)?;
+    let (storage, given_name) = Storage::at(&flags.place)?;
     if given_name.is_some() && flags.keep.is_some() {
         return Err(Failure::new(
             Exit::Usage,
             "--keep needs a folder, and DEST is not one; if it should be, end it with /",
         ));
     }
-    shelf.prepare(given_name.is_none())?;
-    // Also shows, before etcd is troubled, that the shelf can be reached.
-    let present = shelf.files().await?;
-    let check_is_free = |name: &String| match present.iter().any(|(taken, _)| taken == name) {
-        true => Err(Failure::new(
-            Exit::Usage,
-            format!("{} exists, and is left as it is; give another name", shelf.locate(name)),
-        )),
-        false => Ok(()),
+    storage.prepare(given_name.is_none())?;
+    let (deadline, stop) = (Instant::now() + limit, shutdown::on_signal().context("cannot listen for signals")?);
+    let mut account = Account::default();
+    let saved = tokio::select! {
+        saved = save(global, flags, (&storage, given_name), &mut account) => saved,
+        () = sleep_until(deadline) => Err(late),
+        () = stop.cancelled() => Err(Failure::new(Exit::Unknown, "it was interrupted")),
     };
-    given_name.iter().try_for_each(check_is_free)?;
+    let saved = match saved {
+        Ok(saved) => saved,
+        Err(failure) => return Err(give_up(&storage, account, failure).await),
+    };
 
-    let Source { about, currency, mut stream } = Source::open(global, &flags.direct).await?;
-    let cluster = about.cluster_id.parse().context("the coordinator's answer is malformed")?;
-    let mut sidecar = Sidecar {
-        encrypted: recipients.encrypt(),
-        may_be_behind: currency == Currency::MayBeBehind,
-        client_urls: about.client_urls,
-        ..Sidecar::new(cluster, about.revision, about.etcd_version)
-    };
-    let name = given_name.unwrap_or_else(|| sidecar.file_name());
-    check_is_free(&name)?;
-    let store = async {
-        let (spool, sha256) =
-            receive(&mut stream, about.size_bytes, recipients, shelf.spool(about.size_bytes)?).await?;
-        (sidecar.sha256, sidecar.size_bytes) = (sha256, spool.as_file().metadata()?.len());
-        shelf.publish(&name, spool, &sidecar).await
-    };
-    store.await.context("nothing was saved, and nothing was deleted")?;
-
-    let place = shelf.locate(&name);
-    if !global.wants_json() {
-        print::raw(&printable(&format!(
-            "Saved revision {} ({}) to {place}",
-            sidecar.revision,
-            render::size(sidecar.size_bytes)
-        )));
+    // From here on nothing is a failure. To fail would have a Job take another snapshot, and push a good one out.
+    let (name, sidecar) = (saved.name.clone(), saved.sidecar.clone());
+    let followed =
+        stop.run_until_cancelled(timeout_at(deadline, follow_up(global, flags, &storage, saved, &mut account)));
+    if !matches!(followed.await, Some(Ok(()))) {
+        account.warnings.push("it is saved, but telling the coordinator or the pruning was cut short".to_owned());
     }
-    let told = match stream {
-        Stream::Coordinator(client, _) => tell(global, client, notice(flags, &sidecar, &place)).await,
-        Stream::Member(_) => Ok(()),
-    };
-    let pruned = match flags.keep.filter(|_| !sidecar.may_be_behind) {
-        Some(keep) => {
-            archive::prune(&shelf, &sidecar, keep as usize).await.context("it is saved, but the pruning failed")?
-        }
-        None => Vec::new(),
-    };
-    if sidecar.may_be_behind {
-        print::note(
-            "warning: no member could prove itself current and sound, so this snapshot may be behind. None was pruned.",
-        );
-    }
+    account.warnings.iter().for_each(|warning| print::note(&format!("warning: {warning}.")));
     if global.wants_json() {
-        let mut saved = inspect::to_json(&shelf, &Entry { name, size: sidecar.size_bytes, sidecar: Some(sidecar) });
-        saved["pruned"] = pruned.into();
+        let mut saved =
+            inspect::to_json(&storage, &Entry { name, size: sidecar.size_bytes, modified: 0, sidecar: Some(sidecar) });
+        (saved["pruned"], saved["warnings"]) = (account.pruned.into(), account.warnings.into());
         print::json(&saved);
     } else {
-        pruned.iter().for_each(|place| _ = print::raw(&printable(&format!("Pruned {place}"))));
-    }
-    // To fail would have a Job take another, and push a good one out.
-    if let Err(failure) = told {
-        print::note(&format!("warning: it is saved, but status will not show it: {}", failure.message));
+        let (revision, size) = (sidecar.revision, render::size(sidecar.size_bytes));
+        print::raw(&printable(&format!("Saved revision {revision} ({size}) to {}", storage.locate(&name))));
+        account.pruned.iter().for_each(|place| _ = print::raw(&printable(&format!("Pruned {place}"))));
     }
     Ok(Exit::Done)
 }
 
 /// A snapshot holds every Secret, so it goes to a bucket in the clear only if someone has said so.
-fn recipients(flags: &Save) -> Result<Recipients> {
-    let recipients = Recipients::parse(&flags.encrypt_to)?;
+fn check_encryption(flags: &Save) -> Result<()> {
     let is_for_bucket = matches!(flags.place, Place::Bucket { .. });
-    let refusal = match (recipients.encrypt(), flags.no_encrypt) {
+    let refusal = match (Recipients::parse(&flags.encrypt_to)?.encrypt(), flags.no_encrypt) {
         (true, true) => "give only one of --encrypt-to and --no-encrypt",
         (false, false) if is_for_bucket => {
             "a snapshot holds every Secret, so saving to a bucket needs --encrypt-to with an age public key. \
              `age-keygen -o age.key` makes one. To save in the clear all the same, give --no-encrypt"
         }
-        _ => return Ok(recipients),
+        _ => return Ok(()),
     };
     Err(Failure::new(Exit::Usage, refusal))
 }
 
-/// The hashing and the disk have a thread of their own, so that they overlap with the network.
-async fn receive(
-    stream: &mut Stream,
-    size: u64,
-    recipients: Recipients,
-    spool: NamedTempFile,
-) -> anyhow::Result<(NamedTempFile, String)> {
-    let (pieces, mut queue) = mpsc::channel::<Vec<u8>>(QUEUED_PIECES);
-    let packed = spawn_blocking(move || {
-        let sha256 = archive::pack(iter::from_fn(|| queue.blocking_recv()), &recipients, spool.as_file());
-        let sha256 =
-            sha256.with_context(|| format!("cannot keep it in {}", spool.path().with_file_name("").display()))?;
-        anyhow::Ok((spool, sha256))
-    });
-    let progress = print::progress("Saving", size);
-    let received = async move {
-        while let Some(piece) = stream.next().await.context("the stream was cut")? {
-            progress.inc(piece.len() as u64);
-            ensure!(progress.position() <= size, "the stream is longer than was said");
-            if pieces.send(piece).await.is_err() {
-                break;
-            }
-        }
-        Ok(())
-    };
-    let (received, packed) = (received.await, packed.await?);
-    received.and(packed)
+async fn save(
+    global: &Global,
+    flags: &Save,
+    (storage, given_name): (&Storage, Option<String>),
+    account: &mut Account,
+) -> Result<Saved> {
+    // A name that muster gives has the second and the revision in it, so only a person's needs the right to list.
+    if let Some(name) = &given_name {
+        storage.check_is_free(name).await?;
+    }
+    let Taken { spool, sidecar, source } = take(global, flags, storage, account).await?;
+    let name = given_name.unwrap_or_else(|| sidecar.file_name());
+    let stored = storage.publish(&name, spool, &sidecar, print::progress_of("Uploading", sidecar.size_bytes)).await?;
+    Ok(Saved { name, sidecar, source, stored })
 }
 
-fn notice(flags: &Save, sidecar: &Sidecar, place: &str) -> RecordSnapshotRequest {
-    let node = muster_status::wire::text(flags.on_node.as_ref());
-    let (revision, size_bytes) = (sidecar.revision, sidecar.size_bytes);
-    let snapshot = SavedSnapshot { saved_at: None, revision, size_bytes, place: place.to_owned(), node };
-    RecordSnapshotRequest { cluster_id: sidecar.cluster_id.to_string(), snapshot: Some(snapshot) }
+/// Tells the coordinator and prunes, where the snapshot is fit for that.
+async fn follow_up(global: &Global, flags: &Save, storage: &Storage, saved: Saved, account: &mut Account) {
+    let Saved { name, sidecar, source, stored } = saved;
+    let (warnings, member) = (&mut account.warnings, &source.about.member_id);
+    if sidecar.empty {
+        warnings.push(format!(
+            "this snapshot is empty: member {member} has no key at all, as after a wipe. None was pruned"
+        ));
+    } else if sidecar.may_be_behind {
+        warnings.push(format!(
+            "no member could prove itself current and sound, so this snapshot, from member {member}, may be behind. None was pruned"
+        ));
+    }
+    warnings.extend(source.doubt.filter(|_| !sidecar.empty));
+    if let Stream::Coordinator(client, _) = source.stream
+        && let Err(failure) =
+            record::tell(global, client, record::notice(flags, &sidecar, &storage.locate(&name))).await
+    {
+        warnings.push(format!("it is saved, but status will not show it: {}", failure.message));
+    }
+    if let Stored::Unconfirmed(why) = stored {
+        return warnings
+            .push(format!("the server took it, but its size there was not checked, so none was pruned: {why}"));
+    }
+    if let Some(keep) = flags.keep.filter(|_| !sidecar.is_doubtful())
+        && let Err(error) = prune::after_save(storage, &sidecar, keep as usize, &mut account.pruned).await
+    {
+        warnings.push(format!("it is saved, but the pruning failed: {}", causes(error.as_ref())));
+    }
 }
 
-/// An upload can outlast a coordinator, or its leadership.
-async fn tell(global: &Global, client: SnapshotsClient<Channel>, notice: RecordSnapshotRequest) -> Result<()> {
-    let (mut client, mut last) = (Some(client), Failure::passing("the coordinator did not answer"));
-    let mut once = async || {
-        let mut client = match client.take() {
-            Some(client) => client,
-            None => SnapshotsClient::new(connect::channel(global, connect::BACKUP).await?),
-        };
-        Result::Ok(client.record_snapshot(notice.clone()).await.map(drop)?)
+async fn give_up(storage: &Storage, mut account: Account, failure: Failure) -> Failure {
+    if let Err(error) = storage.abort_upload().await {
+        account.warnings.push(format!("the parts that were uploaded could not be deleted: {}", causes(error.as_ref())));
+    }
+    account.warnings.iter().for_each(|warning| print::note(&format!("warning: {warning}.")));
+    let deleted = match account.pruned.len() {
+        0 => "nothing was deleted".to_owned(),
+        count => format!("{count} older snapshots were deleted to make room, after the newest had been read"),
     };
-    let keep_trying = async {
-        loop {
-            match once().await {
-                Err(failure) if failure.may_pass => last = failure,
-                ended => return ended,
-            }
-            sleep(TELL_AGAIN_AFTER).await;
-        }
-    };
-    timeout(TIMEOUT, keep_trying).await.unwrap_or(Err(last))
+    Failure { message: format!("nothing was saved, and {deleted}: {}", failure.message), ..failure }
 }

@@ -3,9 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use muster_common::{clock, tls};
+use muster_backup::object;
+use muster_common::{clock, names::MemberId, tls};
 use muster_etcd::{Currency, Snapshot};
-use muster_plan::{Policy, command};
+use muster_plan::{
+    Finding, Member, Policy,
+    command::{self, Refusal},
+    plan,
+};
 use muster_proto::v1::{self, SnapshotSource, snapshots_client::SnapshotsClient};
 use muster_status::wire;
 use tokio::time::timeout;
@@ -25,6 +30,8 @@ pub struct Source {
     pub about: SnapshotSource,
     pub currency: Currency,
     pub stream: Stream,
+    /// Why the member may not hold the cluster's data at all.
+    pub doubt: Option<String>,
 }
 
 pub enum Stream {
@@ -33,14 +40,18 @@ pub enum Stream {
 }
 
 impl Source {
-    pub async fn open(global: &Global, direct: &Direct) -> Result<Self> {
-        if direct.direct { Self::member(direct).await } else { within(TIMEOUT, Self::coordinator(global)).await }
+    pub async fn open(global: &Global, direct: &Direct, skipped: &[MemberId]) -> Result<Self> {
+        match direct.direct {
+            true => Self::member(direct, skipped).await,
+            false => within(TIMEOUT, Self::coordinator(global, skipped)).await,
+        }
     }
 
-    async fn coordinator(global: &Global) -> Result<Self> {
+    async fn coordinator(global: &Global, skipped: &[MemberId]) -> Result<Self> {
+        let request = v1::TakeSnapshotRequest { skip_member_ids: skipped.iter().map(ToString::to_string).collect() };
         let opened = async {
             let mut client = SnapshotsClient::new(connect::channel(global, connect::BACKUP).await?);
-            let stream = client.take_snapshot(v1::TakeSnapshotRequest {}).await?.into_inner();
+            let stream = client.take_snapshot(request).await?.into_inner();
             Ok((client, stream))
         };
         let (client, mut stream) = opened.await.map_err(|failure: Failure| match failure.exit {
@@ -53,28 +64,43 @@ impl Source {
         })?;
         let about =
             stream.message().await?.and_then(|first| first.source).context("the coordinator's answer is empty")?;
-        Ok(Self { about, currency: Currency::Proven, stream: Stream::Coordinator(client, Box::new(stream)) })
+        Ok(Self {
+            about,
+            currency: Currency::Proven,
+            stream: Stream::Coordinator(client, Box::new(stream)),
+            doubt: None,
+        })
     }
 
-    async fn member(direct: &Direct) -> Result<Self> {
+    async fn member(direct: &Direct, skipped: &[MemberId]) -> Result<Self> {
         let etcd = Etcd::probe(direct, Policy::default().steady_delay)?;
         let status = etcd.status().await;
         let unknown = || Failure::new(Exit::Unknown, status.summary.clone());
         let (world, now) = (etcd.belief.borrow().world(), clock::now());
         let cluster = world.cluster.as_ref().ok_or_else(unknown)?;
-        let (member, currency) = match command::snapshot_source(&world, now) {
+        let endpoint_of = |member: MemberId| etcd.belief.borrow().endpoint_of(member).cloned();
+        let (member, currency) = match command::snapshot_source(&world, now, skipped) {
             Ok(member) => (member, Currency::Proven),
+            Err(refusal @ Refusal::NoOtherMember) => return Err(Failure::new(Exit::Refused, refusal.to_string())),
             Err(_) => {
-                let answering =
-                    cluster.members.values().filter(|member| member.is_answering(now) || member.is_healthy(now));
-                (answering.max_by_key(|member| member.details.raft_index).ok_or_else(unknown)?, Currency::MayBeBehind)
+                let is_own = |member: &&Member| {
+                    direct.etcd_endpoints.first().is_some_and(|own| member.found_at.contains_key(own))
+                };
+                let own = cluster.members.values().find(is_own).map(|member| member.id);
+                (command::last_resort_source(cluster, now, own, skipped).ok_or_else(unknown)?, Currency::MayBeBehind)
             }
         };
-        let endpoint = etcd.belief.borrow().endpoint_of(member.id).cloned().ok_or_else(unknown)?;
-        let snapshot = Snapshot::open((&endpoint, etcd.credentials), (cluster, member.id), currency).await;
+        let endpoint = endpoint_of(member.id).ok_or_else(unknown)?;
+        let credentials = etcd.credentials.clone();
+        let snapshot =
+            Snapshot::open((&endpoint, credentials), (cluster, member.id), currency, object::KUBE_SYSTEM).await;
         let snapshot = snapshot.with_context(|| format!("{endpoint} gave no snapshot"))?;
-        let about = wire::snapshot_source(cluster, member.id, (snapshot.revision, &snapshot.version, snapshot.size));
-        Ok(Self { about, currency, stream: Stream::Member(Box::new(snapshot)) })
+        let uid = snapshot.sampled.as_deref().and_then(object::uid);
+        let about =
+            wire::snapshot_source(cluster, member.id, (snapshot.revision, &snapshot.version, snapshot.size), uid);
+        let findings = plan(&world, &Policy::default(), now).findings;
+        let doubt = findings.into_iter().find(|finding| *finding == Finding::MaybeWiped).map(|wiped| wiped.to_string());
+        Ok(Self { about, currency, stream: Stream::Member(Box::new(snapshot)), doubt })
     }
 }
 

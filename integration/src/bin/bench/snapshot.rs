@@ -1,4 +1,5 @@
-//! Saving a snapshot of 1 GiB to a local file, beside `etcdctl snapshot save` from the same member.
+//! Saving a snapshot of 1 GiB to a local file, beside `etcdctl snapshot save` from the same member and then
+//! `etcdutl snapshot status`, which reads every page as muster does.
 
 use std::{
     fs,
@@ -38,10 +39,12 @@ pub async fn run() {
         let mut etcdctl = tool("etcdctl-3.4");
         etcdctl.args(["snapshot", "save"]).arg(&file).arg(format!("--endpoints={}", lab.client_url("b")));
         etcdctl.args([flag("cacert", &files.ca), flag("cert", &files.cert), flag("key", &files.key)]);
-        bare.push(time(&lab, &mut etcdctl, coordinator).await.0);
+        let (saving, _) = time(&lab, &mut etcdctl, coordinator).await;
+        let (reading, _) = time(&lab, tool("etcdutl-3.5").args(["snapshot", "status"]).arg(&file), coordinator).await;
+        bare.push(saving + reading);
         fs::remove_file(&file).unwrap();
     }
-    report::compare("Save to a file", &ours, &bare, Target::AtMost(1.5));
+    report::compare("Save to a file, and read every page", &ours, &bare, Target::AtMost(1.25));
     for (who, peak, rest) in [("plugin", peaks[0], idle.memory("RssAnon")), ("coordinator", peaks[1], at_rest)] {
         let target = judged("adds < 16 MiB", peak < rest + MOST_ADDED);
         figure(&format!("The {who}'s peak memory"), mebibytes(peak), format!("{} at rest", mebibytes(rest)), target);

@@ -21,7 +21,7 @@ use crate::{
 const HOST_FOLDER: &str = "/var/lib/muster/snapshots";
 const RECOVER_STEPS: [&str; 8] = [
     "finding etcdutl",
-    "checking the snapshot",
+    "copying the snapshot",
     "restoring it",
     "stopping the control plane",
     "moving the old data aside",
@@ -55,7 +55,9 @@ pub async fn run(cluster: &mut Cluster, passed: impl Fn(&str)) {
     helm(cluster, &["install", "--create-namespace", "--wait", values]).await;
     bound(cluster, 1).await;
     one_node_goes_back(cluster).await;
-    passed("the CronJob saves to a host folder, and a cluster of one goes back to that with the etcdutl on PATH");
+    passed(
+        "the CronJob saves to a host folder, and a cluster of one goes back to that with the etcdutl on PATH, and then to a data folder",
+    );
 
     for number in [2, 3] {
         cluster.join(number).await;
@@ -143,6 +145,12 @@ async fn one_node_goes_back(cluster: &Cluster) {
     let recover = [&["env", &path][..], &muster(&["recover", "--yes", "--snapshot", HOST_FOLDER])].concat();
     cluster.on(1, &recover).await.exits(0).says("etcdutl from PATH");
     assert_eq!(marks(cluster).await, "before");
+
+    // What that run set aside is a copy of the data folder, with no hash.
+    let aside = cluster.on(1, &["sh", "-c", "ls -d /var/lib/etcd/muster-2*"]).await.ok();
+    cluster.on(1, &muster(&["recover", "--yes", "--snapshot", aside.trim()])).await.exits(0).says("It has no hash");
+    assert_eq!(marks(cluster).await, "before undone");
+    cluster.run("kubectl", &["delete", "configmap", "undone"]).await.ok();
 }
 
 /// Returns the seconds until the API served, and from then until muster was back.

@@ -16,18 +16,29 @@ impl Sim {
         since.map_or("no".to_owned(), |since| format!("yes, since {since}"))
     }
 
-    /// `on NODE` is for a node's own disk, and `of-another-cluster` says what it does.
+    /// `on NODE` is for a node's own disk, and `of-another-cluster` and `one-off` say what they do.
     pub(super) fn save_snapshot(&mut self, words: &[&str]) -> String {
         self.probe();
-        let source = match command::snapshot_source(&self.world, self.now()) {
+        let source = match command::snapshot_source(&self.world, self.now(), &[]) {
             Ok(member) => member.id,
             Err(refusal) => return format!("refused: {refusal}"),
         };
         let node = words.strip_prefix(&["on"]).map(|node| node[0].parse().unwrap());
         let cluster = if words == ["of-another-cluster"] { ClusterId(0xff) } else { self.cluster().id };
-        let saved =
-            Saved { saved_at: self.now().unix, revision: 1, size: 1, place: "/here".to_owned(), node, node_uid: None };
-        let noted = Request::NoteSnapshot { cluster, saved }.decide(&self.world, &self.policy, self.now());
+        let saved = Saved {
+            saved_at: self.now().unix,
+            revision: 1,
+            size: 1,
+            place: "/here".to_owned(),
+            node,
+            node_uid: None,
+            host: None,
+        };
+        let noted = Request::NoteSnapshot { cluster, saved, is_one_off: words == ["one-off"] }.decide(
+            &self.world,
+            &self.policy,
+            self.now(),
+        );
         let verdict = noted.as_ref().map_or_else(|refusal| format!("refused: {refusal}"), |_| "noted".to_owned());
         self.answer(noted);
         format!("taken from {source}, and {verdict}")

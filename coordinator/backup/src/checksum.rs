@@ -1,15 +1,16 @@
 //! The two hashes of a snapshot: the one that etcd puts at its end, and that of the file as it is stored.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 
-use aws_lc_rs::digest::{Context, SHA256};
-use muster_etcd::Snapshot;
+use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
+
+pub const HASH_BYTES: usize = SHA256_OUTPUT_LEN;
 
 /// Checks etcd's own hash as the bytes go by. It holds the last few back, since any may turn out to be the end.
 pub struct Trailer {
     database: Context,
     last: Vec<u8>,
-    pub bytes: u64,
+    bytes: u64,
 }
 
 impl Trailer {
@@ -18,9 +19,9 @@ impl Trailer {
     }
 
     pub fn take(&mut self, piece: &[u8]) {
-        let (early, late) = piece.split_at(piece.len().saturating_sub(Snapshot::HASH_BYTES));
+        let (early, late) = piece.split_at(piece.len().saturating_sub(HASH_BYTES));
         self.last.extend_from_slice(late);
-        let surplus = self.last.len().saturating_sub(Snapshot::HASH_BYTES);
+        let surplus = self.last.len().saturating_sub(HASH_BYTES);
         self.database.update(self.last.drain(..surplus).as_slice());
         self.database.update(early);
         self.bytes += piece.len() as u64;
@@ -28,13 +29,13 @@ impl Trailer {
 
     /// If etcd's hash is right, returns that of all the bytes.
     pub fn finish(mut self) -> Option<String> {
-        let is_right = self.bytes > Snapshot::HASH_BYTES as u64 && self.database.clone().finish().as_ref() == self.last;
+        let is_right = self.bytes > HASH_BYTES as u64 && self.database.clone().finish().as_ref() == self.last;
         self.database.update(&self.last);
         is_right.then(|| hex(self.database))
     }
 }
 
-/// Hashes what is read from it or written to it.
+/// Hashes what is written to it.
 pub struct Hashed<T> {
     inner: T,
     context: Context,
@@ -45,14 +46,8 @@ impl<T> Hashed<T> {
         Self { inner, context: Context::new(&SHA256) }
     }
 
-    pub fn finish(self) -> (T, String) {
-        (self.inner, hex(self.context))
-    }
-}
-
-impl<T: Read> Read for Hashed<T> {
-    fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
-        self.inner.read(to).inspect(|&count| self.context.update(&to[..count]))
+    pub fn finish(self) -> String {
+        hex(self.context)
     }
 }
 
@@ -87,7 +82,7 @@ mod tests {
         };
         let mut hashed = Hashed::new(io::sink());
         hashed.write_all(&whole).unwrap();
-        let expected = Some(hashed.finish().1);
+        let expected = Some(hashed.finish());
         for size in 1..=whole.len() {
             assert_eq!(check(&whole, size), expected);
             assert_eq!(check(&whole[..whole.len() - 1], size), None);

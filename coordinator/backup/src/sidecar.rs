@@ -1,6 +1,9 @@
 //! What is written beside each snapshot, in clear, so that it can be told apart with the cluster and the key gone.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{
+    ops::Not,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use muster_common::names::ClusterId;
 use serde::{Deserialize, Serialize};
@@ -25,10 +28,21 @@ pub struct Sidecar {
     pub encrypted: bool,
     pub may_be_behind: bool,
     pub client_urls: Vec<String>,
+    /// See [`crate::object::KUBE_SYSTEM`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubernetes_uid: Option<String>,
+    /// Every page was read before it was saved.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub contents_checked: bool,
+    /// It has no key at all.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub empty: bool,
 }
 
 impl Sidecar {
-    pub const SUFFIX: &str = ".json";
+    pub fn name_beside(snapshot: &str) -> String {
+        format!("{snapshot}.json")
+    }
 
     /// For a snapshot that begins now.
     pub fn new(cluster_id: ClusterId, revision: i64, etcd_version: String) -> Self {
@@ -43,11 +57,25 @@ impl Sidecar {
             encrypted: false,
             may_be_behind: false,
             client_urls: Vec::new(),
+            kubernetes_uid: None,
+            contents_checked: false,
+            empty: false,
         }
     }
 
     pub fn parse(text: &str) -> Option<Self> {
         serde_json::from_str::<Self>(text).ok().filter(|sidecar| sidecar.version == VERSION)
+    }
+
+    /// It must neither take a sound snapshot's place, nor cast doubt on one.
+    pub fn is_doubtful(&self) -> bool {
+        self.may_be_behind || self.empty
+    }
+
+    /// Whether the two are known to be of different clusters.
+    pub fn is_of_another_cluster(&self, other: &Self) -> bool {
+        let uids = self.kubernetes_uid.as_ref().zip(other.kubernetes_uid.as_ref());
+        self.cluster_id != other.cluster_id || uids.is_some_and(|(own, other)| own != other)
     }
 
     /// Zero if the time cannot be read.

@@ -1,24 +1,29 @@
 //! Snapshots in a folder.
 
 use std::{
-    fs::{self, File},
+    fs::{self, DirBuilder, File},
     io::{self, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt},
     path::Path,
 };
 
 use tempfile::{Builder, NamedTempFile};
 
-use super::sidecar::Sidecar;
+use crate::{listing::Listed, sidecar::Sidecar};
 
 const PARTIAL: (&str, &str) = (".muster-", ".partial");
 
-/// The files, and their sizes.
-pub fn files(folder: &Path) -> io::Result<Vec<(String, u64)>> {
+pub fn files(folder: &Path) -> io::Result<Vec<Listed>> {
     let describe = |entry: fs::DirEntry| {
         let metadata = entry.path().metadata().ok().filter(fs::Metadata::is_file)?;
-        Some((entry.file_name().into_string().ok()?, metadata.len()))
+        let modified = metadata.mtime().try_into().unwrap_or(0);
+        Some(Listed { name: entry.file_name().into_string().ok()?, size: metadata.len(), modified })
     };
     fs::read_dir(folder)?.filter_map(|entry| entry.map(describe).transpose()).collect()
+}
+
+pub fn make(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
 /// A file of mode 0600 that goes when it is dropped. Its lock tells a later save that it is not a leftover.
@@ -32,8 +37,8 @@ pub fn spool(folder: &Path) -> io::Result<NamedTempFile> {
 /// Deletes the spools of saves that were killed, which would otherwise fill the disk.
 pub fn sweep(folder: &Path) {
     let is_spool = |name: &str| name.starts_with(PARTIAL.0) && name.ends_with(PARTIAL.1);
-    for (name, _) in files(folder).unwrap_or_default().into_iter().filter(|(name, _)| is_spool(name)) {
-        let path = folder.join(name);
+    for file in files(folder).unwrap_or_default().into_iter().filter(|file| is_spool(&file.name)) {
+        let path = folder.join(file.name);
         if File::options().write(true).open(&path).is_ok_and(|file| file.try_lock().is_ok()) {
             let _ = fs::remove_file(path);
         }
@@ -49,7 +54,7 @@ pub fn publish(folder: &Path, name: &str, snapshot: NamedTempFile, sidecar: &str
     let mut beside = spool(folder)?;
     beside.write_all(sidecar.as_bytes())?;
     beside.as_file().sync_all()?;
-    beside.persist(folder.join(name.to_owned() + Sidecar::SUFFIX))?;
+    beside.persist(folder.join(Sidecar::name_beside(name)))?;
     snapshot.persist_noclobber(folder.join(name))?;
     File::open(folder)?.sync_all()
 }

@@ -1,0 +1,123 @@
+//! The layout of one page. Every number is little-endian, and every offset is checked.
+
+use crate::error::{Error, Result};
+
+pub const HEADER_BYTES: usize = 16;
+/// A branch or a leaf begins with a table, which has one of these for each key.
+const ELEMENT_BYTES: usize = 16;
+const BUCKET_HEADER_BYTES: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Branch,
+    Leaf,
+    FreeList,
+}
+
+pub struct Header {
+    pub number: u64,
+    pub kind: Kind,
+    count: usize,
+    /// How many more pages it runs on into.
+    pub overflow: u64,
+}
+
+pub struct Page<'a> {
+    pub header: Header,
+    bytes: &'a [u8],
+}
+
+pub struct Record<'a> {
+    pub key: &'a [u8],
+    pub value: &'a [u8],
+    pub is_bucket: bool,
+}
+
+pub enum Root<'a> {
+    Page(u64),
+    /// A small bucket keeps its only leaf inside its own record.
+    Inline(Page<'a>),
+}
+
+pub fn u32_at(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+pub fn u64_at(bytes: &[u8], at: usize) -> Option<u64> {
+    Some(u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+pub fn bucket_root(record: &[u8]) -> Result<Root<'_>> {
+    match u64_at(record, 0).zip(record.get(BUCKET_HEADER_BYTES..)) {
+        Some((0, inline)) => Page::new(inline).map(Root::Inline),
+        Some((number, _)) => Ok(Root::Page(number)),
+        None => Err(Error::damaged("a bucket's record is cut short")),
+    }
+}
+
+impl Header {
+    pub fn read(bytes: &[u8]) -> Option<Self> {
+        let flags_and_count = u32_at(bytes, 8)?;
+        let kind = match flags_and_count & 0xffff {
+            0x01 => Kind::Branch,
+            0x02 => Kind::Leaf,
+            0x10 => Kind::FreeList,
+            _ => return None,
+        };
+        let (count, overflow) = ((flags_and_count >> 16) as usize, u32_at(bytes, 12)?.into());
+        Some(Self { number: u64_at(bytes, 0)?, kind, count, overflow })
+    }
+}
+
+impl<'a> Page<'a> {
+    pub fn new(bytes: &'a [u8]) -> Result<Self> {
+        let header = Header::read(bytes).ok_or_else(|| Error::damaged("a page has been overwritten"))?;
+        Ok(Self { header, bytes })
+    }
+
+    /// Each child's lowest key, and its page's number.
+    pub fn children(&self) -> Result<impl Iterator<Item = Result<(&'a [u8], u64)>>> {
+        if self.header.count == 0 {
+            return Err(self.malformed());
+        }
+        self.elements(Kind::Branch, |element| {
+            let (offset, key_bytes) = (u32_at(element, 0)? as usize, u32_at(element, 4)? as usize);
+            Some((element.get(offset..)?.get(..key_bytes)?, u64_at(element, 8)?))
+        })
+    }
+
+    pub fn records(&self) -> Result<impl Iterator<Item = Result<Record<'a>>>> {
+        self.elements(Kind::Leaf, |element| {
+            let [flags, offset, key_bytes, value_bytes] = [0, 4, 8, 12].map(|at| u32_at(element, at));
+            let (key, rest) = element.get(offset? as usize..)?.split_at_checked(key_bytes? as usize)?;
+            let record = Record { key, value: rest.get(..value_bytes? as usize)?, is_bucket: flags? & 1 == 1 };
+            (!key.is_empty()).then_some(record)
+        })
+    }
+
+    pub fn free_pages(&self) -> Result<impl Iterator<Item = u64>> {
+        let numbers = self.bytes.get(HEADER_BYTES..).unwrap_or_default().as_chunks::<8>().0;
+        // A count that does not fit in the header comes first in the list.
+        let listed = match (self.header.count, numbers.split_first()) {
+            (0xffff, Some((count, rest))) => {
+                usize::try_from(u64::from_le_bytes(*count)).ok().and_then(|count| rest.get(..count))
+            }
+            (count, _) => numbers.get(..count),
+        };
+        let listed = listed.filter(|_| self.header.kind == Kind::FreeList).ok_or_else(|| self.malformed())?;
+        Ok(listed.iter().copied().map(u64::from_le_bytes))
+    }
+
+    /// `read` gets the page from each element on, because an element's offsets count from itself.
+    fn elements<T>(&self, kind: Kind, read: impl Fn(&'a [u8]) -> Option<T>) -> Result<impl Iterator<Item = Result<T>>> {
+        if self.header.kind != kind {
+            return Err(self.malformed());
+        }
+        let element = move |index: usize| read(self.bytes.get(HEADER_BYTES + index * ELEMENT_BYTES..)?);
+        Ok((0..self.header.count).map(move |index| element(index).ok_or_else(|| self.malformed())))
+    }
+
+    fn malformed(&self) -> Error {
+        Error::damaged(format!("page {} is malformed", self.header.number))
+    }
+}

@@ -1,0 +1,166 @@
+//! Snapshots in S3-compatible storage.
+
+use std::{
+    env,
+    fs::File,
+    io::{Read, Seek, Write},
+    path::Path as FilePath,
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use futures::TryStreamExt;
+use muster_common::{files, text::tidy};
+use object_store::{
+    Certificate, ClientOptions, MultipartUpload, ObjectStore, ObjectStoreExt, PutPayload, RetryConfig,
+    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, Checksum},
+    path::Path,
+};
+use tokio::{sync::Mutex, time::timeout};
+
+use crate::{listing::Listed, progress::Progress, sidecar::Sidecar};
+
+/// S3 takes up to 10,000 parts, of at least 5 MiB.
+const PART: u64 = 8 << 20;
+/// Enough for one part on a slow link.
+const LONGEST_SILENCE: Duration = Duration::from_mins(5);
+/// For a call that moves no snapshot.
+const ANSWERS_IN: Duration = Duration::from_secs(30);
+const MOST_KEYS: usize = 100_000;
+
+pub struct Bucket {
+    store: AmazonS3,
+    /// The same bucket, with a checksum on each upload.
+    with_checksums: AmazonS3,
+    name: String,
+    prefix: Path,
+    /// It is kept here, so that it can still be aborted once the future that began it has been dropped.
+    upload: Mutex<Option<Box<dyn MultipartUpload>>>,
+}
+
+impl Bucket {
+    pub fn new(name: &str, prefix: &str) -> anyhow::Result<Self> {
+        let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(30), ..RetryConfig::default() };
+        // Every provider can delete one object, and some refuse the call that deletes many.
+        let builder = AmazonS3Builder::new()
+            .with_client_options(client_options()?)
+            .with_retry(retry)
+            .with_disable_bulk_delete(true);
+        let builder =
+            settings().fold(builder, |builder, (key, value)| builder.with_config(key, value)).with_bucket_name(name);
+        let build = |builder: AmazonS3Builder| builder.build().context("cannot use the AWS_ variables");
+        Ok(Self {
+            store: build(builder.clone())?,
+            with_checksums: build(builder.with_checksum_algorithm(Checksum::SHA256))?,
+            name: name.to_owned(),
+            prefix: Path::parse(prefix)?,
+            upload: Mutex::default(),
+        })
+    }
+
+    pub fn locate(&self, name: &str) -> String {
+        format!("s3://{}/{}", self.name, self.key(name))
+    }
+
+    pub async fn files(&self) -> anyhow::Result<Vec<Listed>> {
+        let listed = promptly(self.store.list_with_delimiter(Some(&self.prefix))).await?.objects;
+        ensure!(listed.len() <= MOST_KEYS, "it has over {MOST_KEYS} objects; give the snapshots a prefix of their own");
+        let describe = |object: &object_store::ObjectMeta| {
+            let modified = object.last_modified.timestamp().try_into().unwrap_or(0);
+            Some(Listed { name: object.location.filename()?.to_owned(), size: object.size, modified })
+        };
+        Ok(listed.iter().filter_map(describe).collect())
+    }
+
+    pub async fn text(&self, name: &str) -> anyhow::Result<String> {
+        let bytes = promptly(async { self.store.get(&self.key(name)).await?.bytes().await }).await?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// `size` is what the listing said, and what there is room for.
+    pub async fn download(&self, name: &str, size: u64, mut to: &File) -> anyhow::Result<()> {
+        let mut pieces = promptly(self.store.get(&self.key(name))).await?.into_stream();
+        while let Some(piece) = pieces.try_next().await? {
+            to.write_all(&piece)?;
+            ensure!(to.stream_position()? <= size, "it is longer than the server had said");
+        }
+        Ok(())
+    }
+
+    pub async fn publish(&self, name: &str, file: &File, sidecar: &str, progress: &Progress) -> anyhow::Result<()> {
+        let Err(error) = self.upload(&self.store, name, file, sidecar, progress).await else { return Ok(()) };
+        // A bucket with Object Lock refuses an upload that has no checksum, and some providers refuse one that has.
+        let is_bad_request = matches!(error.downcast_ref(), Some(object_store::Error::Generic { .. }));
+        let is_stored =
+            is_bad_request && self.upload(&self.with_checksums, name, file, sidecar, progress).await.is_ok();
+        if is_stored { Ok(()) } else { Err(error) }
+    }
+
+    pub async fn size(&self, name: &str) -> anyhow::Result<u64> {
+        Ok(promptly(self.store.head(&self.key(name))).await?.size)
+    }
+
+    /// The parts of an upload that was left are hidden, and are paid for.
+    pub async fn abort_upload(&self) -> anyhow::Result<()> {
+        let Some(mut upload) = self.upload.lock().await.take() else { return Ok(()) };
+        promptly(upload.abort()).await
+    }
+
+    pub async fn remove(&self, name: &str) -> anyhow::Result<()> {
+        promptly(self.store.delete(&self.key(name))).await
+    }
+
+    /// An object appears only when its upload is complete, and the server checks each part against its signed hash.
+    async fn upload(
+        &self,
+        store: &AmazonS3,
+        name: &str,
+        mut file: &File,
+        sidecar: &str,
+        progress: &Progress,
+    ) -> anyhow::Result<()> {
+        // An earlier try may have left one. If it cannot be aborted, this try fails for the same reason and says so.
+        let _ = self.abort_upload().await;
+        let (mut slot, size) = (self.upload.lock().await, file.metadata()?.len());
+        let upload = slot.insert(promptly(store.put_multipart(&self.key(name))).await?);
+        file.rewind()?;
+        while file.stream_position()? < size {
+            let mut part: Vec<u8> = Vec::with_capacity(PART as usize);
+            progress(file.take(PART).read_to_end(&mut part)? as u64);
+            upload.put_part(part.into()).await?;
+        }
+        promptly(store.put(&self.key(&Sidecar::name_beside(name)), PutPayload::from(sidecar.to_owned()))).await?;
+        upload.complete().await?;
+        *slot = None;
+        Ok(())
+    }
+
+    fn key(&self, name: &str) -> Path {
+        Path::parse(format!("{}/{name}", self.prefix)).unwrap_or_else(|_| self.prefix.clone().join(name))
+    }
+}
+
+async fn promptly<T>(call: impl Future<Output = object_store::Result<T>>) -> anyhow::Result<T> {
+    Ok(timeout(ANSWERS_IN, call).await.with_context(|| format!("the server gave no answer in {ANSWERS_IN:?}"))??)
+}
+
+/// Tidied, since a Secret that was made from a file usually ends in a newline.
+fn settings() -> impl Iterator<Item = (AmazonS3ConfigKey, String)> {
+    env::vars_os().filter_map(|(name, value)| {
+        let key = name.to_str().filter(|name| name.starts_with("AWS_"))?.to_ascii_lowercase().parse().ok()?;
+        Some((key, tidy(value.to_str()?).to_owned())).filter(|(_, value)| !value.is_empty())
+    })
+}
+
+fn client_options() -> anyhow::Result<ClientOptions> {
+    // muster's image has no CA bundle of its own.
+    let public = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|root| Certificate::from_der(root));
+    let mut roots: Vec<Certificate> = public.collect::<Result<_, _>>()?;
+    if let Some(path) = env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()) {
+        let pem = files::read(FilePath::new(&path)).context("cannot read AWS_CA_BUNDLE")?;
+        roots.extend(Certificate::from_pem_bundle(pem.as_bytes()).context("cannot use AWS_CA_BUNDLE")?);
+    }
+    // As in AWS's own tools, to write http:// in the endpoint is to ask for it.
+    let options = ClientOptions::new().with_allow_http(true).with_timeout_disabled().with_read_timeout(LONGEST_SILENCE);
+    Ok(roots.into_iter().fold(options, ClientOptions::with_root_certificate))
+}

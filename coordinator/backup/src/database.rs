@@ -1,0 +1,147 @@
+//! What etcd keeps in its database file, read record by record.
+//!
+//! The hash at the end of a snapshot proves only the transfer: etcd hashes whatever bytes it reads from its disk. A
+//! member with a bad page gives a snapshot whose hash is right, and that cannot be restored.
+
+use std::{
+    collections::BTreeSet,
+    io::{Read, Seek},
+};
+
+use muster_common::text::excerpt;
+use prost::Message;
+use serde::Deserialize;
+
+use crate::{
+    bolt::Reader,
+    error::{Error, Result},
+    object,
+};
+
+const MOST_PEER_URLS: usize = 64;
+/// Under any `--etcd-prefix`.
+const KUBE_SYSTEM_ENDS_IN: &[u8] = b"/namespaces/kube-system";
+
+/// What a database says of itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Contents {
+    pub revision: i64,
+    /// The oldest etcd that can read it, such as 3.5.0.
+    pub version: Option<String>,
+    /// Of all its members. etcd 3.5 does not always store their client URLs here.
+    pub peer_urls: BTreeSet<String>,
+    /// See [`object::KUBE_SYSTEM`].
+    pub kubernetes_uid: Option<String>,
+    /// It has no key at all, as after a wipe.
+    pub is_empty: bool,
+}
+
+/// etcd's `mvccpb.KeyValue`. The value is left out, so that decoding skips it without a copy.
+#[derive(Message)]
+struct KeyValue {
+    #[prost(bytes = "vec", tag = "1")]
+    key: Vec<u8>,
+    #[prost(int64, tag = "3")]
+    mod_revision: i64,
+}
+
+#[derive(Message)]
+struct Value {
+    #[prost(bytes = "vec", tag = "5")]
+    value: Vec<u8>,
+}
+
+#[derive(Deserialize)]
+struct Member {
+    #[serde(rename = "peerURLs", default)]
+    peer_urls: Option<Vec<String>>,
+}
+
+impl Contents {
+    /// Reads every page and every record.
+    pub fn read(file: impl Read + Seek) -> Result<Self> {
+        let mut reader = Reader::open(file)?;
+        let buckets = reader.buckets()?;
+        if !["key", "meta"].iter().all(|name| buckets.iter().any(|bucket| bucket.name == name.as_bytes())) {
+            return Err(Error::damaged("it is a database of some other program than etcd"));
+        }
+        let mut contents = Self::new();
+        for bucket in &buckets {
+            reader.walk(bucket, |key, value| {
+                let name = || excerpt(&String::from_utf8_lossy(&bucket.name), 40);
+                let taken = contents.take(&bucket.name, key, value);
+                taken.ok_or_else(|| Error::damaged(format!("a record in its bucket `{}` cannot be decoded", name())))
+            })?;
+        }
+        reader.check_free_pages()?;
+        Ok(contents)
+    }
+
+    /// As etcd is before its first write.
+    fn new() -> Self {
+        Self { revision: 1, version: None, peer_urls: BTreeSet::new(), kubernetes_uid: None, is_empty: true }
+    }
+
+    /// Nothing if etcd could not have written the record.
+    fn take(&mut self, bucket: &[u8], key: &[u8], value: &[u8]) -> Option<()> {
+        match (bucket, key) {
+            (b"key", _) => self.take_change(key, value)?,
+            // A compaction that ends on a deletion leaves no record with the last revision.
+            (b"meta", b"finishedCompactRev" | b"scheduledCompactRev") => {
+                self.revision = self.revision.max(revision(value)?.0);
+            }
+            (b"cluster", b"clusterVersion") => self.version = Some(excerpt(str::from_utf8(value).ok()?, 40)),
+            (b"members", _) => {
+                let urls = serde_json::from_slice::<Member>(value).ok()?.peer_urls.unwrap_or_default();
+                let room = MOST_PEER_URLS.saturating_sub(self.peer_urls.len());
+                self.peer_urls.extend(urls.iter().take(room).map(|url| excerpt(url, 300)));
+            }
+            (b"lease" | b"authUsers" | b"authRoles", _) => <()>::decode(value).ok()?,
+            (b"alarm", _) => <()>::decode(key).ok()?,
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// The bucket `key` has each write under its revision.
+    fn take_change(&mut self, key: &[u8], value: &[u8]) -> Option<()> {
+        let (revision, is_deletion) = revision(key)?;
+        self.revision = self.revision.max(revision);
+        // `etcdutl snapshot restore --bump-revision` raises the revision with an empty record.
+        if value.is_empty() {
+            return Some(());
+        }
+        let change = KeyValue::decode(value).ok().filter(|change| is_deletion || change.mod_revision == revision)?;
+        self.is_empty = false;
+        // Where several clusters share one etcd, the one with the usual prefix is ours.
+        let is_first_found = self.kubernetes_uid.is_none() && change.key.ends_with(KUBE_SYSTEM_ENDS_IN);
+        if is_first_found || change.key == object::KUBE_SYSTEM.as_bytes() {
+            self.kubernetes_uid = object::uid(&Value::decode(value).ok()?.value);
+        }
+        Some(())
+    }
+}
+
+/// The peer URLs of the members that a database lists. It reads only that list, so damage elsewhere does not hide it.
+pub fn peer_urls_in(file: impl Read + Seek) -> Result<BTreeSet<String>> {
+    let (mut reader, mut contents) = (Reader::open(file)?, Contents::new());
+    for bucket in reader.buckets()?.iter().filter(|bucket| bucket.name == b"members") {
+        reader.walk(bucket, |key, value| {
+            contents
+                .take(&bucket.name, key, value)
+                .ok_or_else(|| Error::damaged("its list of members cannot be decoded"))
+        })?;
+    }
+    Ok(contents.peer_urls)
+}
+
+/// The revision, `_`, the place within its transaction, and `t` if it is a deletion. Returns the first and the last.
+fn revision(bytes: &[u8]) -> Option<(i64, bool)> {
+    let (main, rest) = bytes.split_first_chunk()?;
+    let is_deletion = match rest.strip_prefix(b"_")?.get(8..)? {
+        b"" => false,
+        b"t" => true,
+        _ => return None,
+    };
+    Some((i64::from_be_bytes(*main), is_deletion)).filter(|&(revision, _)| revision >= 0)
+}

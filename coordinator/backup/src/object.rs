@@ -1,0 +1,35 @@
+//! Kubernetes objects, as kube-apiserver stores them in etcd.
+
+use muster_common::text::excerpt;
+use prost::Message;
+
+/// This Namespace is made with the cluster and cannot be deleted, so its UID is what tells one cluster from another.
+/// etcd's own cluster ID cannot: two clusters that were built at the same addresses have the same one.
+pub const KUBE_SYSTEM: &str = "/registry/namespaces/kube-system";
+
+const PROTOBUF_PREFIX: &[u8] = b"k8s\0";
+
+#[derive(Message)]
+struct Envelope {
+    #[prost(message, optional, tag = "2")]
+    object: Option<Object>,
+}
+
+/// Every built-in type has its metadata in this field.
+#[derive(Message)]
+struct Object {
+    #[prost(message, optional, tag = "1")]
+    metadata: Option<Metadata>,
+}
+
+#[derive(Message)]
+struct Metadata {
+    #[prost(string, tag = "5")]
+    uid: String,
+}
+
+/// Nothing if the value is not a built-in object in the clear.
+pub fn uid(value: &[u8]) -> Option<String> {
+    let metadata = Envelope::decode(value.strip_prefix(PROTOBUF_PREFIX)?).ok()?.object?.metadata?;
+    (!metadata.uid.is_empty()).then(|| excerpt(&metadata.uid, 64))
+}

@@ -1,0 +1,136 @@
+//! From a stored snapshot back to what etcd sent, with every check on the way.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, Read, Seek, SeekFrom, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+};
+
+use anyhow::Context;
+use tokio::task::spawn_blocking;
+
+use crate::{
+    catalogue::Entry,
+    checksum::{HASH_BYTES, Hashed, Trailer},
+    compression,
+    database::Contents,
+    encryption::{self, Identities},
+    error::{Error, Result},
+    progress::Progress,
+    storage::Storage,
+};
+
+/// A database is a whole number of these, so what is left over shows whether a hash follows it.
+const SECTOR: u64 = 512;
+
+trait Bytes: Read + Seek + Send {}
+
+impl<T: Read + Seek + Send> Bytes for T {}
+
+/// A snapshot whose every page has been read.
+pub struct Checked {
+    /// Of the file as it is stored.
+    pub sha256: String,
+    pub contents: Contents,
+    /// A copy of a member's own database file has none.
+    pub has_hash: bool,
+    /// Once it is decrypted and unpacked.
+    pub size: u64,
+    database: Box<dyn Bytes>,
+}
+
+/// `scratch` is for a download or an unpacked copy. Neither has a name, so nothing is left there.
+pub async fn check(
+    (storage, entry): (&Storage, &Entry),
+    identity: Option<&Path>,
+    scratch: &Path,
+    progress: Progress,
+) -> Result<Checked> {
+    let stored = storage.fetch(entry.name.as_str(), entry.size, scratch).await?;
+    let (entry, identity, scratch) = (entry.clone(), identity.map(Path::to_owned), scratch.to_owned());
+    let work = move || {
+        let sha256 = hash_as_stored(&stored, &entry, &progress)?;
+        let mut database = unwrap(stored, identity.as_deref(), &scratch)?;
+        let size = database.seek(SeekFrom::End(0)).map_err(Error::unreadable)?;
+        let has_hash = size % SECTOR == HASH_BYTES as u64;
+        // Only the member's own file may lack it. Whatever muster saved had one.
+        let is_sound =
+            if has_hash { matches_its_hash(&mut database)? } else { size % SECTOR == 0 && entry.sidecar.is_none() };
+        if !is_sound {
+            return Err(Error::damaged("it does not match the hash at its end, or is no snapshot of etcd"));
+        }
+        Ok(Checked { sha256, contents: Contents::read(&mut database)?, has_hash, size, database })
+    };
+    spawn_blocking(work).await.context("the check was cut short")?
+}
+
+impl Checked {
+    /// Writes what etcdutl takes into a new file of mode 0600.
+    pub async fn copy_to(mut self, path: &Path) -> anyhow::Result<()> {
+        let file = File::options().write(true).create_new(true).mode(0o600).open(path);
+        let copy = move || {
+            self.database
+                .rewind()
+                .and_then(|()| io::copy(&mut BufReader::with_capacity(1 << 18, self.database), &mut file?))
+        };
+        spawn_blocking(copy).await?.map(drop).with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+/// Returns the SHA-256 of the file, if that and its size are what its sidecar says.
+pub(crate) fn hash_as_stored(stored: &File, entry: &Entry, progress: &Progress) -> Result<String> {
+    if let Some(sidecar) = entry.sidecar.as_ref().filter(|_| !entry.is_whole()) {
+        return Err(Error::Damaged(format!("it has {} bytes, and was saved with {}", entry.size, sidecar.size_bytes)));
+    }
+    let mut hashed = Hashed::new(io::sink());
+    each_piece(stored, |piece| {
+        progress(piece.len() as u64);
+        // A sink cannot fail.
+        let _ = hashed.write_all(piece);
+    })?;
+    let sha256 = hashed.finish();
+    match &entry.sidecar {
+        Some(sidecar) if sidecar.sha256 != sha256 => {
+            Err(Error::damaged("it is not the file that the .json beside it describes"))
+        }
+        _ => Ok(sha256),
+    }
+}
+
+/// Takes off the encryption and then the compression, where it has them.
+fn unwrap(stored: File, identity: Option<&Path>, scratch: &Path) -> Result<Box<dyn Bytes>> {
+    let mut bytes: Box<dyn Bytes> = Box::new(stored);
+    if first_bytes(&mut bytes)? == encryption::MAGIC {
+        bytes = Box::new(Identities::read(identity)?.decrypt(BufReader::new(bytes))?);
+    }
+    let start = first_bytes(&mut bytes)?;
+    Ok(if compression::is_compressed(&start) { Box::new(compression::expand(bytes, &start, scratch)?) } else { bytes })
+}
+
+/// It is left at its start.
+fn first_bytes(bytes: &mut dyn Bytes) -> Result<Vec<u8>> {
+    let mut start: Vec<u8> = Vec::new();
+    bytes.rewind().map_err(Error::unreadable)?;
+    bytes.take(encryption::MAGIC.len() as u64).read_to_end(&mut start).map_err(Error::unreadable)?;
+    bytes.rewind().map_err(Error::unreadable)?;
+    Ok(start)
+}
+
+fn matches_its_hash(database: &mut dyn Bytes) -> Result<bool> {
+    let mut trailer = Trailer::new();
+    each_piece(database, |piece| trailer.take(piece))?;
+    Ok(trailer.finish().is_some())
+}
+
+/// From the start to the end.
+fn each_piece(mut from: impl Read + Seek, mut take: impl FnMut(&[u8])) -> Result<()> {
+    let mut buffer: Vec<u8> = vec![0; 1 << 18];
+    from.rewind().map_err(Error::unreadable)?;
+    loop {
+        match from.read(&mut buffer).map_err(Error::unreadable)? {
+            0 => return Ok(()),
+            count => take(&buffer[..count]),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Deleting old snapshots. It never costs the last good one, or one of another cluster.
+
+use std::sync::Arc;
+
+use crate::{
+    catalogue::{self, Entry},
+    database::Contents,
+    open,
+    progress::Progress,
+    sidecar::Sidecar,
+    storage::Storage,
+};
+
+/// Deletes what a new snapshot, which has been read and found sound, has made surplus. `pruned` gets each place as it goes.
+pub async fn after_save(
+    storage: &Storage,
+    saved: &Sidecar,
+    keep: usize,
+    pruned: &mut Vec<String>,
+) -> anyhow::Result<()> {
+    let entries = catalogue::list(storage, None).await?;
+    delete(storage, &own_surplus(storage, &entries, saved, keep).await, pruned).await
+}
+
+/// What came of trying to make room in a folder before a save.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Room {
+    Made,
+    /// Nothing was deleted. With `--keep 2` there would be enough.
+    WithLowerKeep,
+    /// Nothing was deleted, and deleting all that may go would not be enough.
+    None,
+}
+
+/// Deletes now what the next snapshot would make surplus, if that frees `bytes`. One always stays, and it is read first:
+/// the save may yet fail, and then that one is all there is.
+pub async fn before_save(
+    storage: &Storage,
+    next: &Sidecar,
+    (keep, bytes): (usize, u64),
+    pruned: &mut Vec<String>,
+) -> anyhow::Result<Room> {
+    let entries = catalogue::list(storage, None).await?;
+    let newest = entries.iter().find(|entry| is_replaced_by(entry, next) && is_good(entry));
+    let Some(newest) = newest else { return Ok(Room::None) };
+    let Some(stays) = read_again(storage, newest).await.filter(|stays| stays.kubernetes_uid == next.kubernetes_uid)
+    else {
+        return Ok(Room::None);
+    };
+    let is_enough = |surplus: &[&Entry]| surplus.iter().map(|entry| entry.size).sum::<u64>() >= bytes;
+    let surplus = own_surplus(storage, &entries, &stays, keep.saturating_sub(1)).await;
+    if is_enough(&surplus) {
+        return delete(storage, &surplus, pruned).await.map(|()| Room::Made);
+    }
+    Ok(if is_enough(&own_surplus(storage, &entries, &stays, 1).await) { Room::WithLowerKeep } else { Room::None })
+}
+
+async fn delete(storage: &Storage, entries: &[&Entry], pruned: &mut Vec<String>) -> anyhow::Result<()> {
+    for entry in entries {
+        storage.remove(&entry.name).await?;
+        pruned.push(storage.locate(&entry.name));
+    }
+    Ok(())
+}
+
+/// Its sidecar, if the snapshot is still sound. An encrypted one must be the very bytes that were checked when it was saved.
+async fn read_again(storage: &Storage, entry: &Entry) -> Option<Sidecar> {
+    let (sidecar, unseen): (Sidecar, Progress) = (entry.sidecar.clone()?, Arc::new(|_| {}));
+    if sidecar.encrypted {
+        let file = storage.fetch(&entry.name, entry.size, &storage.spools()).await.ok()?;
+        return (sidecar.contents_checked && open::hash_as_stored(&file, entry, &unseen).is_ok()).then_some(sidecar);
+    }
+    let checked = open::check((storage, entry), None, &storage.spools(), unseen).await.ok()?;
+    Some(Sidecar { kubernetes_uid: checked.contents.kubernetes_uid, ..sidecar })
+}
+
+/// [`surplus`], less those that turn out to be another cluster's. An older sidecar does not name its Kubernetes
+/// cluster, so the file is asked. If it cannot be, it is spared where another cluster with this etcd ID has been seen.
+async fn own_surplus<'a>(storage: &Storage, entries: &'a [Entry], newest: &Sidecar, keep: usize) -> Vec<&'a Entry> {
+    let is_twin = |other: &Sidecar| other.cluster_id == newest.cluster_id && other.is_of_another_cluster(newest);
+    let is_shared = entries.iter().flat_map(|entry| &entry.sidecar).any(is_twin);
+    let mut own: Vec<&Entry> = Vec::new();
+    for entry in surplus(entries, newest, keep) {
+        let is_own = match entry.sidecar.as_ref().is_some_and(|sidecar| sidecar.contents_checked) {
+            true => true,
+            false => {
+                read_locally(storage, entry).await.map_or(!is_shared, |old| old.kubernetes_uid == newest.kubernetes_uid)
+            }
+        };
+        own.extend(is_own.then_some(entry));
+    }
+    own
+}
+
+async fn read_locally(storage: &Storage, entry: &Entry) -> Option<Contents> {
+    let Storage::Folder(folder) = storage else { return None };
+    Contents::read(storage.fetch(&entry.name, entry.size, folder).await.ok()?).ok()
+}
+
+/// `entries` are newest first. `newest` stays, and counts as the first of `keep`.
+fn surplus<'a>(entries: &'a [Entry], newest: &Sidecar, keep: usize) -> Vec<&'a Entry> {
+    let mut surplus: Vec<&Entry> = Vec::new();
+    let mut kept: usize = 1;
+    for entry in entries.iter().filter(|entry| is_replaced_by(entry, newest) && entry.name != newest.file_name()) {
+        if kept >= keep {
+            surplus.push(entry);
+        } else if is_good(entry) {
+            kept += 1;
+        }
+    }
+    surplus
+}
+
+fn is_replaced_by(entry: &Entry, new: &Sidecar) -> bool {
+    entry.sidecar.as_ref().is_some_and(|old| {
+        // One that a person has named is theirs.
+        let is_routine = old.file_name() == entry.name;
+        let is_same_kubernetes = old.kubernetes_uid == new.kubernetes_uid || !old.contents_checked || old.empty;
+        // One with a later revision may have what the new one has lost.
+        is_routine && old.cluster_id == new.cluster_id && is_same_kubernetes && old.revision <= new.revision
+    })
+}
+
+/// A doubtful one must not take the place of a good one.
+fn is_good(entry: &Entry) -> bool {
+    entry.is_whole() && entry.sidecar.as_ref().is_some_and(|sidecar| !sidecar.is_doubtful())
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_common::names::ClusterId;
+
+    use super::*;
+
+    fn entry(cluster: u64, revision: i64) -> Entry {
+        let sidecar = Sidecar { contents_checked: true, ..Sidecar::new(ClusterId(cluster), revision, String::new()) };
+        Entry { name: sidecar.file_name(), size: 0, modified: 0, sidecar: Some(sidecar) }
+    }
+
+    #[test]
+    fn only_this_clusters_older_routine_snapshots_are_surplus_and_doubtful_ones_do_not_count() {
+        let (mut behind, mut twin) = (entry(1, 8), entry(1, 5));
+        behind.sidecar.as_mut().unwrap().may_be_behind = true;
+        twin.sidecar.as_mut().unwrap().kubernetes_uid = Some("another".to_owned());
+        let (cut, named) = (Entry { size: 1, ..entry(1, 7) }, Entry { name: "mine.db".to_owned(), ..entry(1, 2) });
+        let foreign = Entry { sidecar: None, ..entry(1, 1) };
+        let all = [entry(1, 9), behind, cut, entry(1, 6), entry(1, 50), entry(2, 4), entry(1, 3), named, foreign, twin];
+        let saved = all[0].sidecar.as_ref().unwrap();
+        assert_eq!(surplus(&all, saved, 2), [&all[6]]);
+        assert_eq!(surplus(&all, saved, 1), [&all[1], &all[2], &all[3], &all[6]]);
+        assert!(surplus(&all, saved, 3).is_empty());
+    }
+}

@@ -1,0 +1,65 @@
+//! How much of a disk a snapshot may take. The disk is often etcd's own, or the kubelet's.
+
+use std::{fs::File, path::Path};
+
+use anyhow::{Context, ensure};
+use bytesize::ByteSize;
+
+/// etcd lays out its log in files of 64 MB, keeps the next one ready, and exits if it cannot make one.
+pub const FOR_ETCD: u64 = 256 << 20;
+/// By default a kubelet evicts Pods when less than this is free on the disk with its images.
+const KUBELET_EVICTS_AT_PERCENT: u64 = 15;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Disk {
+    /// The bytes that are free to anyone.
+    pub free: u64,
+    size: u64,
+}
+
+impl Disk {
+    /// Where this folder is, or would be made.
+    pub fn of(folder: &Path) -> anyhow::Result<Self> {
+        let nearest = nearest(folder);
+        let disk = rustix::fs::statvfs(nearest).with_context(|| format!("cannot look at {}", nearest.display()))?;
+        Ok(Self {
+            free: disk.f_bavail.saturating_mul(disk.f_frsize),
+            size: disk.f_blocks.saturating_mul(disk.f_frsize),
+        })
+    }
+
+    /// What must be free before a snapshot is saved here. Afterwards etcd still needs room for its log, and for the
+    /// second copy of its database that a defragmentation makes.
+    pub fn needed_to_save(self, snapshot: u64, is_on_a_node: bool) -> u64 {
+        let evicts_at = self.size / 100 * KUBELET_EVICTS_AT_PERCENT;
+        // A node that is below that mark already has other settings, or has nothing more to lose by it.
+        let for_kubelet = if is_on_a_node && self.free >= evicts_at { evicts_at } else { 0 };
+        snapshot.saturating_add(snapshot.saturating_add(FOR_ETCD).max(for_kubelet))
+    }
+}
+
+/// A file of mode 0600 for this many bytes, which goes when it is closed.
+pub(crate) fn nameless_file(folder: &Path, bytes: u64) -> anyhow::Result<File> {
+    let (free, needed) = (Disk::of(folder)?.free, bytes.saturating_add(FOR_ETCD));
+    let (shown, free_shown) = (folder.display(), ByteSize(free));
+    ensure!(free >= needed, "{shown} has {free_shown} free, and a copy there needs {}; make room", ByteSize(needed));
+    tempfile::tempfile_in(nearest(folder)).with_context(|| format!("cannot write in {shown}"))
+}
+
+fn nearest(folder: &Path) -> &Path {
+    folder.ancestors().find(|path| path.exists()).unwrap_or(folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_save_leaves_room_for_etcd_and_does_not_bring_on_evictions() {
+        const GIB: u64 = 1 << 30;
+        let needed = |free: u64, is_on_a_node| Disk { free, size: 100 * GIB }.needed_to_save(GIB, is_on_a_node);
+        assert_eq!(needed(20 * GIB, false), 2 * GIB + FOR_ETCD);
+        assert_eq!(needed(20 * GIB, true), 16 * GIB);
+        assert_eq!(needed(10 * GIB, true), 2 * GIB + FOR_ETCD);
+    }
+}

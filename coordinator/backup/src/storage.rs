@@ -1,0 +1,195 @@
+//! A folder or a bucket's prefix, behind one set of calls.
+
+use std::{
+    env,
+    fs::{self, File},
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow};
+use muster_common::{files, limits::FILE_BYTES, text};
+use tempfile::NamedTempFile;
+
+use crate::{
+    bucket::Bucket,
+    error::{Error, Result},
+    folder,
+    listing::Listed,
+    place::Place,
+    progress::Progress,
+    room,
+    sidecar::Sidecar,
+};
+
+const BUCKET_HINT: &str = "check the bucket's name, AWS_ENDPOINT_URL, AWS_REGION and the keys";
+/// How snapshots' names end, whichever tool saved them.
+const ENDINGS: [&str; 4] = [".db", ".age", ".gz", ".zip"];
+/// Where the database is in a copy of etcd's data folder. `kubeadm upgrade` leaves the last.
+const IN_A_DATA_FOLDER: [&str; 3] = ["snap/db", "member/snap/db", "etcd/member/snap/db"];
+
+pub enum Storage {
+    Folder(PathBuf),
+    Bucket(Box<Bucket>),
+}
+
+/// How sure it is that a snapshot has arrived.
+pub enum Stored {
+    Confirmed,
+    /// The server took it, and then would not say what it has. A key that may only write is treated so.
+    Unconfirmed(String),
+}
+
+pub(crate) fn is_named_as_a_snapshot(name: &str) -> bool {
+    ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+impl Storage {
+    /// The storage that a place is or is in, and in the second case its name there.
+    pub fn at(place: &Place) -> anyhow::Result<(Self, Option<String>)> {
+        match place {
+            Place::Local(typed) => {
+                let path = path::absolute(typed)?;
+                let is_folder = path.is_dir() || typed.to_string_lossy().ends_with('/');
+                Ok(match path.parent().zip(path.file_name()).filter(|_| !is_folder) {
+                    Some((folder, name)) => (Self::Folder(folder.into()), Some(name.to_string_lossy().into_owned())),
+                    None => (Self::Folder(path), None),
+                })
+            }
+            Place::Bucket { bucket, key } => {
+                let is_object = is_named_as_a_snapshot(key);
+                let (prefix, name) =
+                    if is_object { key.rsplit_once('/').unwrap_or(("", key)) } else { (key.as_str(), "") };
+                Ok((Self::Bucket(Box::new(Bucket::new(bucket, prefix)?)), is_object.then(|| name.to_owned())))
+            }
+        }
+    }
+
+    /// The same, for reading. A copy of etcd's data folder stands for the database in it.
+    pub fn of_source(place: &Place) -> anyhow::Result<(Self, Option<String>)> {
+        let Place::Local(folder) = place else { return Self::at(place) };
+        let database = IN_A_DATA_FOLDER.iter().map(|inside| folder.join(inside)).find(|path| path.is_file());
+        Self::at(&Place::Local(database.unwrap_or(folder.clone())))
+    }
+
+    pub fn locate(&self, name: &str) -> String {
+        match self {
+            Self::Folder(folder) => folder.join(name).display().to_string(),
+            Self::Bucket(bucket) => bucket.locate(name),
+        }
+    }
+
+    pub(crate) async fn files(&self) -> anyhow::Result<Vec<Listed>> {
+        match self {
+            Self::Folder(folder) => folder::files(folder).with_context(|| format!("cannot list {}", folder.display())),
+            Self::Bucket(bucket) => {
+                bucket.files().await.with_context(|| format!("cannot list {} ({BUCKET_HINT})", self.locate("")))
+            }
+        }
+    }
+
+    /// Nothing if the file is something else.
+    pub(crate) async fn sidecar(&self, file: &Listed) -> anyhow::Result<Option<Sidecar>> {
+        let text = match self {
+            _ if file.size > FILE_BYTES => return Ok(None),
+            Self::Folder(folder) => files::read(&folder.join(&file.name)).map_err(Into::into),
+            Self::Bucket(bucket) => bucket.text(&file.name).await,
+        };
+        Ok(Sidecar::parse(&text.with_context(|| format!("cannot read {}", self.locate(&file.name)))?))
+    }
+
+    /// The file itself, or a copy in `scratch` that has no name.
+    pub(crate) async fn fetch(&self, name: &str, size: u64, scratch: &Path) -> anyhow::Result<File> {
+        let file = async {
+            match self {
+                Self::Folder(folder) => Ok(File::open(folder.join(name))?),
+                Self::Bucket(bucket) => {
+                    let copy = room::nameless_file(scratch, size)?;
+                    bucket.download(name, size, &copy).await.map(|()| copy)
+                }
+            }
+        };
+        file.await.with_context(|| format!("cannot read {}", self.locate(name)))
+    }
+
+    /// Makes it ready for a save. `may_create` is for a folder that is not there.
+    pub fn prepare(&self, may_create: bool) -> anyhow::Result<()> {
+        let spools = self.spools();
+        if may_create {
+            folder::make(&spools).with_context(|| format!("cannot make the folder {}", spools.display()))?;
+        }
+        folder::sweep(&spools);
+        Ok(())
+    }
+
+    /// Fails if saving under this name would replace anything but a sidecar whose snapshot has gone.
+    pub async fn check_is_free(&self, name: &str) -> Result<()> {
+        let beside = Sidecar::name_beside(name);
+        for file in self.files().await? {
+            if file.name == name || (file.name == beside && self.sidecar(&file).await?.is_none()) {
+                return Err(Error::Usage(format!(
+                    "{} exists, and is left as it is; give another name",
+                    self.locate(&file.name)
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The folder where a snapshot is written until it has been checked.
+    pub fn spools(&self) -> PathBuf {
+        match self {
+            Self::Folder(folder) => folder.clone(),
+            Self::Bucket(_) => env::temp_dir(),
+        }
+    }
+
+    pub fn spool(&self) -> anyhow::Result<NamedTempFile> {
+        let folder = self.spools();
+        folder::spool(&folder).with_context(|| format!("cannot write in {}", folder.display()))
+    }
+
+    pub async fn publish(
+        &self,
+        name: &str,
+        spool: NamedTempFile,
+        sidecar: &Sidecar,
+        progress: Progress,
+    ) -> anyhow::Result<Stored> {
+        let (beside, place) = (serde_json::to_string_pretty(sidecar)? + "\n", self.locate(name));
+        match self {
+            Self::Folder(folder) => {
+                folder::publish(folder, name, spool, &beside).with_context(|| format!("cannot store {place}"))?;
+                Ok(Stored::Confirmed)
+            }
+            Self::Bucket(bucket) => {
+                let uploaded = bucket.publish(name, spool.as_file(), &beside, &progress).await;
+                uploaded.with_context(|| format!("cannot store {place} ({BUCKET_HINT})"))?;
+                match bucket.size(name).await {
+                    Ok(size) if size == sidecar.size_bytes => Ok(Stored::Confirmed),
+                    Ok(size) => Err(anyhow!("{place} has {size} bytes of the {} that were sent", sidecar.size_bytes)),
+                    Err(error) => Ok(Stored::Unconfirmed(text::causes(error.as_ref()))),
+                }
+            }
+        }
+    }
+
+    /// Call after a [`Self::publish`] that failed or was dropped.
+    pub async fn abort_upload(&self) -> anyhow::Result<()> {
+        match self {
+            Self::Folder(_) => Ok(()),
+            Self::Bucket(bucket) => bucket.abort_upload().await,
+        }
+    }
+
+    /// The sidecar goes last, so that nothing is left that has a snapshot's name and no sidecar.
+    pub(crate) async fn remove(&self, snapshot: &str) -> anyhow::Result<()> {
+        for name in [snapshot, &Sidecar::name_beside(snapshot)] {
+            let removed = match self {
+                Self::Folder(folder) => fs::remove_file(folder.join(name)).map_err(Into::into),
+                Self::Bucket(bucket) => bucket.remove(name).await,
+            };
+            removed.with_context(|| format!("cannot delete {}", self.locate(name)))?;
+        }
+        Ok(())
+    }
+}

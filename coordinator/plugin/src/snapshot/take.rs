@@ -1,0 +1,166 @@
+//! Getting one sound snapshot into a spool file. A member whose database is damaged is passed over for another.
+
+use std::iter;
+
+use anyhow::{Context, ensure};
+use bytesize::ByteSize;
+use muster_backup::{
+    Error, Packed, Recipients, Sidecar, Storage,
+    prune::{self, Room},
+    room::Disk,
+};
+use muster_common::names::MemberId;
+use muster_etcd::Currency;
+use tempfile::NamedTempFile;
+use tokio::{sync::mpsc, task::spawn_blocking};
+
+use super::source::{Source, Stream};
+use crate::{
+    failure::{Exit, Failure, Result},
+    flags::{Global, Save},
+    print,
+};
+
+const QUEUED_PIECES: usize = 64;
+
+pub struct Taken {
+    pub spool: NamedTempFile,
+    pub sidecar: Sidecar,
+    pub source: Source,
+}
+
+/// What a save has to tell besides its snapshot, whether or not it succeeds.
+#[derive(Default)]
+pub struct Account {
+    pub pruned: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+pub async fn take(global: &Global, flags: &Save, storage: &Storage, account: &mut Account) -> Result<Taken> {
+    let (mut damaged, mut has_made_room) = (Vec::<MemberId>::new(), false);
+    loop {
+        let mut source =
+            Source::open(global, &flags.direct, &damaged).await.map_err(|failure| match damaged.is_empty() {
+                true => failure,
+                false => Failure::new(Exit::Refused, format!("no member gave a sound snapshot: {}", failure.message)),
+            })?;
+        let recipients = Recipients::parse(&flags.encrypt_to)?;
+        let (expected, size) = (expected(&source, &recipients)?, source.about.size_bytes);
+        let disk = Disk::of(&storage.spools())?;
+        let needed = disk.needed_to_save(size, flags.on_node.is_some());
+        if disk.free < needed {
+            // An open stream keeps the member from reusing its pages.
+            drop(source);
+            let room = match flags
+                .keep
+                .filter(|_| matches!(storage, Storage::Folder(_)) && !has_made_room && !expected.may_be_behind)
+            {
+                Some(keep) => {
+                    prune::before_save(storage, &expected, (keep as usize, needed - disk.free), &mut account.pruned)
+                        .await?
+                }
+                None => Room::None,
+            };
+            has_made_room = room == Room::Made;
+            if has_made_room {
+                continue;
+            }
+            return Err(no_room(storage, (disk.free, needed), &room));
+        }
+        match receive(&mut source.stream, size, recipients, storage.spool()?).await {
+            Ok((spool, packed)) => return Ok(Taken { sidecar: described(expected, packed, &spool)?, spool, source }),
+            Err(Error::Damaged(why)) => {
+                let member: MemberId =
+                    source.about.member_id.parse().context("the coordinator's answer is malformed")?;
+                ensure_is_new(member, &damaged)?;
+                damaged.push(member);
+                account.warnings.push(format!(
+                    "the database of member {member} is damaged: {why}. It may not survive a restart. See \"A damaged \
+                     member\" in muster's docs/runbooks.md"
+                ));
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+/// Without this the loop would depend on the coordinator to end.
+fn ensure_is_new(member: MemberId, damaged: &[MemberId]) -> anyhow::Result<()> {
+    ensure!(!damaged.contains(&member), "the coordinator gave member {member} again");
+    Ok(())
+}
+
+/// By what the source says of itself.
+fn expected(source: &Source, recipients: &Recipients) -> anyhow::Result<Sidecar> {
+    let about = source.about.clone();
+    let cluster = about.cluster_id.parse().context("the coordinator's answer is malformed")?;
+    Ok(Sidecar {
+        encrypted: recipients.encrypt(),
+        may_be_behind: source.currency == Currency::MayBeBehind,
+        client_urls: about.client_urls,
+        kubernetes_uid: Some(about.kubernetes_uid).filter(|uid| !uid.is_empty()),
+        ..Sidecar::new(cluster, about.revision, about.etcd_version)
+    })
+}
+
+/// By what is in the file. etcd goes on writing between its answer and the snapshot, so the revision can be later.
+fn described(expected: Sidecar, Packed { sha256, contents }: Packed, spool: &NamedTempFile) -> anyhow::Result<Sidecar> {
+    Ok(Sidecar {
+        sha256,
+        size_bytes: spool.as_file().metadata()?.len(),
+        revision: contents.revision,
+        kubernetes_uid: contents.kubernetes_uid,
+        contents_checked: true,
+        empty: contents.is_empty,
+        ..expected
+    })
+}
+
+fn no_room(storage: &Storage, (free, needed): (u64, u64), room: &Room) -> Failure {
+    let remedy = match storage {
+        Storage::Bucket(_) => "Make room there, or set TMPDIR to a folder on another disk",
+        Storage::Folder(_) if *room == Room::WithLowerKeep => {
+            "Make room there, or lower --keep: with --keep 2 the older snapshots are deleted first, and that is enough"
+        }
+        Storage::Folder(_) => "Make room there, or save to another disk",
+    };
+    let (folder, free, needed) = (storage.spools(), ByteSize(free), ByteSize(needed));
+    let why = "so that etcd and the kubelet, which may share the disk, are left enough";
+    Failure::new(
+        Exit::Unknown,
+        format!("{} has {free} free, and a save needs {needed}, {why}. {remedy}", folder.display()),
+    )
+}
+
+/// The hashing and the disk have a thread of their own, so that they overlap with the network.
+async fn receive(
+    stream: &mut Stream,
+    size: u64,
+    recipients: Recipients,
+    spool: NamedTempFile,
+) -> muster_backup::Result<(NamedTempFile, Packed)> {
+    let (pieces, mut queue) = mpsc::channel::<Vec<u8>>(QUEUED_PIECES);
+    let packed = spawn_blocking(move || {
+        match muster_backup::pack(iter::from_fn(|| queue.blocking_recv()), &recipients, spool.as_file()) {
+            Ok(packed) => Ok((spool, packed)),
+            Err(Error::Other(error)) => {
+                Err(error.context(format!("cannot keep it in {}", spool.path().with_file_name("").display())).into())
+            }
+            Err(error) => Err(error),
+        }
+    });
+    let progress = print::progress("Saving", size);
+    let received = async move {
+        while let Some(piece) = stream.next().await.context("the stream was cut")? {
+            progress.inc(piece.len() as u64);
+            ensure!(progress.position() <= size, "the stream is longer than was said");
+            if pieces.send(piece).await.is_err() {
+                break;
+            }
+        }
+        Ok(())
+    };
+    let (received, packed) = (received.await, packed.await.context("the check was cut short")?);
+    received?;
+    packed
+}
