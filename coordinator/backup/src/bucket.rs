@@ -10,10 +10,14 @@ use std::{
 
 use anyhow::{Context, ensure};
 use futures::TryStreamExt;
-use muster_common::{files, text::tidy};
+use muster_common::{
+    files,
+    text::{self, tidy},
+};
 use object_store::{
     Certificate, ClientOptions, MultipartUpload, ObjectStore, ObjectStoreExt, PutPayload, RetryConfig,
     aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, Checksum},
+    client::HttpError,
     path::Path,
 };
 use tokio::{sync::Mutex, time::timeout};
@@ -90,14 +94,25 @@ impl Bucket {
     pub async fn publish(&self, name: &str, file: &File, sidecar: &str, progress: &Progress) -> anyhow::Result<()> {
         let Err(error) = self.upload(&self.store, name, file, sidecar, progress).await else { return Ok(()) };
         // A bucket with Object Lock refuses an upload that has no checksum, and some providers refuse one that has.
-        let is_bad_request = matches!(error.downcast_ref(), Some(object_store::Error::Generic { .. }));
-        let is_stored =
-            is_bad_request && self.upload(&self.with_checksums, name, file, sidecar, progress).await.is_ok();
-        if is_stored { Ok(()) } else { Err(error) }
+        let is_answered = !error.chain().any(|cause| cause.is::<HttpError>());
+        match error.downcast_ref() {
+            Some(object_store::Error::Generic { .. }) if is_answered => {
+                let second = self.upload(&self.with_checksums, name, file, sidecar, progress).await;
+                second.with_context(|| format!("{}; and then, with checksums", text::excerpt(&error.to_string(), 250)))
+            }
+            _ => Err(error),
+        }
     }
 
-    pub async fn size(&self, name: &str) -> anyhow::Result<u64> {
-        Ok(promptly(self.store.head(&self.key(name))).await?.size)
+    /// Nothing if there is no such object.
+    pub async fn size(&self, name: &str) -> anyhow::Result<Option<u64>> {
+        promptly(async {
+            match self.store.head(&self.key(name)).await {
+                Err(object_store::Error::NotFound { .. }) => Ok(None),
+                answer => answer.map(|object| Some(object.size)),
+            }
+        })
+        .await
     }
 
     /// The parts of an upload that was left are hidden, and are paid for.

@@ -68,13 +68,14 @@ pub async fn list(storage: &Storage, only: Option<&str>) -> anyhow::Result<Vec<E
 /// One cluster's snapshots go by revision, because a clock can be wrong and a revision cannot. Only the order of the
 /// clusters is by time. Those with no sidecar come last.
 fn newest_first(mut entries: Vec<Entry>, now: u64) -> Vec<Entry> {
-    let mut last_saved: BTreeMap<ClusterId, u64> = BTreeMap::new();
-    for sidecar in entries.iter().flat_map(|entry| &entry.sidecar).filter(|sidecar| sidecar.unix_time() <= now) {
-        let time = last_saved.entry(sidecar.cluster_id).or_default();
+    let cluster = |one: &Sidecar| (one.cluster_id, one.kubernetes_uid.clone());
+    let mut last_saved: BTreeMap<(ClusterId, Option<String>), u64> = BTreeMap::new();
+    let sound = entries.iter().flat_map(|entry| &entry.sidecar).filter(|sidecar| !sidecar.is_doubtful());
+    for sidecar in sound.filter(|sidecar| sidecar.unix_time() <= now) {
+        let time = last_saved.entry(cluster(sidecar)).or_default();
         *time = sidecar.unix_time().max(*time);
     }
-    let rank =
-        |one: &Sidecar| (last_saved.get(&one.cluster_id).copied(), one.cluster_id, one.revision, one.unix_time());
+    let rank = |one: &Sidecar| (last_saved.get(&cluster(one)).copied(), cluster(one), one.revision, one.unix_time());
     entries.sort_by_key(|entry| Reverse(entry.sidecar.as_ref().map(rank)));
     entries
 }
@@ -107,6 +108,7 @@ fn rival<'a>(newest: &Entry, all: &'a [Entry], now: u64) -> Option<(&'a Entry, &
         }
         Some(other) if other.is_of_another_cluster(chosen) => Some((entry, "is of another cluster")),
         // A restore by hand takes the revision back.
+        Some(other) if other.revision > chosen.revision => Some((entry, "has a later revision")),
         Some(other) if is_more_recent(other) && !other.is_doubtful() => {
             Some((entry, "was saved later, with a lower revision"))
         }
@@ -133,6 +135,18 @@ mod tests {
         let sorted = vec![entry(1, 9, 500), entry(1, 5, 9000), entry(1, 2, 100), entry(2, 70, 9000), entry(2, 60, 400)];
         assert_eq!(newest_first(sorted.iter().rev().cloned().collect(), NOW), sorted);
         assert_eq!(rival(&sorted[0], &sorted[..3], NOW), None);
+    }
+
+    #[test]
+    fn a_cluster_built_again_with_the_same_id_comes_first_and_an_empty_one_does_not() {
+        let of = |uid: Option<&str>, revision, time| {
+            let mut entry = entry(1, revision, time);
+            let sidecar = entry.sidecar.as_mut().unwrap();
+            (sidecar.kubernetes_uid, sidecar.empty) = (uid.map(str::to_owned), uid.is_none());
+            entry
+        };
+        let sorted = vec![of(Some("new"), 5, 500), of(Some("old"), 90, 400), of(None, 1, 600)];
+        assert_eq!(newest_first(sorted.iter().rev().cloned().collect(), NOW), sorted);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! From a stored snapshot back to what etcd sent, with every check on the way.
 
 use std::{
-    fs::File,
+    fs::{File, TryLockError},
     io::{self, BufReader, Read, Seek, SeekFrom, Write},
     os::unix::fs::OpenOptionsExt,
     path::Path,
@@ -37,6 +37,8 @@ pub struct Checked {
     pub has_hash: bool,
     /// Once it is decrypted and unpacked.
     pub size: u64,
+    /// How much of the scratch disk it takes, until it is dropped or has been copied.
+    pub scratch_bytes: u64,
     database: Box<dyn Bytes>,
 }
 
@@ -49,9 +51,15 @@ pub async fn check(
 ) -> Result<Checked> {
     let stored = storage.fetch(entry.name.as_str(), entry.size, scratch).await?;
     let (entry, identity, scratch) = (entry.clone(), identity.map(Path::to_owned), scratch.to_owned());
+    let downloaded = if matches!(storage, Storage::Bucket(_)) { entry.size } else { 0 };
     let work = move || {
+        // A running etcd writes its file while it is being read, and no hash would show that.
+        let is_in_use = matches!(stored.try_lock_shared().map(|()| stored.unlock()), Err(TryLockError::WouldBlock));
+        if is_in_use && entry.sidecar.is_none() {
+            return Err(Error::Usage("an etcd has it open; stop that etcd, or save a snapshot of it".into()));
+        }
         let sha256 = hash_as_stored(&stored, &entry, &progress)?;
-        let mut database = unwrap(stored, identity.as_deref(), &scratch)?;
+        let (mut database, is_unpacked) = unwrap(stored, identity.as_deref(), &scratch)?;
         let size = database.seek(SeekFrom::End(0)).map_err(Error::unreadable)?;
         let has_hash = size % SECTOR == HASH_BYTES as u64;
         // Only the member's own file may lack it. Whatever muster saved had one.
@@ -60,7 +68,8 @@ pub async fn check(
         if !is_sound {
             return Err(Error::damaged("it does not match the hash at its end, or is no snapshot of etcd"));
         }
-        Ok(Checked { sha256, contents: Contents::read(&mut database)?, has_hash, size, database })
+        let scratch_bytes = if is_unpacked { size } else { downloaded };
+        Ok(Checked { scratch_bytes, sha256, contents: Contents::read(&mut database)?, has_hash, size, database })
     };
     spawn_blocking(work).await.context("the check was cut short")?
 }
@@ -98,14 +107,17 @@ pub(crate) fn hash_as_stored(stored: &File, entry: &Entry, progress: &Progress) 
     }
 }
 
-/// Takes off the encryption and then the compression, where it has them.
-fn unwrap(stored: File, identity: Option<&Path>, scratch: &Path) -> Result<Box<dyn Bytes>> {
+/// Takes off the encryption and then the compression, where it has them. Also returns whether it made a copy.
+fn unwrap(stored: File, identity: Option<&Path>, scratch: &Path) -> Result<(Box<dyn Bytes>, bool)> {
     let mut bytes: Box<dyn Bytes> = Box::new(stored);
     if first_bytes(&mut bytes)? == encryption::MAGIC {
         bytes = Box::new(Identities::read(identity)?.decrypt(BufReader::new(bytes))?);
     }
     let start = first_bytes(&mut bytes)?;
-    Ok(if compression::is_compressed(&start) { Box::new(compression::expand(bytes, &start, scratch)?) } else { bytes })
+    match compression::is_compressed(&start) {
+        true => Ok((Box::new(compression::expand(bytes, &start, scratch)?), true)),
+        false => Ok((bytes, false)),
+    }
 }
 
 /// It is left at its start.

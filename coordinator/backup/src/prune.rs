@@ -77,8 +77,13 @@ async fn read_again(storage: &Storage, entry: &Entry) -> Option<Sidecar> {
 /// [`surplus`], less those that turn out to be another cluster's. An older sidecar does not name its Kubernetes
 /// cluster, so the file is asked. If it cannot be, it is spared where another cluster with this etcd ID has been seen.
 async fn own_surplus<'a>(storage: &Storage, entries: &'a [Entry], newest: &Sidecar, keep: usize) -> Vec<&'a Entry> {
-    let is_twin = |other: &Sidecar| other.cluster_id == newest.cluster_id && other.is_of_another_cluster(newest);
-    let is_shared = entries.iter().flat_map(|entry| &entry.sidecar).any(is_twin);
+    let with_this_id =
+        || entries.iter().flat_map(|entry| &entry.sidecar).filter(|one| one.cluster_id == newest.cluster_id);
+    // This cluster has saved only checked snapshots since its first, so a later unchecked one is another's.
+    let first_checked = with_this_id().filter(|one| one.contents_checked).map(Sidecar::unix_time).min();
+    let is_later_and_unchecked =
+        |one: &Sidecar| !one.contents_checked && first_checked.is_some_and(|first| one.unix_time() > first);
+    let is_shared = with_this_id().any(|one| one.is_of_another_cluster(newest) || is_later_and_unchecked(one));
     let mut own: Vec<&Entry> = Vec::new();
     for entry in surplus(entries, newest, keep) {
         let is_own = match entry.sidecar.as_ref().is_some_and(|sidecar| sidecar.contents_checked) {

@@ -64,11 +64,13 @@ impl Storage {
         }
     }
 
-    /// The same, for reading. A copy of etcd's data folder stands for the database in it.
+    /// The same, for reading. A copy of etcd's data folder stands for the database in it, unless it has snapshots too.
     pub fn of_source(place: &Place) -> anyhow::Result<(Self, Option<String>)> {
         let Place::Local(folder) = place else { return Self::at(place) };
+        let has_snapshots =
+            folder::files(folder).is_ok_and(|files| files.iter().any(|file| is_named_as_a_snapshot(&file.name)));
         let database = IN_A_DATA_FOLDER.iter().map(|inside| folder.join(inside)).find(|path| path.is_file());
-        Self::at(&Place::Local(database.unwrap_or(folder.clone())))
+        Self::at(&Place::Local(database.filter(|_| !has_snapshots).unwrap_or(folder.clone())))
     }
 
     pub fn locate(&self, name: &str) -> String {
@@ -154,22 +156,30 @@ impl Storage {
         spool: NamedTempFile,
         sidecar: &Sidecar,
         progress: Progress,
-    ) -> anyhow::Result<Stored> {
+    ) -> anyhow::Result<()> {
         let (beside, place) = (serde_json::to_string_pretty(sidecar)? + "\n", self.locate(name));
         match self {
             Self::Folder(folder) => {
-                folder::publish(folder, name, spool, &beside).with_context(|| format!("cannot store {place}"))?;
-                Ok(Stored::Confirmed)
+                folder::publish(folder, name, spool, &beside).with_context(|| format!("cannot store {place}"))
             }
             Self::Bucket(bucket) => {
                 let uploaded = bucket.publish(name, spool.as_file(), &beside, &progress).await;
-                uploaded.with_context(|| format!("cannot store {place} ({BUCKET_HINT})"))?;
-                match bucket.size(name).await {
-                    Ok(size) if size == sidecar.size_bytes => Ok(Stored::Confirmed),
-                    Ok(size) => Err(anyhow!("{place} has {size} bytes of the {} that were sent", sidecar.size_bytes)),
-                    Err(error) => Ok(Stored::Unconfirmed(text::causes(error.as_ref()))),
-                }
+                uploaded.with_context(|| format!("cannot store {place} ({BUCKET_HINT})"))
             }
+        }
+    }
+
+    /// Asks a bucket whether it has what it has just taken.
+    pub async fn confirm(&self, name: &str, size: u64) -> anyhow::Result<Stored> {
+        let Self::Bucket(bucket) = self else { return Ok(Stored::Confirmed) };
+        let place = self.locate(name);
+        match bucket.size(name).await {
+            Ok(Some(stored)) if stored == size => Ok(Stored::Confirmed),
+            Ok(Some(stored)) => {
+                Err(anyhow!("{place} cannot be relied on: it has {stored} bytes of the {size} that were sent"))
+            }
+            Ok(None) => Err(anyhow!("the server took {place}, and then said that there is no such object")),
+            Err(error) => Ok(Stored::Unconfirmed(text::causes(error.as_ref()))),
         }
     }
 

@@ -102,6 +102,11 @@ async fn narrow_keys_and_fussy_providers_get_their_snapshot_and_a_true_account()
     });
     assert_eq!(has_object_lock.await.json()["pruned"], json!([has_no_bulk_delete["place"]]));
 
+    let forgetful =
+        Gateway::start(bucket.address, |it| refuse_if(it.method == Method::HEAD, StatusCode::NOT_FOUND)).await;
+    lab.put("moved", "").await;
+    Output::of(&mut command(&forgetful, &[])).await.exits(1).says("no such object");
+
     let stalling =
         Gateway::start(bucket.address, |it| if asks(it, "partNumber") { Treatment::Stall } else { Treatment::Pass })
             .await;

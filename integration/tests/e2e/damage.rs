@@ -92,6 +92,7 @@ async fn what_other_tools_keep_is_read() {
         restore.args(["snapshot", "restore", "--bump-revision=1000", "--mark-compacted"]).arg(&plain);
         Output::of(restore.arg(flag("data-dir", &restored))).await.ok();
         assert_eq!(revision(&restored, false).await, expected["revision"].as_i64().unwrap() + 1000);
+        offline(&["verify"], &lab.members["a"].data).await.exits(2).says("an etcd has it open");
         lab.kill_member("a");
         offline(&["verify"], &lab.members["a"].data).await.exits(0).says("It has no hash");
     }

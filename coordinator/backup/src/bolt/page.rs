@@ -1,5 +1,7 @@
 //! The layout of one page. Every number is little-endian, and every offset is checked.
 
+use std::cell::Cell;
+
 use crate::error::{Error, Result};
 
 pub const HEADER_BYTES: usize = 16;
@@ -87,10 +89,13 @@ impl<'a> Page<'a> {
     }
 
     pub fn records(&self) -> Result<impl Iterator<Item = Result<Record<'a>>>> {
-        self.elements(Kind::Leaf, |element| {
+        // Records that overlap could make one page take hours to read.
+        let room = Cell::new(self.bytes.len());
+        self.elements(Kind::Leaf, move |element| {
             let [flags, offset, key_bytes, value_bytes] = [0, 4, 8, 12].map(|at| u32_at(element, at));
             let (key, rest) = element.get(offset? as usize..)?.split_at_checked(key_bytes? as usize)?;
             let record = Record { key, value: rest.get(..value_bytes? as usize)?, is_bucket: flags? & 1 == 1 };
+            room.set(room.get().checked_sub(key.len() + record.value.len())?);
             (!key.is_empty()).then_some(record)
         })
     }

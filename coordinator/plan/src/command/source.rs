@@ -27,12 +27,13 @@ pub fn snapshot_source<'a>(world: &'a World, now: Now, skipped: &[MemberId]) -> 
         return Err(Refusal::Corrupt);
     }
     let current = cluster.voters().filter(|voter| voter.is_healthy(now) && !is_suspect(cluster, voter));
-    let best = current.filter(|voter| !skipped.contains(&voter.id)).min_by_key(|voter| Unfitness {
+    let current: Vec<&Member> = current.collect();
+    let best = current.iter().copied().filter(|voter| !skipped.contains(&voter.id)).min_by_key(|voter| Unfitness {
         has_change_pending: world.store.iter().any(|store| store.records.ledger().get(voter.id).is_some()),
         leads: cluster.leader == Some(voter.id),
         lag: Reverse(voter.details.raft_index),
     });
-    best.ok_or(if skipped.is_empty() { Refusal::NoQuorum } else { Refusal::NoOtherMember })
+    best.ok_or(if current.is_empty() { Refusal::NoQuorum } else { Refusal::NoOtherMember })
 }
 
 /// The best member that answers at all, for when none can prove itself. `own` is the one that the person pointed at.

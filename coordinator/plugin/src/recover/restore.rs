@@ -152,7 +152,7 @@ async fn read_snapshot(
     let checked = inspect::check(&storage, &entry, identity, &machine.data.folder).await;
     let checked = checked
         .map_err(|failure| Failure { message: format!("{}\nThis host is as it was.", failure.message), ..failure })?;
-    machine.data.check_room(checked.size.saturating_mul(2))?;
+    machine.data.check_room(checked.size.saturating_mul(2).saturating_sub(checked.scratch_bytes))?;
     check_version(
         checked.contents.version.as_ref().or(entry.sidecar.as_ref().map(|sidecar| &sidecar.etcd_version)),
         machine,

@@ -25,7 +25,6 @@ struct Saved {
     name: String,
     sidecar: Sidecar,
     source: Source,
-    stored: Stored,
 }
 
 /// `late` is the failure for when `limit` has passed.
@@ -50,11 +49,12 @@ pub async fn run(global: &Global, flags: &Save, limit: Duration, late: Failure) 
         Ok(saved) => saved,
         Err(failure) => return Err(give_up(&storage, account, failure).await),
     };
+    let stored = storage.confirm(&saved.name, saved.sidecar.size_bytes).await.context("nothing was pruned for it")?;
 
     // From here on nothing is a failure. To fail would have a Job take another snapshot, and push a good one out.
     let (name, sidecar) = (saved.name.clone(), saved.sidecar.clone());
-    let followed =
-        stop.run_until_cancelled(timeout_at(deadline, follow_up(global, flags, &storage, saved, &mut account)));
+    let followed = stop
+        .run_until_cancelled(timeout_at(deadline, follow_up(global, flags, &storage, (saved, stored), &mut account)));
     if !matches!(followed.await, Some(Ok(()))) {
         account.warnings.push("it is saved, but telling the coordinator or the pruning was cut short".to_owned());
     }
@@ -98,13 +98,19 @@ async fn save(
     }
     let Taken { spool, sidecar, source } = take(global, flags, storage, account).await?;
     let name = given_name.unwrap_or_else(|| sidecar.file_name());
-    let stored = storage.publish(&name, spool, &sidecar, print::progress_of("Uploading", sidecar.size_bytes)).await?;
-    Ok(Saved { name, sidecar, source, stored })
+    storage.publish(&name, spool, &sidecar, print::progress_of("Uploading", sidecar.size_bytes)).await?;
+    Ok(Saved { name, sidecar, source })
 }
 
 /// Tells the coordinator and prunes, where the snapshot is fit for that.
-async fn follow_up(global: &Global, flags: &Save, storage: &Storage, saved: Saved, account: &mut Account) {
-    let Saved { name, sidecar, source, stored } = saved;
+async fn follow_up(
+    global: &Global,
+    flags: &Save,
+    storage: &Storage,
+    (saved, stored): (Saved, Stored),
+    account: &mut Account,
+) {
+    let Saved { name, sidecar, source } = saved;
     let (warnings, member) = (&mut account.warnings, &source.about.member_id);
     if sidecar.empty {
         warnings.push(format!(
@@ -117,6 +123,7 @@ async fn follow_up(global: &Global, flags: &Save, storage: &Storage, saved: Save
     }
     warnings.extend(source.doubt.filter(|_| !sidecar.empty));
     if let Stream::Coordinator(client, _) = source.stream
+        && !sidecar.empty
         && let Err(failure) =
             record::tell(global, client, record::notice(flags, &sidecar, &storage.locate(&name))).await
     {

@@ -47,7 +47,8 @@ pub async fn take(global: &Global, flags: &Save, storage: &Storage, account: &mu
         let recipients = Recipients::parse(&flags.encrypt_to)?;
         let (expected, size) = (expected(&source, &recipients)?, source.about.size_bytes);
         let disk = Disk::of(&storage.spools())?;
-        let needed = disk.needed_to_save(size, flags.on_node.is_some());
+        // Making room may have lifted the disk over the kubelet's mark, which must not then refuse this save.
+        let needed = disk.needed_to_save(size, flags.on_node.is_some() && !has_made_room);
         if disk.free < needed {
             // An open stream keeps the member from reusing its pages.
             drop(source);
