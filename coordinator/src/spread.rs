@@ -101,12 +101,22 @@ fn crowded_standby<'a>(replicas: &[&'a Pod], leader: &str) -> Option<&'a Pod> {
     standby.filter(|_| replicas.iter().all(|pod| is_ready(pod)))
 }
 
-/// By its taints and labels. A Node that is not ready has a taint for that.
+/// By its taints, labels and images. A Node that is not ready has a taint for that.
 fn could_run_on(pod: &PodSpec, node: &Node) -> bool {
     let is_tolerated = |taint: &Taint| pod.tolerations.iter().flatten().any(|toleration| tolerates(toleration, taint));
     let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
     let is_selected = pod.node_selector.iter().flatten().all(|(key, value)| node.labels().get(key) == Some(value));
-    is_selected && taints.all(|taint| taint.effect == "PreferNoSchedule" || is_tolerated(taint))
+    // An image under localhost/ was loaded by hand and cannot be pulled. A replica that waited for it would block drains.
+    let present = || {
+        node.status
+            .iter()
+            .flat_map(|status| status.images.iter().flatten())
+            .flat_map(|image| image.names.iter().flatten())
+    };
+    let mut by_hand =
+        pod.containers.iter().flat_map(|container| &container.image).filter(|image| image.starts_with("localhost/"));
+    let has_images = by_hand.all(|image| present().any(|name| name == image));
+    is_selected && has_images && taints.all(|taint| taint.effect == "PreferNoSchedule" || is_tolerated(taint))
 }
 
 fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {

@@ -14,6 +14,7 @@ const VERSION: &str = "etcd-muster.dev/version";
 const MODE: &str = "etcd-muster.dev/mode";
 /// The name of the present stint: the mode before it, or `new`, and when it began.
 const STINT: &str = "etcd-muster.dev/enforcing-since";
+const HAD_THREE_VOTERS: &str = "etcd-muster.dev/had-three-voters";
 
 /// Where kube-apiserver keeps the Lease, under its usual `--etcd-prefix`.
 pub fn key(namespace: &str) -> String {
@@ -38,6 +39,15 @@ pub fn begin_stint_if_due(lease: &mut Lease, now: impl Display) {
         None => "new".to_owned(),
     };
     lease.annotations_mut().insert(STINT.to_owned(), format!("{follows} {now}"));
+}
+
+pub fn had_three_voters(lease: &Lease) -> bool {
+    lease.annotations().get(HAD_THREE_VOTERS).is_some_and(|value| value == "true")
+}
+
+/// Observe mode stores no records, and losing a node often changes the leader. So the Lease carries this one fact over.
+pub fn note_had_three_voters(lease: &mut Lease, had_three: bool) {
+    lease.annotations_mut().insert(HAD_THREE_VOTERS.to_owned(), had_three.to_string());
 }
 
 /// A coordinator, as it describes itself in the Lease.

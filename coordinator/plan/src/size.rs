@@ -5,6 +5,7 @@
 //! machines passes through four, five or six voters on the way back to three.
 
 use crate::{
+    policy::Mode,
     records::{ClusterRecord, Records},
     view::View,
 };
@@ -14,7 +15,8 @@ const TOLERANT: usize = 3;
 
 /// Call while the record still lists the voters of the last plan.
 pub(crate) fn track(view: &View, record: &mut ClusterRecord) {
-    let had_enough = record.had_three_voters || record.voters.len() >= TOLERANT;
+    let is_in_lease = view.policy.mode == Mode::Observe && view.world.lease_had_three_voters;
+    let had_enough = record.had_three_voters || is_in_lease || record.voters.len() >= TOLERANT;
     // Forgotten in the record itself, because `status --direct` reads that and does not know the flag.
     let is_meant_to_be_small = view.policy.expected_voters.is_some_and(|expected| expected < TOLERANT);
     record.had_three_voters = view.cluster.voters().count() >= TOLERANT || (had_enough && !is_meant_to_be_small);

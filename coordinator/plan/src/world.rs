@@ -41,6 +41,8 @@ pub struct World {
     pub sweep: Option<Sweep>,
     /// Absent until the Lease has been read.
     pub stint: Option<Stint>,
+    /// What the last leader noted in the Lease. Only observe mode needs it, having no stored records.
+    pub lease_had_three_voters: bool,
     pub rival: Option<Rival>,
     /// Absent without `--drain-guard`.
     pub guard: Option<Guard>,

@@ -7,7 +7,7 @@ use kube::{Api, ResourceExt, api::PostParams};
 use muster_common::{clock, time::Time};
 use muster_kube::{
     Error, call,
-    lease::{DURATION, NAME, Replica, begin_stint_if_due},
+    lease::{DURATION, NAME, Replica, begin_stint_if_due, note_had_three_voters},
 };
 use muster_plan::Mode;
 
@@ -67,6 +67,11 @@ impl Handle {
         lease.metadata.name = Some(NAME.to_owned());
         if self.me.mode == Some(Mode::Enforce) {
             begin_stint_if_due(&mut lease, now.0);
+        }
+        // A new leader must first take in what its predecessor noted.
+        let had_three = self.observer.facts.borrow().records().map(|records| records.cluster.had_three_voters);
+        if let Some(had_three) = had_three.filter(|_| is_renewal) {
+            note_had_three_voters(&mut lease, had_three);
         }
         lease.annotations_mut().extend(self.me.annotations());
         let spec = lease.spec.get_or_insert_default();

@@ -49,6 +49,7 @@ pub struct Facts {
     /// In observe mode, the records that would have been stored.
     shadow: Option<Store>,
     pub stint: Option<Stint>,
+    pub lease_had_three_voters: bool,
     pub rival: Option<Rival>,
     /// How many of the belief's restores the Nodes have been thrown away for.
     restores_heeded: u64,
@@ -87,6 +88,7 @@ impl Facts {
             nodes_confirmed_at: None,
             shadow: None,
             stint: None,
+            lease_had_three_voters: false,
             rival: None,
             restores_heeded: 0,
         }
@@ -118,6 +120,7 @@ impl Facts {
             nodes_stale_for: self.age(Source::Nodes),
             nodes_confirmed_at: self.nodes_confirmed_at,
             stint: self.stint.clone(),
+            lease_had_three_voters: self.lease_had_three_voters,
             rival: self.rival.clone(),
             guard: self.guard.as_ref().map(GuardObjects::guard),
             vanished: self.vanished.clone(),
@@ -136,6 +139,12 @@ impl Facts {
             self.etcd.hint(self.nodes.hints());
         }
         is_news
+    }
+
+    /// The records that this leader has kept in memory, or else those in etcd. Nothing while neither has any.
+    pub fn records(&self) -> Option<&Records> {
+        let store = self.shadow.as_ref().or(self.etcd.store())?;
+        Some(store.records.as_ref()).filter(|records| records.cluster.cluster_id.is_some())
     }
 
     pub fn keep_in_memory(&mut self, records: Arc<Records>) {

@@ -1,4 +1,14 @@
 {{- $own := (include "muster.settings" . | fromYaml).snapshots -}}
+{{- /* Any --set makes a plain `helm upgrade` forget the other values, and with them where and how snapshots are kept. */ -}}
+{{- if and .Release.IsUpgrade (kindIs "invalid" .Values.snapshots.enabled) -}}
+{{- with lookup "batch/v1" "CronJob" .Release.Namespace "muster-snapshot" | dig "spec" "jobTemplate" "spec" "template" "spec" dict -}}
+{{- $leavesItsPlace := and (not (first .volumes).hostPath) (not (and $own.enabled (or $own.bucket.url $own.claimName))) -}}
+{{- $wasEncrypted := (first .containers).args | join " " | contains "--encrypt-to" -}}
+{{- if or $leavesItsPlace (and $wasEncrypted (not (and $own.enabled (or $own.encryptTo $own.noEncrypt)))) -}}
+{{- fail (printf "snapshots are now encrypted, or go to a bucket or a volume, and this upgrade would end that. To keep your values, add --reset-then-reuse-values. If the change is meant, add --set snapshots.enabled=%v" $own.enabled) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
 {{- if $own.enabled -}}
 {{- $bucket := $own.bucket.url -}}
 {{- if and $bucket $own.claimName }}{{ fail "set only one of snapshots.claimName and snapshots.bucket.url" }}{{ end -}}
@@ -9,13 +19,6 @@
 {{- fail "a snapshot holds every Secret, so snapshots.bucket.url needs an age public key: make one with `age-keygen -o age.key`, keep that file off the cluster, and add --set 'snapshots.encryptTo={age1...}'. To save in the clear all the same, add --set snapshots.noEncrypt=true" -}}
 {{- end -}}
 {{- $onHost := not (or $bucket $own.claimName) -}}
-{{- /* Any --set makes a plain `helm upgrade` forget the other values, and the copies off the hosts would quietly stop. */ -}}
-{{- if and $onHost .Release.IsUpgrade (not .Values.snapshots.enabled) -}}
-{{- $volumes := lookup "batch/v1" "CronJob" .Release.Namespace "muster-snapshot" | dig "spec" "jobTemplate" "spec" "template" "spec" "volumes" list -}}
-{{- if and $volumes (not (first $volumes).hostPath) -}}
-{{- fail "snapshots now go to a bucket or a volume, and this upgrade would send them to a host folder. To keep your values, add --reset-then-reuse-values. If the change is meant, add --set snapshots.enabled=true" -}}
-{{- end -}}
-{{- end -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,8 +1,8 @@
 //! The coordinator with no flags but those that say where things are.
 
 use kube::ResourceExt;
-use muster_lab::*;
-use muster_proto::v1::Verdict;
+use muster_lab::{shown::finding, *};
+use muster_proto::v1::{Status, Verdict};
 
 #[tokio::test]
 async fn no_deletion_or_annotation_costs_a_member_that_lives_or_is_rebooting() {
@@ -65,4 +65,22 @@ async fn a_cluster_is_healthy_as_it_grows_and_not_once_it_has_shrunk_from_three(
     lab.start_coordinator_with("one", &["--expected-voters=1"]).await;
     lab.settled_when("it is healthy", |status| status.verdict() == Verdict::Healthy).await;
     lab.direct("a", &[]).await.exits(0);
+}
+
+#[tokio::test]
+async fn observe_mode_remembers_three_voters_under_a_new_leader() {
+    let mut lab = Lab::bare(Setup::flags(&["--mode=observe"]).with_defaults().without_etcds_own_check()).await;
+    lab.start_coordinator("one").await;
+    let is_noted =
+        async || lab.lease().await.is_some_and(|lease| lease.annotations().values().any(|value| value == "true"));
+    until("the Lease has it", is_noted).await;
+    lab.stop_coordinators().await;
+    for node in ["c", "b"] {
+        lab.remove_by_hand(node).await;
+    }
+    lab.start_coordinator("two").await;
+    lab.leader().await;
+    lab.renewals(2).await;
+    let is_short = |status: &Status| finding(status, "TooFewVoters").is_some_and(|found| !found.note);
+    lab.status_when("it is short of voters", is_short).await;
 }

@@ -61,7 +61,7 @@ async fn a_crowded_standby_is_evicted_only_when_that_can_help_and_the_leader_nev
     for name in ["one", "two"] {
         let labels = json!({"app.kubernetes.io/name": "muster", "app.kubernetes.io/component": "coordinator"});
         let spec = json!({
-            "nodeName": "a", "serviceAccountName": "muster-coordinator", "containers": [{"name": "c", "image": "none"}],
+            "nodeName": "a", "serviceAccountName": "muster-coordinator", "containers": [{"name": "c", "image": "localhost/muster:1"}],
             "tolerations": [{"key": CONTROL_PLANE, "operator": "Exists"}],
         });
         let pod = from_value(json!({"metadata": {"name": name, "labels": labels}, "spec": spec})).unwrap();
@@ -72,6 +72,11 @@ async fn a_crowded_standby_is_evicted_only_when_that_can_help_and_the_leader_nev
     let is_evicted = async |name: &str| pods.get(name).await.unwrap().metadata.deletion_timestamp.is_some();
     lab.kubectl(&["-n", NAMESPACE, "delete", "pdb", "muster-coordinator"]).await.ok();
 
+    let images = async |names: &[&str]| {
+        patch(&lab, "node/b", &["--subresource=status"], json!({"status": {"images": [{"names": names}]}})).await;
+    };
+    images(&["localhost/muster:1"]).await;
+
     // The API gives every new Node the taint not-ready.
     has_looked(&lab, "list_pods").await;
     assert!(!is_evicted(&standby).await, "no replica could run on b");
@@ -81,7 +86,12 @@ async fn a_crowded_standby_is_evicted_only_when_that_can_help_and_the_leader_nev
     has_looked(&lab, "list_pods").await;
     assert!(!is_evicted(&standby).await, "it was the only one that was ready");
 
+    images(&["localhost/other:1"]).await;
     ready(&leader, "True").await;
+    has_looked(&lab, "list_pods").await;
+    assert!(!is_evicted(&standby).await, "b lacks the image");
+
+    images(&["localhost/muster:1"]).await;
     until("the standby is evicted", async || is_evicted(&standby).await).await;
     assert!(!is_evicted(&leader).await);
 }

@@ -244,7 +244,9 @@ async fn an_upgrade_that_would_stop_backups_fails_with_its_remedy_and_changes_no
     helm.install_the_release(to_a_bucket).await;
     helm.upgrade(&[filled(step(ENCRYPTION, "encryptTo"), "age1...", "age1key")]).await.ok();
     helm.has("CronJob --encrypt-to=age1key").await;
-    helm.run(Current, &["--set=admission=deny".to_owned()]).await.exits(1).says(&step(REUSE, "--reset")[0]);
+    for forgetful in ["--set=admission=deny", "--set=preset=basic"] {
+        helm.run(Current, &[forgetful.to_owned()]).await.exits(1).says(&step(REUSE, "--reset")[0]);
+    }
     helm.has("CronJob s3://b/p").await;
     helm.run(Current, &["--set=snapshots.enabled=true".to_owned()]).await.ok();
     helm.run(Current, &["--set=admission=deny".to_owned()]).await.ok();
