@@ -19,8 +19,8 @@ KUBEADM := $(LOOPBACK) etcd-3.5 etcdctl etcdutl-3.5 weed helm prometheus kubeadm
 # Naming the target keeps build scripts and macros out of the static link.
 static = RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST) --workspace
 RELEASE := $(TARGET)/$(HOST)/release
-# The tests mostly wait, so they can outnumber the cores.
-export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
+# The tests often wait, so they can outnumber the cores. With more than this, members miss real deadlines.
+export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 1)))
 
 .PHONY: help demo test test-loopback test-kubeadm test-sizes test-drains test-joins test-recovery test-upgrade test-install test-versions test-containerfile lint model soak bench fuzz compile-static compile-released binaries images dist manifests
 

@@ -7,15 +7,20 @@ use std::{
 };
 
 use serde_json::json;
+use tokio::sync::{Mutex, MutexGuard};
 
 use crate::{Output, Process, flag, process::tool, until, write};
 
 pub const BUCKET: &str = "snapshots";
 const PORT: u16 = 18_333;
 
+/// SeaweedFS names sockets in /tmp after its ports and not its address, so two servers at once would call each other.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+
 pub struct Bucket {
     pub server: Process,
     pub address: SocketAddr,
+    _turn: MutexGuard<'static, ()>,
 }
 
 /// Whose keys to use.
@@ -36,6 +41,7 @@ impl User {
 
 impl Bucket {
     pub async fn start(address: IpAddr, folder: &Path) -> Self {
+        let turn = ONE_AT_A_TIME.lock().await;
         let identity = |user: User, actions: &[&str]| {
             let (id, secret) = user.keys();
             json!({"name": id, "credentials": [{"accessKey": id, "secretKey": secret}], "actions": actions})
@@ -61,6 +67,7 @@ impl Bucket {
         let bucket = Self {
             server: Process::spawn(&mut weed, folder.join("weed.log")),
             address: SocketAddr::new(address, PORT),
+            _turn: turn,
         };
         until("the bucket takes an object", async || {
             bucket.curl(&["-XPUT"], "").await;

@@ -19,7 +19,12 @@ async fn a_dead_voter_with_no_node_is_named_with_what_it_costs() {
     lab.kill_member("d");
     lab.shown_as("d", "HEALTH_SILENT", "LIFE_DEAD").await;
     let command = format!("kubectl muster remove --id {}", lab.hex("d"));
-    lab.cli(&["status"]).await.exits(3).says("DEGRADED: 3 of 4 voters healthy, can lose 0 more").says(&command);
+    // A busy leader may read the member's last bytes late, and so seem to hear from it once more.
+    let offering = async || Some(lab.cli(&["status"]).await).filter(|status| status.stdout.contains(&command));
+    eventually("its removal is offered", offering)
+        .await
+        .exits(3)
+        .says("DEGRADED: 3 of 4 voters healthy, can lose 0 more");
     for (series, value) in
         [("muster_orphans", 1.0), ("muster_etcd_failure_tolerance", 0.0), ("muster_etcd_voters", 4.0)]
     {
