@@ -8,6 +8,7 @@ use std::{
 };
 
 use age::secrecy::ExposeSecret;
+use etcd_client::{Txn, TxnOp};
 use serde_json::Value;
 
 use crate::{
@@ -59,12 +60,13 @@ const PAGE: usize = 4096;
 const VICTIM: &str = "the-key-whose-page-is-lost";
 
 impl Lab {
-    /// Writes a key for [`Self::zero_a_page`], and enough after it that etcd has no more cause to touch its page.
+    /// Writes a key for [`Self::zero_a_page`]. Padding on both sides, in one transaction, keeps its page free of any key
+    /// that is read or written later, which would crash the member.
     pub async fn plant_a_victim(&self) {
-        self.put(VICTIM, "").await;
-        for number in 0..20 {
-            self.put(&format!("after-the-victim-{number}"), &"x".repeat(1000)).await;
-        }
+        let padding = |side: &'static str| (0..60).map(move |number| format!("{side}-the-victim-{number}"));
+        let keys = padding("before").chain([VICTIM.to_owned()]).chain(padding("after"));
+        let puts: Vec<TxnOp> = keys.map(|key| TxnOp::put(key, "x".repeat(200), None)).collect();
+        self.healthy().await.txn(Txn::new().and_then(puts)).await.unwrap();
     }
 
     pub fn database(&self, node: &str) -> PathBuf {
@@ -74,7 +76,7 @@ impl Lab {
     /// As a failing disk does, and whether or not the member runs.
     pub async fn zero_a_page(&self, node: &str) {
         let has = |bytes: &[u8], text: &str| bytes.windows(text.len()).any(|window| window == text.as_bytes());
-        let committed = async || fs::read(self.database(node)).ok().filter(|bytes| has(bytes, "after-the-victim-19"));
+        let committed = async || fs::read(self.database(node)).ok().filter(|bytes| has(bytes, "after-the-victim-59"));
         let bytes = eventually("the member has committed the keys", committed).await;
         let file = File::options().write(true).open(self.database(node)).unwrap();
         // Only one of them is in use, and the rest are its earlier copies.
