@@ -86,13 +86,11 @@ async fn own_surplus<'a>(storage: &Storage, entries: &'a [Entry], newest: &Sidec
     let is_shared = with_this_id().any(|one| one.is_of_another_cluster(newest) || is_later_and_unchecked(one));
     let mut own: Vec<&Entry> = Vec::new();
     for entry in surplus(entries, newest, keep) {
-        let is_own = match entry.sidecar.as_ref().is_some_and(|sidecar| sidecar.contents_checked) {
-            true => true,
-            false => {
-                read_locally(storage, entry).await.map_or(!is_shared, |old| old.kubernetes_uid == newest.kubernetes_uid)
-            }
-        };
-        own.extend(is_own.then_some(entry));
+        let names_its_cluster = entry.sidecar.as_ref().is_some_and(|sidecar| sidecar.contents_checked);
+        let is_of_this_cluster = |old: Contents| old.kubernetes_uid == newest.kubernetes_uid;
+        if names_its_cluster || read_locally(storage, entry).await.map_or(!is_shared, is_of_this_cluster) {
+            own.push(entry);
+        }
     }
     own
 }
