@@ -138,9 +138,9 @@ impl Control {
 
     fn mandate_in(&self, facts: &Facts) -> Option<Mandate> {
         // Observing writes nothing, and finalizers must come off even when etcd is out of reach.
-        let needs_fence = self.policy.mode == Mode::Enforce;
+        let needs_token = self.policy.mode == Mode::Enforce;
         let stands_down = facts.rival.as_ref().is_some_and(|rival| rival.leads);
-        let leadership = facts.leadership().filter(|_| !stands_down && (!needs_fence || facts.is_fenced()))?;
+        let leadership = facts.leadership().filter(|_| !stands_down && (!needs_token || facts.holds_token()))?;
         Some(Mandate { token: leadership.token.clone(), restores: facts.etcd.restores() })
     }
 

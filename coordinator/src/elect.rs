@@ -1,6 +1,6 @@
 //! Leader election by a Kubernetes Lease. Expiry is judged on this replica's monotonic clock alone.
 //!
-//! The Lease only chooses who tries. What stops an old leader's writes is the [`fence`].
+//! The Lease only chooses who tries. What stops an old leader's writes is the token in the [`leader_key`].
 
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ use crate::{
     observe::{Leadership, Observer, Source},
 };
 
-mod fence;
+mod leader_key;
 pub mod lease;
 mod rivalry;
 #[cfg(test)]
@@ -55,14 +55,14 @@ pub struct Elector {
     mode: Mode,
     holder: watch::Sender<LeaseHolder>,
     retry: Retry,
-    fence: fence::Fence,
+    leader_key: leader_key::LeaderKey,
 }
 
 impl Elector {
     pub fn new(lease: lease::Handle, observer: Observer, mode: Mode, holder: watch::Sender<LeaseHolder>) -> Self {
         let retry = Retry::new("use the Lease", Duration::from_millis(100), Duration::from_secs(1));
         Self {
-            fence: fence::Fence::new(observer.clone(), lease.namespace.clone()),
+            leader_key: leader_key::LeaderKey::new(observer.clone(), lease.namespace.clone()),
             lease,
             observer,
             mode,
@@ -150,7 +150,7 @@ impl Elector {
         let began = renewed;
         let mut heard_at = renewed;
         self.holder.send_replace(LeaseHolder::Me);
-        self.fence.lead(Some(clock::time()));
+        self.leader_key.lead(Some(clock::time()));
         self.observer.note(|facts| facts.etcd.await_agents(clock::time()));
         loop {
             let until = renewed + RENEW_DEADLINE;
@@ -167,8 +167,8 @@ impl Elector {
                 if self.mode == Mode::Observe {
                     due.await;
                 } else {
-                    self.fence.place().await;
-                    tokio::select! { () = due => {}, () = self.fence.needed() => {} }
+                    self.leader_key.place().await;
+                    tokio::select! { () = due => {}, () = self.leader_key.needed() => {} }
                 }
                 if events.borrow_and_update().has_changed() {
                     heard_at = clock::time();
@@ -211,7 +211,7 @@ impl Elector {
     }
 
     async fn renew(&mut self) -> Result<Time, Error> {
-        self.fence.prepare();
+        self.leader_key.prepare();
         let asked = clock::time();
         self.lease.hold().await?;
         self.retry.succeeded();
@@ -226,7 +226,7 @@ impl Elector {
     }
 
     fn step_down(&mut self) {
-        self.fence.lead(None);
+        self.leader_key.lead(None);
         self.observer.facts.send_modify(|facts| facts.leadership = None);
         self.show(None);
     }

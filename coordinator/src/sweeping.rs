@@ -63,13 +63,13 @@ impl Sweeping {
         }
         let cluster = facts.etcd.cluster()?;
         facts.sweep.get_or_insert_with(|| Sweep::new(None, now.time)).watch(&cluster, now);
-        let (had_fence, is_checked) = (facts.had_fence(), facts.etcd.writer_is_checked_since(Time::ZERO));
+        let (had_token, is_checked) = (facts.had_token(), facts.etcd.writer_is_checked_since(Time::ZERO));
         let mut world = facts.world(&[]);
         let warrant =
-            sweeper::warrant(&world, &self.policy, now, Standing { had_fence, is_checked, stagger: self.stagger });
+            sweeper::warrant(&world, &self.policy, now, Standing { had_token, is_checked, stagger: self.stagger });
         let sweep = facts.sweep.as_mut()?;
         if std::mem::replace(&mut sweep.warrant, warrant).is_none() && warrant.is_some() {
-            tracing::warn!(had_fence, "etcd is out of space; recovering");
+            tracing::warn!(had_token, "etcd is out of space; recovering");
         }
         world.sweep = Some(sweep.clone());
         let step = warrant.and(sweeper::next(&world, &self.policy, now))?;

@@ -91,7 +91,7 @@ impl From<Error> for Outcome {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Condition {
     /// The leader key has this token.
-    Fenced(String),
+    HasToken(String),
     Unchanged {
         key: String,
         revision: Revision,
@@ -105,7 +105,7 @@ pub enum Condition {
 impl From<Condition> for Compare {
     fn from(condition: Condition) -> Self {
         match condition {
-            Condition::Fenced(token) => Self::value(LEADER_KEY, CompareOp::Equal, token),
+            Condition::HasToken(token) => Self::value(LEADER_KEY, CompareOp::Equal, token),
             Condition::Unchanged { key, revision } => Self::mod_revision(key, CompareOp::Equal, revision),
             Condition::NothingNewer { prefix, revision } => {
                 Self::mod_revision(prefix, CompareOp::Less, revision + 1).with_prefix()

@@ -1,6 +1,6 @@
 //! What is remembered of a sweep: a round of defragmentation with no ledger.
 //!
-//! A full etcd can store no intent, and `defrag --direct` has no fence to store one under. So this memory is one
+//! A full etcd can store no intent, and `defrag --direct` has no token to store one under. So this memory is one
 //! process's own, every call is safe to repeat, and `sweeper` takes the rest from the members.
 
 use std::{
@@ -36,15 +36,15 @@ pub struct Sweep {
     /// The calls that have failed since the last defragmentation that worked, and the last one's fault.
     pub(crate) failures: Option<(u8, Fault)>,
     seen: BTreeMap<MemberId, Space>,
-    /// When a voter was last unsteady, or its sizes last moved. Either may be another's sweep at work.
+    /// When a voter was last unsteady, defragmented or compacted. Each may be another's sweep at work.
     stirred_at: Time,
 }
 
 /// Why this process sweeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Warrant {
-    /// `--defragment`, on the replica that had the fence.
-    Fence,
+    /// `--defragment`, on the replica that had the token.
+    Token,
     /// `--defragment`, on another, since nothing has happened for a while.
     Takeover,
     /// A person's word to a coordinator, for one member or for all. It ends with the alarm.
@@ -89,12 +89,15 @@ impl Sweep {
             // Nothing else makes the file smaller.
             let has_shrunk = before.is_some_and(|before| space.size < before.size);
             // A routine turn can end under the alarm. With no compaction before it, it shows nothing of the live data.
-            let awaits_compaction =
-                self.warrant.is_some() && cluster.is_full() && !self.compacted.contains_key(&voter.id);
+            // A replica that only watches cannot see a compaction, so it counts a turn only if that has made room.
+            let is_unproven = self.warrant.is_some() || !space.has_room();
+            let awaits_compaction = is_unproven && cluster.is_full() && !self.compacted.contains_key(&voter.id);
             if has_shrunk && !awaits_compaction {
                 self.defragmented.insert(voter.id);
             }
-            if !voter.is_steady(now) || before != Some(space) {
+            // A few pages move with every deletion, and deletions go on under the alarm.
+            let has_compacted = before.is_none_or(|before| Space { size: before.in_use, ..space }.has_gain());
+            if !voter.is_steady(now) || has_shrunk || has_compacted {
                 self.stirred_at = now.time;
             }
         }

@@ -24,7 +24,7 @@ use crate::{
     world::World,
 };
 
-/// How long the other replicas leave a full etcd to the one that had the fence.
+/// How long the other replicas leave a full etcd to the one that had the token.
 const TAKEOVER_AFTER: Duration = Duration::from_mins(1);
 /// A member that fails in its defragmentation, as on a full disk, may crash each time.
 const MOST_FAILURES: u8 = 3;
@@ -64,7 +64,7 @@ pub enum Obstacle {
 #[derive(Clone, Copy, Debug)]
 pub struct Standing {
     /// The leader key still has the token that this replica last put there.
-    pub had_fence: bool,
+    pub had_token: bool,
     /// The etcd that it sees has been shown to be the API's own.
     pub is_checked: bool,
     /// Its own addition to the wait before a takeover, so that two standbys do not start together.
@@ -77,9 +77,9 @@ pub fn warrant(world: &World, policy: &Policy, now: Now, standing: Standing) -> 
     let stands_down = world.rival.as_ref().is_some_and(|rival| rival.leads);
     let is_automatic = policy.defragment && policy.mode == Mode::Enforce && !stands_down;
     match sweep.warrant {
-        _ if is_automatic && standing.had_fence => Some(Warrant::Fence),
+        _ if is_automatic && standing.had_token => Some(Warrant::Token),
         Some(Warrant::Request(only)) => Some(Warrant::Request(only)),
-        // The one with the fence may be stuck at the same thing, and both must not go on when that is mended.
+        // The one with the token may be stuck at the same thing, and both must not go on when that is mended.
         _ if !is_automatic || matches!(next(world, policy, now), Some(SweepStep::Stuck(_))) => None,
         Some(Warrant::Takeover) => Some(Warrant::Takeover),
         _ if !standing.is_checked => None,

@@ -62,7 +62,9 @@ impl Applier {
             }
             Action::ConfirmGone { node } => self.confirm_gone(node).await,
             Action::ConfirmNodes(nodes) => self.confirm_nodes(&nodes).await,
-            Action::MoveLeader { from, to } => self.call_unfenced(from, async |etcd| etcd.move_leader(to).await).await,
+            Action::MoveLeader { from, to } => {
+                self.call_unconditionally(from, async |etcd| etcd.move_leader(to).await).await
+            }
             Action::Send { kind, member, through } => {
                 let prober = self.observer.prober.clone();
                 let send = async move |etcd: Client| match kind {
@@ -73,7 +75,7 @@ impl Applier {
                     Kind::Promotion => etcd.promote(member).await,
                     Kind::AddressUpdate { peer_url } => etcd.set_peer_url(member, &peer_url).await,
                 };
-                self.call_unfenced(through, send).await
+                self.call_unconditionally(through, send).await
             }
             Action::Guard(action) => {
                 let template = self.observer.facts.borrow().guard.as_ref().and_then(|guard| guard.template().cloned());
@@ -92,7 +94,7 @@ impl Applier {
         let Some(client) = self.observer.writer().filter(|_| is_leading) else {
             return Outcome::Refused(Fault::NoMemberWithQuorum);
         };
-        conditions.push(Condition::Fenced(token));
+        conditions.push(Condition::HasToken(token));
         let failure = match client.write(conditions, &writes).await {
             Ok(Some(revision)) => {
                 self.observer.note(|facts| facts.wrote(writes, revision));
@@ -132,7 +134,7 @@ impl Applier {
     }
 
     /// etcd cannot make these calls conditional, so the leadership is checked at the last possible moment.
-    async fn call_unfenced(
+    async fn call_unconditionally(
         &self,
         through: MemberId,
         call: impl AsyncFnOnce(Client) -> Result<(), muster_etcd::Error>,
@@ -140,7 +142,7 @@ impl Applier {
         let client = {
             let facts = self.observer.facts.borrow();
             let endpoint =
-                facts.etcd.endpoint_of(through).filter(|_| facts.leadership().is_some() && facts.is_fenced());
+                facts.etcd.endpoint_of(through).filter(|_| facts.leadership().is_some() && facts.holds_token());
             endpoint.and_then(|endpoint| self.observer.prober.client(endpoint))
         };
         let Some(client) = client else { return Outcome::OVERTAKEN };

@@ -62,7 +62,7 @@ impl Rig {
     async fn leading(mode: Mode) -> Self {
         let mut rig = Self::new(mode).await;
         rig.lead("one", Duration::from_hours(1));
-        rig.fence("one");
+        rig.place_token("one");
         rig
     }
 
@@ -71,7 +71,7 @@ impl Rig {
         self.observer.facts.send_modify(|facts| facts.leadership = Some(leadership));
     }
 
-    fn fence(&mut self, token: &str) {
+    fn place_token(&mut self, token: &str) {
         self.put(LEADER_KEY, token);
         self.probe();
     }
@@ -135,14 +135,14 @@ fn is_patch(action: &Action) -> bool {
 }
 
 #[tokio::test(start_paused = true)]
-async fn nothing_starts_without_both_the_lease_and_the_fence() {
+async fn nothing_starts_without_both_the_lease_and_the_token() {
     let mut rig = Rig::new(Mode::Enforce).await;
-    rig.fence("another's");
+    rig.place_token("another's");
     assert!(rig.next(|_| true).await.is_none());
     rig.lead("one", Duration::from_hours(1));
     assert!(rig.next(|_| true).await.is_none());
     assert!(matches!(rig.keep().await.await, Ok(Err(Refusal::NotCurrent))));
-    rig.fence("one");
+    rig.place_token("one");
     assert_eq!(rig.next(is_record).await.unwrap().token, "one");
 }
 
@@ -150,7 +150,7 @@ async fn nothing_starts_without_both_the_lease_and_the_fence() {
 async fn work_is_dropped_when_the_leadership_runs_out_though_nobody_says_so() {
     let mut rig = Rig::new(Mode::Enforce).await;
     rig.lead("one", A_WHILE);
-    rig.fence("one");
+    rig.place_token("one");
     let mut write = rig.next(is_record).await.unwrap();
     timeout(A_WHILE + TICK, write.end.closed()).await.unwrap();
     assert!(rig.next(|_| true).await.is_none());
@@ -205,7 +205,7 @@ async fn a_command_waits_for_the_records_and_is_answered_only_once_its_write_has
 }
 
 #[tokio::test(start_paused = true)]
-async fn observe_mode_needs_no_fence_and_starts_no_patch() {
+async fn observe_mode_needs_no_token_and_starts_no_patch() {
     let mut rig = Rig::new(Mode::Observe).await;
     rig.lead("one", Duration::from_hours(1));
     assert!(is_record(&rig.next(|_| true).await.unwrap().action));

@@ -1,7 +1,7 @@
 //! Two installs on one etcd. Each has its own Lease, so only etcd can tell them of each other.
 //!
-//! The one that finds the other's token in the fence leaves a claim, which the owner deletes. A claim that stays shows
-//! that the owner has gone, as after a move to another namespace, and only then is the fence taken.
+//! The one that finds the other's token in the leader key leaves a claim, which the owner deletes. A claim that stays shows
+//! that the owner has gone, as after a move to another namespace, and only then is that key taken.
 
 use std::time::Duration;
 
@@ -89,7 +89,7 @@ impl Rivalry {
         let remembered = self.claimant.take().filter(|(_, at)| now < *at + REMEMBERED_FOR);
         self.claimant = claimant.map(|namespace| (namespace, now)).or(remembered);
         let rival = self.claimant.clone().map(|(namespace, _)| Rival { namespace, leads: false });
-        let to_answer = claim.filter(|_| may_write && facts.is_fenced());
+        let to_answer = claim.filter(|_| may_write && facts.holds_token());
         (rival, to_answer.map(|claim| ClaimWrite { revision: claim.revision, namespace: None }))
     }
 }

@@ -9,7 +9,7 @@ pub fn new(namespace: &str) -> String {
     format!("{:032x}@{namespace}", fastrand::u128(..))
 }
 
-/// The other install that has the fence, if one has. A token that names no namespace is taken for this install's.
+/// The other install that has the token, if one has. A token that names no namespace is taken for this install's.
 pub fn other_owner(facts: &Facts, own: &str) -> Option<Namespace> {
     let token = str::from_utf8(&facts.etcd.keys().entries.get(LEADER_KEY)?.value).ok()?;
     token.split_once('@').filter(|(_, namespace)| *namespace != own)?.1.parse().ok()

@@ -198,12 +198,12 @@ impl Facts {
     }
 
     /// Whether the leader key has this replica's token.
-    pub fn is_fenced(&self) -> bool {
+    pub fn holds_token(&self) -> bool {
         self.leadership.as_ref().is_some_and(|leadership| self.leader_key_is(&leadership.token))
     }
 
     /// Whether no other replica has placed a token since this one did.
-    pub fn had_fence(&self) -> bool {
+    pub fn had_token(&self) -> bool {
         self.placed_token.as_ref().is_some_and(|token| self.leader_key_is(token))
     }
 

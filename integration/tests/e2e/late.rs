@@ -67,12 +67,12 @@ async fn a_deposed_leaders_write_is_refused(switch: Switch) {
 }
 
 #[tokio::test]
-async fn the_fence_stops_a_deposed_leaders_list() {
+async fn the_token_stops_a_deposed_leaders_list() {
     a_deposed_leaders_write_is_refused(Switch::List).await;
 }
 
 #[tokio::test]
-async fn the_fence_stops_a_deposed_leaders_record() {
+async fn the_token_stops_a_deposed_leaders_record() {
     a_deposed_leaders_write_is_refused(Switch::Record).await;
 }
 
@@ -86,7 +86,7 @@ async fn a_leaders_own_write_cannot_undo_a_later_one(switch: Switch) {
         switch.is_stored(&lab, is_on).await;
     }
     let before = footprint(&lab).await;
-    assert_eq!(lab.value(LEADER_KEY).await, token, "the fence would stop it too");
+    assert_eq!(lab.value(LEADER_KEY).await, token, "the token would stop it too");
 
     assert!(!lab.trap.deliver().await, "etcd took the late write");
     assert_eq!(footprint(&lab).await, before);

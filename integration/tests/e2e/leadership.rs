@@ -1,4 +1,4 @@
-//! Election, fencing and failover.
+//! Election, the leader's token and failover.
 
 use kube::ResourceExt;
 use muster_common::report::{Claim, Report, Role};

@@ -100,7 +100,7 @@ async fn the_later_of_two_installs_stands_down_and_both_say_why() {
     const LATER: &str = "second-install";
     let mut lab = Lab::start(Setup::default()).await;
     lab.settled().await;
-    let fence = lab.value("muster/v1/leader").await;
+    let token = lab.value("muster/v1/leader").await;
     lab.kubectl(&["create", "namespace", LATER]).await.ok();
     // Not among the lab's coordinators, any of which may answer for the first install.
     let mut command = lab.coordinator_command("later");
@@ -110,7 +110,7 @@ async fn the_later_of_two_installs_stands_down_and_both_say_why() {
     let its_status = async || later.clone().get_status(GetStatusRequest::default()).await.ok()?.into_inner().status;
     until("it has found etcd", async || its_status().await.is_some_and(|status| !status.members.is_empty())).await;
     lab.renewals(2).await;
-    assert_eq!(lab.value("muster/v1/leader").await, fence, "the fence was taken");
+    assert_eq!(lab.value("muster/v1/leader").await, token, "the token was taken");
 
     let names = |status: &Status, other: &str| {
         status.verdict() == Verdict::Degraded
@@ -123,5 +123,5 @@ async fn the_later_of_two_installs_stands_down_and_both_say_why() {
     lab.kill_node("c");
     lab.delete_node("c").await;
     lab.gone("c").await;
-    assert_eq!((lab.roll().await.as_str(), lab.value("muster/v1/leader").await), ("a b", fence));
+    assert_eq!((lab.roll().await.as_str(), lab.value("muster/v1/leader").await), ("a b", token));
 }

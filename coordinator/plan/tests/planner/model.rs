@@ -106,7 +106,7 @@ fn protects(guard: Guard) -> &'static str {
     match guard {
         Guard::QuorumCheck | Guard::FreshProbe | Guard::LearnerCheck => QUORUM,
         Guard::VoteMemory | Guard::AssumedLastLook => TIMER,
-        Guard::OpenIntents | Guard::UnsettledWrites | Guard::AssumedFence | Guard::AssumedCompareAndSwap => ASKED,
+        Guard::OpenIntents | Guard::UnsettledWrites | Guard::AssumedToken | Guard::AssumedCompareAndSwap => ASKED,
         Guard::RecordedHolds => APPROVAL,
         Guard::PauseMemory => ONE_PAUSE,
         Guard::PeakMemory => MASS,

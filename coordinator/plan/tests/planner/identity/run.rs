@@ -90,7 +90,11 @@ impl Run {
                 self.truth.etcd.nodes.get(&self.truth.machines[machine].node).is_some_and(|node| node.is_terminating());
             let is_in_sight =
                 self.truth.has_quorum() && self.setting.has_metrics && !self.truth.machines[self.truth.leader].is_cut;
-            if was_down_before && is_waiting && is_in_sight && self.is_fenced() && self.now >= self.watch_stalled_until
+            if was_down_before
+                && is_waiting
+                && is_in_sight
+                && self.holds_token()
+                && self.now >= self.watch_stalled_until
             {
                 self.judge.doubtful.insert(member);
             }
@@ -99,7 +103,7 @@ impl Run {
 
     /// The excuse ends once the member has answered under the new name, while muster could record it.
     fn watch_the_renamed(&mut self) {
-        let could_record = self.truth.has_quorum() && self.is_fenced() && self.now >= self.watch_stalled_until;
+        let could_record = self.truth.has_quorum() && self.holds_token() && self.now >= self.watch_stalled_until;
         if could_record && self.truth.lives(C) && self.truth.probe(C).is_ok() {
             self.judge.renamed_in_silence.clear();
         }

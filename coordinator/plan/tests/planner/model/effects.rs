@@ -59,7 +59,7 @@ impl State {
     /// Returns whether the writer learns that it landed.
     pub(super) fn write(&mut self, by: usize, write: &RecordWrite, fate: Fate) -> Option<bool> {
         let action = &Action::Record(write.clone());
-        let may_land = (by == 0 || self.lacks(Guard::AssumedFence))
+        let may_land = (by == 0 || self.lacks(Guard::AssumedToken))
             && (self.leaders[by].is_in_step || self.lacks(Guard::AssumedCompareAndSwap));
         // The history and an intent's figures are only for display, and would tell equal states apart.
         let records = edit_changes(&write.to, |change| change.intent = change.intent.and(Some(Quorum::default())));

@@ -94,7 +94,7 @@ pub enum Guard {
     // These are the model's own assumptions about the code around the planner. Taking one out shows that the design
     // needs it, and not that muster has it: the end-to-end tests of late writes show that.
     /// Without it etcd takes a deposed leader's writes.
-    AssumedFence,
+    AssumedToken,
     /// Without it etcd takes a write that was planned from older records.
     AssumedCompareAndSwap,
     /// Without it a call that gets no answer never ends.
@@ -158,7 +158,7 @@ pub struct Leader {
 pub struct State {
     pub etcd: Etcd,
     pub nodes: Vec<Option<Node>>,
-    /// The one with the fence, then perhaps a deposed one that has not noticed.
+    /// The one with the token, then perhaps a deposed one that has not noticed.
     pub leaders: Vec<Leader>,
     /// Calls that nobody is waiting on, and that can still commit.
     pub late_calls: BTreeSet<Call>,

@@ -13,7 +13,7 @@ use super::{
     view::{LONG_BEFORE, NOW, id, machine},
 };
 
-/// The first number of a leader's step is 0 for the one with the fence, and 1 for a deposed one.
+/// The first number of a leader's step is 0 for the one with the token, and 1 for a deposed one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     Delete(usize),
@@ -238,7 +238,7 @@ impl State {
                 (*step == Step::Crash || is_poised).then_some(())?;
                 self.leaders.truncate(usize::from(*step == Step::Takeover));
                 self.leaders.insert(0, Leader::new(&self.etcd));
-                self.late_write.take_if(|_| self.without != Some(Guard::AssumedFence));
+                self.late_write.take_if(|_| self.without != Some(Guard::AssumedToken));
             }
         }
         Some(())

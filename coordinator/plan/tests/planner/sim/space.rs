@@ -19,7 +19,7 @@ pub struct Spaces {
     live: Option<u64>,
     /// What becomes of a defragmentation, unless it simply works.
     trouble: Option<Fault>,
-    lacks_fence: bool,
+    lacks_token: bool,
 }
 
 impl Spaces {
@@ -59,7 +59,7 @@ impl Sim {
                 self.spaces.shrink(id(machine));
             }
             ["uncut", machine] => drop(self.cut.remove(&id(machine))),
-            ["lack-fence"] => self.spaces.lacks_fence = true,
+            ["lack-token"] => self.spaces.lacks_token = true,
             _ => return None,
         }
         Some(())
@@ -106,7 +106,7 @@ impl Sim {
             let sweep = self.world.sweep.take().unwrap_or(Sweep::new(None, now.time));
             self.world.sweep = is_on.then_some(sweep);
             self.world.sweep.iter_mut().for_each(|sweep| sweep.watch(self.world.cluster.as_ref().unwrap(), now));
-            let standing = Standing { had_fence: !self.spaces.lacks_fence, is_checked: true, stagger: Time::ZERO };
+            let standing = Standing { had_token: !self.spaces.lacks_token, is_checked: true, stagger: Time::ZERO };
             let warrant = sweeper::warrant(&self.world, &self.policy, now, standing);
             self.world.sweep.iter_mut().for_each(|sweep| sweep.warrant = warrant);
             match warrant.and(sweeper::next(&self.world, &self.policy, now)) {

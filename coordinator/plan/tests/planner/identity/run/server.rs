@@ -37,7 +37,7 @@ impl Run {
         }
     }
 
-    pub(super) fn is_fenced(&self) -> bool {
+    pub(super) fn holds_token(&self) -> bool {
         self.replica
             .belief
             .keys()
@@ -48,7 +48,7 @@ impl Run {
 
     pub(super) fn work(&mut self) {
         let Some(since) = self.replica.leading_since.filter(|_| self.truth.has_quorum()) else { return };
-        if !self.is_fenced() {
+        if !self.holds_token() {
             let is_checked = self.replica.belief.writer_is_checked_since(since) || !self.replica.has(Guard::LeaseProof);
             if !is_checked || self.write([(LEADER_KEY.to_owned(), Some(self.replica.token.clone()))].into()).is_none() {
                 return;
@@ -57,7 +57,7 @@ impl Run {
             self.probe();
         }
         let mut done: Vec<Action> = Vec::new();
-        while done.len() < 20 && self.truth.has_quorum() && self.is_fenced() {
+        while done.len() < 20 && self.truth.has_quorum() && self.holds_token() {
             let mut actions = plan(&self.replica.world(&self.truth), &self.policy(), self.time()).actions.into_iter();
             // Asking again within the second would bring nothing new.
             let Some(action) = actions.find(|action| !done.contains(action)) else { return };
@@ -70,7 +70,7 @@ impl Run {
         let world = self.replica.world(&self.truth);
         let is_settled =
             plan(&world, &self.policy(), self.time()).actions.iter().all(|action| !matches!(action, Action::Record(_)));
-        (self.is_fenced() && is_settled).then_some(())?;
+        (self.holds_token() && is_settled).then_some(())?;
         let accepted = request.decide(&world, &self.policy(), self.time()).ok()?;
         (self.api_has(&accepted.rests_on) || !self.replica.has(Guard::KeepConfirmed)).then_some(())?;
         self.apply(&Action::Record(accepted.write?));

@@ -10,7 +10,7 @@ use muster_plan::store::{LEADER_KEY, Revision, Writes};
 use super::token;
 use crate::observe::{Facts, Observer};
 
-pub struct Fence {
+pub struct LeaderKey {
     observer: Observer,
     namespace: String,
     /// When this replica last took the Lease. Absent while it stands by.
@@ -20,7 +20,7 @@ pub struct Fence {
     retry: Retry,
 }
 
-impl Fence {
+impl LeaderKey {
     pub fn new(observer: Observer, namespace: String) -> Self {
         Self { observer, namespace, leading_since: None, basis: None, retry: Retry::unpaced("write the leader key") }
     }
@@ -36,7 +36,7 @@ impl Fence {
         self.basis = self.basis_in(&self.observer.facts.borrow());
     }
 
-    /// Call after that write has succeeded. Does nothing if the fence was already in place.
+    /// Call after that write has succeeded. Does nothing if the token was already in place.
     pub async fn place(&mut self) {
         let Some((revision, client)) = self.basis.zip(self.observer.writer()) else { return };
         // A new token each time, so that no write from an earlier leadership can pass for one of this.
@@ -55,18 +55,18 @@ impl Fence {
         }
     }
 
-    /// Returns when the fence is not in place, and a new try could succeed.
+    /// Returns when the token is not in place, and a new try could succeed.
     pub async fn needed(&self) {
         let mut facts = self.observer.facts.subscribe();
         let _ = facts.wait_for(|facts| self.basis_in(facts).is_some_and(|revision| Some(revision) != self.basis)).await;
     }
 
     fn basis_in(&self, facts: &Facts) -> Option<Revision> {
-        // The fence is the first thing that a leader writes, so this is what keeps all the rest out of the wrong etcd.
+        // The token is the first thing that a leader writes, so this is what keeps all the rest out of the wrong etcd.
         let is_the_apis_own = facts.etcd.writer_is_checked_since(self.leading_since?);
         let has_gone =
             |owner: &Namespace| facts.rival.as_ref().is_some_and(|rival| rival.namespace == *owner && !rival.leads);
         let is_free = token::other_owner(facts, &self.namespace).is_none_or(|owner| has_gone(&owner));
-        (is_the_apis_own && is_free && !facts.is_fenced()).then(|| facts.etcd.keys().revision_of(LEADER_KEY))
+        (is_the_apis_own && is_free && !facts.holds_token()).then(|| facts.etcd.keys().revision_of(LEADER_KEY))
     }
 }
