@@ -55,6 +55,7 @@ test-joins: ## Fail joins on that cluster and move a node to a new address, as r
 
 test-recovery: ## Lose that cluster's quorum and its data, and bring it back with recover and rejoin, as root
 	@CASES=recovery $(MAKE) --no-print-directory test-kubeadm
+	@CASES=no-balancer $(MAKE) --no-print-directory test-kubeadm
 
 test-upgrade: ## Upgrade from the last release, follow the changelog's steps, and check that nothing else has gone
 	@$(call tools,$(LOOPBACK) etcd-3.5 helm buf weed) RELEASED=$$(integration/released.sh) && export RELEASED && \
@@ -79,11 +80,12 @@ lint: ## Check formatting, lints, protos, scripts and the rendered manifests
 	$(call tools,helm) helm lint --strict --quiet deploy/chart && deploy/render.sh $(TARGET)/manifests
 	diff -r deploy/manifests $(TARGET)/manifests || { echo "The manifests have drifted: run make manifests"; exit 1; }
 
-model: ## Run both models deeper than make test does
+model: ## Run the models deeper than make test does
+	$(call tools) DEEP=1 cargo test --locked --workspace --test model -- --nocapture
 	$(call tools) DEEP=1 cargo test --locked --workspace --test planner -- --nocapture model identity
 
 soak: ## Run the fault soak; ARGS=--help lists its options
-	@$(call tools,$(LOOPBACK) etcd-3.5 etcdctl-3.4) \
+	@$(call tools,$(LOOPBACK) etcd-3.5 etcdctl-3.4 etcdutl-3.5) \
 	cargo build --locked --workspace --all-targets && exec $(TARGET)/debug/soak $(ARGS)
 
 bench: binaries ## Measure release builds against their baselines; ARGS=--help lists its options
@@ -97,6 +99,8 @@ fuzz: ## Fuzz muster's own parsers for FUZZ_SECONDS; it needs a C++ compiler
 	cd $(TARGET)/fuzz && $(TARGET)/$(HOST)/debug/parsers -max_total_time=$(or $(FUZZ_SECONDS),60) -max_len=2048 corpus
 	mkdir -p $(TARGET)/fuzz/databases && cd $(TARGET)/fuzz && $(TARGET)/$(HOST)/debug/database \
 	  -max_total_time=$(or $(FUZZ_SECONDS),60) -malloc_limit_mb=16 -timeout=5 databases $(CURDIR)/coordinator/backup/tests/samples
+	mkdir -p $(TARGET)/fuzz/logs && cd $(TARGET)/fuzz && $(TARGET)/$(HOST)/debug/wal \
+	  -max_total_time=$(or $(FUZZ_SECONDS),60) -malloc_limit_mb=16 -timeout=5 logs $(CURDIR)/coordinator/backup/tests/samples
 
 compile-static:
 	$(call tools) $(static) $(addprefix --bin ,$(PROGRAMS))

@@ -6,6 +6,8 @@ use std::{
     str::FromStr,
 };
 
+use serde::{Deserialize, Serialize};
+
 use crate::text::{Invalid, tidy};
 
 /// Reads an address that a host could have: not a wildcard, broadcast or multicast one.
@@ -47,7 +49,8 @@ impl fmt::Display for Host {
 }
 
 /// A server's URL: scheme, host and port.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Endpoint {
     pub tls: bool,
     pub host: Host,
@@ -108,6 +111,20 @@ impl FromStr for Endpoint {
             _ => return Err(invalid()),
         };
         Ok(Self { tls, host, port })
+    }
+}
+
+impl TryFrom<String> for Endpoint {
+    type Error = Invalid;
+
+    fn try_from(url: String) -> Result<Self, Invalid> {
+        url.parse()
+    }
+}
+
+impl From<Endpoint> for String {
+    fn from(endpoint: Endpoint) -> Self {
+        endpoint.to_string()
     }
 }
 

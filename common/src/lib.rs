@@ -4,10 +4,12 @@
 pub mod address;
 pub mod identity;
 pub mod limits;
+pub mod lineage;
 pub mod names;
 pub mod report;
 pub mod text;
 pub mod time;
+pub mod used;
 
 #[cfg(feature = "io")]
 pub mod calls;

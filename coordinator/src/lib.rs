@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, watch};
 mod ca;
 mod control;
 mod elect;
+mod fencing;
 mod flags;
 mod kubernetes;
 mod metrics;
@@ -27,6 +28,7 @@ mod upkeep;
 
 use control::{Announcer, Applier, Control, Pulse};
 use elect::{Elector, lease};
+use fencing::Fencing;
 pub use flags::Flags;
 use kubernetes::Kubernetes;
 use observe::Observer;
@@ -69,7 +71,10 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         Some(files) => server::Trust::Files(files),
         None => server::Trust::BuiltIn(ca::Ca::start(&kubernetes, &namespace, identity, &flags)),
     };
+    let fencing = Fencing::new(observer.clone(), etcd_credentials.clone());
+    tokio::spawn(fencing.clone().run(policy.clone()));
     let shared = Arc::new(server::Shared {
+        fencing,
         observer: observer.clone(),
         kubernetes: kubernetes.clone(),
         policy: policy.clone(),

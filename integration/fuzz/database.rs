@@ -3,11 +3,11 @@
 
 use std::io::Cursor;
 
-use muster_backup::{Contents, Error, peer_urls_in};
+use muster_backup::{Contents, Error};
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     match Contents::read(Cursor::new(file)) {
-        Ok(contents) => assert_eq!(peer_urls_in(Cursor::new(file)).unwrap(), contents.peer_urls),
+        Ok(contents) => assert_eq!(Contents::read_members(Cursor::new(file)).unwrap().peer_urls, contents.peer_urls),
         Err(error) => assert!(matches!(&error, Error::Damaged(why) if !why.contains(char::is_control)), "{error}"),
     }
 });

@@ -51,6 +51,7 @@ impl Lab {
 
     pub fn spawn_api(&mut self, member: &str) {
         self.api_server = None;
+        self.kubelets.api_node = member.to_owned();
         let files = self.cluster_ca.issue("kube-apiserver", &[self.ip("api")]);
         let key = write(self.path("tokens.key"), TOKEN_KEY.serialize_pem());
         let mut server = tool("kube-apiserver");

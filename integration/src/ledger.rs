@@ -22,9 +22,13 @@ pub struct Ledger {
 impl Ledger {
     /// Starts writing, to a cluster that must have these keys already.
     pub async fn open(lab: &Lab, earlier: BTreeSet<String>) -> Self {
+        Self::through(lab, lab.members.values().map(|member| member.client.clone()).collect(), earlier).await
+    }
+
+    /// The same, through only these members.
+    pub async fn through(lab: &Lab, members: Vec<Client>, earlier: BTreeSet<String>) -> Self {
         let cluster = async || Some(lab.healthy().await.status().await.ok()?.header()?.cluster_id());
         let cluster = eventually("etcd gives its cluster ID", cluster).await;
-        let members: Vec<Client> = lab.members.values().map(|member| member.client.clone()).collect();
         let acknowledged = Arc::new(Mutex::new(earlier));
         let writer = tokio::spawn(write(members, cluster, acknowledged.clone()));
         Self { acknowledged, _writer: AbortOnDropHandle::new(writer) }

@@ -23,6 +23,7 @@ pub mod clock;
 pub mod defragment;
 pub mod etcd;
 pub mod gateway;
+pub mod host;
 mod joins;
 pub mod ledger;
 pub mod muster;
@@ -143,6 +144,7 @@ pub struct Lab {
     pub paths: path::Paths,
     pub defragmenting: defragment::Defragmenting,
     kube: Option<kube::Client>,
+    kubelets: host::Kubelets,
     hosts: Mutex<Vec<String>>,
     /// Holding a port at the first address keeps other labs out of the subnet.
     subnet: TcpListener,
@@ -170,6 +172,7 @@ impl Lab {
             paths: path::Paths::default(),
             defragmenting: defragment::Defragmenting::default(),
             kube: None,
+            kubelets: host::Kubelets::default(),
             hosts: Mutex::default(),
             setup,
             subnet,

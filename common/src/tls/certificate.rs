@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use x509_parser::{extensions::GeneralName, parse_x509_certificate};
 
 use crate::{
@@ -18,6 +19,8 @@ pub struct Certificate {
     /// Absent unless exactly one URI SAN is muster's, and is well formed.
     pub identity: Option<Identity>,
     pub node_uid: Option<NodeUid>,
+    /// etcd takes this for the name of the user.
+    pub common_name: Option<String>,
     /// Seconds since the Unix epoch.
     pub not_after: u64,
 }
@@ -39,7 +42,14 @@ impl Certificate {
             .iter_attributes()
             .find(|attribute| attribute.attr_type().iter().is_some_and(|arcs| arcs.eq(NODE_UID_OID)))
             .and_then(|attribute| attribute.as_str().ok()?.parse().ok());
-        Some(Self { identity, node_uid, not_after: certificate.validity().not_after.timestamp().try_into().ok()? })
+        let common_name = certificate.subject().iter_common_name().find_map(|name| name.as_str().ok());
+        let not_after = certificate.validity().not_after.timestamp().try_into().ok()?;
+        Some(Self { identity, node_uid, common_name: common_name.map(str::to_owned), not_after })
+    }
+
+    /// The first one in the text.
+    pub fn from_pem(pem: &str) -> Option<Self> {
+        Self::parse(&CertificateDer::from_pem_slice(pem.as_bytes()).ok()?)
     }
 
     /// When to get the next one, counted from now: halfway, which leaves time to ride out an outage.

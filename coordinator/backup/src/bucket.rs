@@ -1,28 +1,24 @@
 //! Snapshots in S3-compatible storage.
 
 use std::{
-    env,
     fs::File,
     io::{Read, Seek, Write},
-    path::Path as FilePath,
+    path::PathBuf,
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
 use futures::TryStreamExt;
-use muster_common::{
-    files,
-    text::{self, tidy},
-};
+use muster_common::{files, text};
 use object_store::{
     Certificate, ClientOptions, MultipartUpload, ObjectStore, ObjectStoreExt, PutPayload, RetryConfig,
-    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, Checksum},
+    aws::{AmazonS3, AmazonS3Builder, Checksum},
     client::HttpError,
     path::Path,
 };
 use tokio::{sync::Mutex, time::timeout};
 
-use crate::{listing::Listed, progress::Progress, sidecar::Sidecar};
+use crate::{aws::Settings, listing::Listed, progress::Progress, sidecar::Sidecar};
 
 /// S3 takes up to 10,000 parts, of at least 5 MiB.
 const PART: u64 = 8 << 20;
@@ -44,15 +40,15 @@ pub struct Bucket {
 
 impl Bucket {
     pub fn new(name: &str, prefix: &str) -> anyhow::Result<Self> {
+        let settings = Settings::read()?;
         let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(30), ..RetryConfig::default() };
         // Every provider can delete one object, and some refuse the call that deletes many.
         let builder = AmazonS3Builder::new()
-            .with_client_options(client_options()?)
+            .with_client_options(client_options(settings.ca_bundle())?)
             .with_retry(retry)
             .with_disable_bulk_delete(true);
-        let builder =
-            settings().fold(builder, |builder, (key, value)| builder.with_config(key, value)).with_bucket_name(name);
-        let build = |builder: AmazonS3Builder| builder.build().context("cannot use the AWS_ variables");
+        let builder = settings.apply(builder)?.with_bucket_name(name);
+        let build = |builder: AmazonS3Builder| builder.build().context("cannot use the AWS_ variables or the profile");
         Ok(Self {
             store: build(builder.clone())?,
             with_checksums: build(builder.with_checksum_algorithm(Checksum::SHA256))?,
@@ -159,20 +155,12 @@ async fn promptly<T>(call: impl Future<Output = object_store::Result<T>>) -> any
     Ok(timeout(ANSWERS_IN, call).await.with_context(|| format!("the server gave no answer in {ANSWERS_IN:?}"))??)
 }
 
-/// Tidied, since a Secret that was made from a file usually ends in a newline.
-fn settings() -> impl Iterator<Item = (AmazonS3ConfigKey, String)> {
-    env::vars_os().filter_map(|(name, value)| {
-        let key = name.to_str().filter(|name| name.starts_with("AWS_"))?.to_ascii_lowercase().parse().ok()?;
-        Some((key, tidy(value.to_str()?).to_owned())).filter(|(_, value)| !value.is_empty())
-    })
-}
-
-fn client_options() -> anyhow::Result<ClientOptions> {
+fn client_options(ca_bundle: Option<PathBuf>) -> anyhow::Result<ClientOptions> {
     // muster's image has no CA bundle of its own.
     let public = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|root| Certificate::from_der(root));
     let mut roots: Vec<Certificate> = public.collect::<Result<_, _>>()?;
-    if let Some(path) = env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()) {
-        let pem = files::read(FilePath::new(&path)).context("cannot read AWS_CA_BUNDLE")?;
+    if let Some(path) = ca_bundle {
+        let pem = files::read(&path).context("cannot read AWS_CA_BUNDLE")?;
         roots.extend(Certificate::from_pem_bundle(pem.as_bytes()).context("cannot use AWS_CA_BUNDLE")?);
     }
     // As in AWS's own tools, to write http:// in the endpoint is to ask for it.

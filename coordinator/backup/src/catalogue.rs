@@ -66,7 +66,7 @@ pub async fn list(storage: &Storage, only: Option<&str>) -> anyhow::Result<Vec<E
 }
 
 /// One cluster's snapshots go by revision, because a clock can be wrong and a revision cannot. Only the order of the
-/// clusters is by time. Those with no sidecar come last.
+/// clusters is by time, and a recovered cluster is later than those that it replaces. Those with no sidecar come last.
 fn newest_first(mut entries: Vec<Entry>, now: u64) -> Vec<Entry> {
     let cluster = |one: &Sidecar| (one.cluster_id, one.kubernetes_uid.clone());
     let mut last_saved: BTreeMap<(ClusterId, Option<String>), u64> = BTreeMap::new();
@@ -75,7 +75,12 @@ fn newest_first(mut entries: Vec<Entry>, now: u64) -> Vec<Entry> {
         let time = last_saved.entry(cluster(sidecar)).or_default();
         *time = sidecar.unix_time().max(*time);
     }
-    let rank = |one: &Sidecar| (last_saved.get(&cluster(one)).copied(), cluster(one), one.revision, one.unix_time());
+    let rank = |one: &Sidecar| {
+        let is_in_line = |id: &ClusterId| one.replaces.contains(id);
+        let of_replaced = last_saved.iter().filter(|((id, _), _)| is_in_line(id)).map(|(_, &time)| time).max();
+        let saved = last_saved.get(&cluster(one)).copied().max(of_replaced);
+        (saved, one.replaces.len(), cluster(one), one.revision, one.unix_time())
+    };
     entries.sort_by_key(|entry| Reverse(entry.sidecar.as_ref().map(rank)));
     entries
 }
@@ -106,6 +111,8 @@ fn rival<'a>(newest: &Entry, all: &'a [Entry], now: u64) -> Option<(&'a Entry, &
         None if entry.modified >= chosen.unix_time().min(newest.modified) => {
             Some((entry, "has no .json beside it, and may be newer"))
         }
+        // One from before the recovery is simply older. One from after it shows that the old cluster was in use again.
+        Some(other) if chosen.replaces.contains(&other.cluster_id) && !is_more_recent(other) => None,
         Some(other) if other.is_of_another_cluster(chosen) => Some((entry, "is of another cluster")),
         // A restore by hand takes the revision back.
         Some(other) if other.revision > chosen.revision => Some((entry, "has a later revision")),
@@ -147,6 +154,20 @@ mod tests {
         };
         let sorted = vec![of(Some("new"), 5, 500), of(Some("old"), 90, 400), of(None, 1, 600)];
         assert_eq!(newest_first(sorted.iter().rev().cloned().collect(), NOW), sorted);
+    }
+
+    #[test]
+    fn a_recovered_clusters_snapshot_is_the_newest_whatever_the_clock_said() {
+        let recovered = |time| {
+            let mut entry = entry(1, 900, time);
+            entry.sidecar.as_mut().unwrap().replaces.insert(ClusterId(2));
+            entry
+        };
+        for (time, is_in_doubt) in [(600, false), (100, true)] {
+            let sorted = vec![recovered(time), entry(2, 9, 500)];
+            assert_eq!(newest_first(sorted.iter().rev().cloned().collect(), NOW), sorted);
+            assert_eq!(rival(&sorted[0], &sorted, NOW).is_some(), is_in_doubt);
+        }
     }
 
     #[test]

@@ -8,13 +8,18 @@ use std::{
     io::{Read, Seek},
 };
 
-use muster_common::text::excerpt;
+use muster_common::{
+    lineage::{self, Lineage},
+    names::MemberId,
+    text::excerpt,
+    used,
+};
 use prost::Message;
-use serde::Deserialize;
 
 use crate::{
     bolt::Reader,
     error::{Error, Result},
+    member::Member,
     object,
 };
 
@@ -23,9 +28,17 @@ const MOST_PEER_URLS: usize = 64;
 const KUBE_SYSTEM_ENDS_IN: &[u8] = b"/namespaces/kube-system";
 
 /// What a database says of itself.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Contents {
     pub revision: i64,
+    /// The revision of its last record. That is lower than `revision` once a compaction has removed the later ones.
+    pub last_record: i64,
+    /// The last entry of the raft log that has been applied to it.
+    pub applied_index: u64,
+    pub member_ids: BTreeSet<MemberId>,
+    pub lineage: Option<Lineage>,
+    /// It has one of [`muster_common::used::SIGNS`].
+    pub is_used: bool,
     /// The oldest etcd that can read it, such as 3.5.0.
     pub version: Option<String>,
     /// Of all its members. etcd 3.5 does not always store their client URLs here.
@@ -51,12 +64,6 @@ struct Value {
     value: Vec<u8>,
 }
 
-#[derive(Deserialize)]
-struct Member {
-    #[serde(rename = "peerURLs", default)]
-    peer_urls: Option<Vec<String>>,
-}
-
 impl Contents {
     /// Reads every page and every record.
     pub fn read(file: impl Read + Seek) -> Result<Self> {
@@ -77,9 +84,21 @@ impl Contents {
         Ok(contents)
     }
 
+    /// Reads everything but the keys, so damage among those does not hide the members.
+    pub fn read_members(file: impl Read + Seek) -> Result<Self> {
+        let (mut reader, mut contents) = (Reader::open(file)?, Self { is_empty: false, ..Self::new() });
+        for bucket in reader.buckets()?.iter().filter(|bucket| [&b"members"[..], b"meta"].contains(&&*bucket.name)) {
+            reader.walk(bucket, |key, value| {
+                let taken = contents.take(&bucket.name, key, value);
+                taken.ok_or_else(|| Error::damaged("its list of members cannot be decoded"))
+            })?;
+        }
+        Ok(contents)
+    }
+
     /// As etcd is before its first write.
     fn new() -> Self {
-        Self { revision: 1, version: None, peer_urls: BTreeSet::new(), kubernetes_uid: None, is_empty: true }
+        Self { revision: 1, is_empty: true, ..Self::default() }
     }
 
     /// Nothing if etcd could not have written the record.
@@ -90,11 +109,12 @@ impl Contents {
             (b"meta", b"finishedCompactRev" | b"scheduledCompactRev") => {
                 self.revision = self.revision.max(revision(value)?.0);
             }
+            (b"meta", b"consistent_index") => self.applied_index = u64::from_be_bytes(*value.first_chunk()?),
             (b"cluster", b"clusterVersion") => self.version = Some(excerpt(str::from_utf8(value).ok()?, 40)),
             (b"members", _) => {
-                let urls = serde_json::from_slice::<Member>(value).ok()?.peer_urls.unwrap_or_default();
-                let room = MOST_PEER_URLS.saturating_sub(self.peer_urls.len());
-                self.peer_urls.extend(urls.iter().take(room).map(|url| excerpt(url, 300)));
+                let (member, room) = (Member::parse(value)?, MOST_PEER_URLS.saturating_sub(self.peer_urls.len()));
+                self.peer_urls.extend(member.peer_urls().take(room));
+                self.member_ids.extend((self.member_ids.len() < MOST_PEER_URLS).then_some(MemberId(member.id)));
             }
             (b"lease" | b"authUsers" | b"authRoles", _) => <()>::decode(value).ok()?,
             (b"alarm", _) => <()>::decode(key).ok()?,
@@ -106,13 +126,17 @@ impl Contents {
     /// The bucket `key` has each write under its revision.
     fn take_change(&mut self, key: &[u8], value: &[u8]) -> Option<()> {
         let (revision, is_deletion) = revision(key)?;
-        self.revision = self.revision.max(revision);
+        (self.revision, self.last_record) = (self.revision.max(revision), revision);
         // `etcdutl snapshot restore --bump-revision` raises the revision with an empty record.
         if value.is_empty() {
             return Some(());
         }
         let change = KeyValue::decode(value).ok().filter(|change| is_deletion || change.mod_revision == revision)?;
         self.is_empty = false;
+        self.is_used = self.is_used || used::is_sign(&change.key);
+        if change.key == lineage::KEY.as_bytes() {
+            self.lineage = Lineage::parse(&Value::decode(value).ok()?.value);
+        }
         // Where several clusters share one etcd, the one with the usual prefix is ours.
         let is_first_found = self.kubernetes_uid.is_none() && change.key.ends_with(KUBE_SYSTEM_ENDS_IN);
         if is_first_found || change.key == object::KUBE_SYSTEM.as_bytes() {
@@ -120,19 +144,6 @@ impl Contents {
         }
         Some(())
     }
-}
-
-/// The peer URLs of the members that a database lists. It reads only that list, so damage elsewhere does not hide it.
-pub fn peer_urls_in(file: impl Read + Seek) -> Result<BTreeSet<String>> {
-    let (mut reader, mut contents) = (Reader::open(file)?, Contents::new());
-    for bucket in reader.buckets()?.iter().filter(|bucket| bucket.name == b"members") {
-        reader.walk(bucket, |key, value| {
-            contents
-                .take(&bucket.name, key, value)
-                .ok_or_else(|| Error::damaged("its list of members cannot be decoded"))
-        })?;
-    }
-    Ok(contents.peer_urls)
 }
 
 /// The revision, `_`, the place within its transaction, and `t` if it is a deletion. Returns the first and the last.

@@ -4,6 +4,7 @@
 #![doc(hidden)]
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
+mod aws;
 mod bolt;
 mod bucket;
 pub mod catalogue;
@@ -14,6 +15,7 @@ mod encryption;
 mod error;
 mod folder;
 mod listing;
+mod member;
 pub mod object;
 mod open;
 mod pack;
@@ -23,9 +25,10 @@ pub mod prune;
 pub mod room;
 mod sidecar;
 mod storage;
+pub mod wal;
 
 pub use catalogue::{Entry, Pick};
-pub use database::{Contents, peer_urls_in};
+pub use database::Contents;
 pub use encryption::Recipients;
 pub use error::{Error, Result};
 pub use open::{Checked, check};

@@ -1,6 +1,7 @@
 //! What is written beside each snapshot, in clear, so that it can be told apart with the cluster and the key gone.
 
 use std::{
+    collections::BTreeSet,
     ops::Not,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -37,6 +38,9 @@ pub struct Sidecar {
     /// It has no key at all.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub empty: bool,
+    /// The clusters that its own was recovered from.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub replaces: BTreeSet<ClusterId>,
 }
 
 impl Sidecar {
@@ -60,6 +64,7 @@ impl Sidecar {
             kubernetes_uid: None,
             contents_checked: false,
             empty: false,
+            replaces: BTreeSet::new(),
         }
     }
 

@@ -41,6 +41,13 @@ pub enum Error {
     TooLarge(String),
     #[error("{0}")]
     NoSuchMember(String),
+    #[error("{0}")]
+    AuthIsOff(String),
+    #[error("{0}")]
+    WrongPassword(String),
+    /// The user or role is already there, or has already gone.
+    #[error("{0}")]
+    AlreadySo(String),
     /// etcd has turned it down for good.
     #[error("{0}")]
     Refused(String),
@@ -68,6 +75,11 @@ impl From<etcd_client::Error> for Error {
             said if DENIALS.iter().any(|words| said.contains(words)) => Self::Denied(said),
             said if said.contains("has been compacted") => Self::AlreadyCompacted(said),
             said if said.contains("member not found") => Self::NoSuchMember(said),
+            said if said.contains("authentication is not enabled") => Self::AuthIsOff(said),
+            said if said.contains("authentication failed") => Self::WrongPassword(said),
+            said if said.contains("name already exists") || said.contains("role name not found") => {
+                Self::AlreadySo(said)
+            }
             said if REFUSALS.iter().any(|words| said.contains(words)) => Self::Refused(said),
             said => Self::Failed(said),
         }
@@ -80,6 +92,7 @@ impl From<Error> for Outcome {
         match error {
             Error::Denied(_) => Self::Refused(Fault::Denied),
             Error::Refused(_) | Error::AlreadyCompacted(_) => Self::Refused(fault),
+            Error::AuthIsOff(_) | Error::WrongPassword(_) | Error::AlreadySo(_) => Self::Refused(fault),
             Error::StillRunning => Self::Unknown(Fault::StillRunning),
             // The change may still commit.
             Error::Timeout(_) | Error::TooLarge(_) | Error::NoSuchMember(_) | Error::Failed(_) => Self::Unknown(fault),
@@ -116,7 +129,7 @@ impl From<Condition> for Compare {
 
 #[derive(Clone)]
 pub struct Client {
-    grpc: etcd_client::Client,
+    pub(crate) grpc: etcd_client::Client,
     /// The same connection, for the one page that is plain HTTP.
     pub(crate) channel: Channel,
 }
@@ -128,7 +141,7 @@ pub(crate) struct Read {
 }
 
 impl Client {
-    pub(crate) async fn new(endpoint: &Endpoint, credentials: Option<tls::Source>) -> Result<Self, Error> {
+    pub async fn new(endpoint: &Endpoint, credentials: Option<tls::Source>) -> Result<Self, Error> {
         let channel = tls::channel(endpoint, credentials, Server::Etcd).map_err(etcd_client::Error::from)?;
         let grpc = etcd_client::Client::from_channel(etcd_client::Channel::Tonic(channel.clone()), None).await;
         Ok(Self { grpc: grpc?, channel })
@@ -258,7 +271,7 @@ async fn long_call<T>(
     }
 }
 
-async fn call<T>(
+pub(crate) async fn call<T>(
     name: &'static str,
     deadline: Duration,
     call: impl Future<Output = Result<T, etcd_client::Error>>,

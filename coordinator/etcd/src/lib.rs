@@ -3,6 +3,7 @@
 
 mod client;
 mod door;
+pub mod fence;
 mod flags;
 mod page;
 mod probe;
@@ -16,4 +17,4 @@ pub use client::{Client, Condition, Error};
 pub use flags::EtcdTls;
 pub use prober::Prober;
 pub use snapshot::{Currency, Snapshot};
-pub use survey::look;
+pub use survey::{Seen, Sight, look};

@@ -1,7 +1,8 @@
 //! A member's metrics page, for what etcd says nowhere else. It serves the page on its client port.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use http::header::DATE;
 use http_body_util::{BodyExt, Limited};
 use muster_common::calls;
 use tokio::time::timeout;
@@ -13,20 +14,37 @@ use crate::client::Client;
 const DEADLINE: Duration = Duration::from_secs(5);
 /// The page is about 160 KB.
 const MOST_BYTES: usize = 4 << 20;
+const STARTED: &str = "process_start_time_seconds ";
 const QUOTA: &str = "etcd_server_quota_backend_bytes ";
 
 pub async fn fetch(client: &Client) -> Option<String> {
+    Some(fetch_dated(client).await?.0)
+}
+
+/// How long the member has been running. Both times are by its own clock, which may be wrong after a loss of power.
+pub async fn uptime(client: &Client) -> Option<Duration> {
+    let (page, date) = fetch_dated(client).await?;
+    let started = Duration::try_from_secs_f64(figure(&page, STARTED)?).ok()?;
+    Some(date?.duration_since(UNIX_EPOCH).ok()?.saturating_sub(started))
+}
+
+async fn fetch_dated(client: &Client) -> Option<(String, Option<SystemTime>)> {
     let fetch = async {
         let response = client.channel.clone().oneshot(http::Request::get("/metrics").body(Body::empty())?).await?;
-        Ok::<_, BoxError>(Limited::new(response.into_body(), MOST_BYTES).collect().await?.to_bytes())
+        let date = response.headers().get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+        Ok::<_, BoxError>((Limited::new(response.into_body(), MOST_BYTES).collect().await?.to_bytes(), date))
     };
-    let page = calls::timed("etcd", "metrics", async { timeout(DEADLINE, fetch).await? }).await.ok()?;
-    Some(String::from_utf8_lossy(&page).into_owned())
+    let (page, date) = calls::timed("etcd", "metrics", async { timeout(DEADLINE, fetch).await? }).await.ok()?;
+    Some((String::from_utf8_lossy(&page).into_owned(), date))
+}
+
+fn figure(page: &str, name: &str) -> Option<f64> {
+    page.lines().find_map(|line| line.strip_prefix(name))?.parse().ok()
 }
 
 /// A member that has no quota gives a negative one.
 pub fn quota(page: &str) -> Option<u64> {
-    let bytes: f64 = page.lines().find_map(|line| line.strip_prefix(QUOTA))?.parse().ok()?;
+    let bytes = figure(page, QUOTA)?;
     (bytes >= 1.0).then_some(bytes as u64)
 }
 

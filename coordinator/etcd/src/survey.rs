@@ -1,41 +1,112 @@
 //! One look at one endpoint, for `recover` and `rejoin`.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use etcd_client::GetOptions;
 use futures::future::join_all;
 use muster_common::{
     address::Endpoint,
+    lineage::{self, Lineage},
     names::{ClusterId, MemberId},
-    tls,
+    tls, used,
 };
-use muster_plan::{
-    rescue::{Seen, Sight},
-    store::CLUSTER_KEY,
+use muster_plan::{Alarm, belief::Door};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::timeout,
 };
-use tokio::{net::TcpStream, time::timeout};
 
 use crate::{
     client::{Client, Error, header},
-    probe,
+    door::knock,
+    fence, probe,
 };
 
+/// Long enough for an election, so that a cluster in the middle of one is not taken to have lost quorum.
 const STEP: Duration = Duration::from_secs(3);
-/// Any of these under kube-apiserver's prefix shows a cluster that has been used. It makes none of them by itself.
-const SIGNS_OF_USE: [&str; 3] = ["configmaps/kube-system/kubeadm-config", "deployments/", "daemonsets/"];
+/// Long enough for one lost packet.
+const CONNECTS_IN: Duration = Duration::from_secs(2);
 
-/// `prefix` is kube-apiserver's `--etcd-prefix`.
-pub async fn look(endpoint: &Endpoint, credentials: Option<tls::Source>, prefix: &str) -> Sight {
-    let is_open = async || matches!(timeout(STEP, TcpStream::connect(endpoint.authority())).await, Ok(Ok(_)));
-    if !is_open().await {
+/// What is at an endpoint. The words are the error that came in place of an answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sight {
+    /// Nothing takes a connection.
+    Shut,
+    /// The kernel takes connections, and no process answers on either port.
+    Hung(String),
+    /// It answers its peers and not its clients. That is how an etcd waits for quorum after a restart.
+    Starting(String),
+    /// It speaks TLS and then fails, as it does when a certificate has expired. It may be working perfectly.
+    Refusing(String),
+    Seen(Box<Seen>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Seen {
+    pub cluster: ClusterId,
+    pub member: MemberId,
+    pub revision: i64,
+    pub committed_index: u64,
+    pub size: u64,
+    pub has_quorum: bool,
+    /// It has been shown to hold nothing of a Kubernetes cluster, as after a wipe.
+    pub is_empty: bool,
+    pub is_fenced: bool,
+    pub alarms: BTreeSet<Alarm>,
+    pub voters: usize,
+    /// Of all its members.
+    pub client_urls: BTreeSet<Endpoint>,
+    /// Only if `recover` made this very cluster.
+    pub lineage: Option<Lineage>,
+}
+
+impl Sight {
+    /// What it says, if it has any of the cluster's data.
+    pub fn survivor(&self) -> Option<&Seen> {
+        match self {
+            Self::Seen(seen) if !seen.is_empty => Some(seen),
+            _ => None,
+        }
+    }
+
+    pub fn working(&self) -> Option<&Seen> {
+        self.survivor().filter(|seen| seen.has_quorum)
+    }
+}
+
+/// `peer` is where the same member would listen for its peers, and `prefix` is kube-apiserver's `--etcd-prefix`.
+pub async fn look(endpoint: &Endpoint, peer: &Endpoint, credentials: Option<tls::Source>, prefix: &str) -> Sight {
+    if connect(endpoint).await.is_none() {
         return Sight::Shut;
     }
-    match ask(endpoint, credentials, prefix).await {
-        Ok(seen) => Sight::Seen(seen),
+    let error = match ask(endpoint, credentials.clone(), prefix).await {
+        Ok(seen) => return Sight::Seen(Box::new(seen)),
+        Err(error) => error,
+    };
+    let is_late = matches!(error, Error::Timeout(_));
+    let speaks_tls = async { !is_late && knock(endpoint, credentials.as_ref()).await == Door::SpeaksTls };
+    match tokio::join!(connect(endpoint), speaks_tls, answers_anything(peer)) {
         // An etcd that keeps crashing listens for a moment each time.
-        Err(_) if !is_open().await => Sight::Shut,
-        Err(error) => Sight::Mute(error.to_string()),
+        (None, ..) => Sight::Shut,
+        (_, true, _) => Sight::Refusing(error.to_string()),
+        (_, _, true) => Sight::Starting(error.to_string()),
+        _ => Sight::Hung(error.to_string()),
     }
+}
+
+async fn connect(endpoint: &Endpoint) -> Option<TcpStream> {
+    timeout(CONNECTS_IN, TcpStream::connect(endpoint.authority())).await.ok()?.ok()
+}
+
+/// A port that expects TLS answers this too, by hanging up. Either way a process has read it.
+async fn answers_anything(peer: &Endpoint) -> bool {
+    let Some(mut stream) = connect(peer).await else { return false };
+    let exchange = async {
+        stream.write_all(b"GET /version HTTP/1.0\r\n\r\n").await?;
+        stream.read_u8().await
+    };
+    timeout(CONNECTS_IN, exchange).await.is_ok()
 }
 
 async fn ask(endpoint: &Endpoint, credentials: Option<tls::Source>, prefix: &str) -> Result<Seen, Error> {
@@ -43,23 +114,34 @@ async fn ask(endpoint: &Endpoint, credentials: Option<tls::Source>, prefix: &str
     let status = client.status(STEP).await?;
     let header = header(&status)?;
     let any = || GetOptions::new().with_prefix().with_keys_only().with_limit(1);
-    let signs = SIGNS_OF_USE.map(|sign| format!("/{}/{sign}", prefix.trim_matches('/')));
-    let signs = signs.iter().map(String::as_str).chain([CLUSTER_KEY]);
-    let (linearizable, signs, members) = tokio::join!(
-        client.read(CLUSTER_KEY, any(), STEP),
+    let signs = used::SIGNS.map(|sign| format!("/{}{sign}", prefix.trim_matches('/')));
+    let signs = signs.iter().map(String::as_str).chain([used::MUSTERS_KEYS]);
+    let (linearizable, signs, lineage, members) = tokio::join!(
+        client.read(lineage::KEY, any(), STEP),
         join_all(signs.map(|sign| client.read(sign, any().with_serializable(), STEP))),
+        client.read(lineage::KEY, GetOptions::new().with_serializable(), STEP),
         client.members(STEP),
     );
+    // An alarm or a denial fails the read, and only a member with a quorum behind it has a leader.
+    let has_quorum = !status.is_learner()
+        && (linearizable.is_ok() || (status.leader() != 0 && !matches!(linearizable, Err(Error::Timeout(_)))));
+    let (cluster, members) = (ClusterId(header.cluster_id()), members.unwrap_or_default());
+    let lineage = lineage.ok().and_then(|read| Lineage::parse(&read.keys.entries.get(lineage::KEY)?.value));
     Ok(Seen {
-        cluster: ClusterId(header.cluster_id()),
+        cluster,
         member: MemberId(header.member_id()),
         revision: header.revision(),
+        committed_index: status.raft_index(),
         size: status.db_size().try_into().unwrap_or(0),
-        // An alarm or a denial fails the read, and only a member with a quorum behind it has a leader.
-        has_quorum: !status.is_learner()
-            && (linearizable.is_ok() || (status.leader() != 0 && !matches!(linearizable, Err(Error::Timeout(_))))),
+        has_quorum,
         is_empty: signs.iter().all(|read| read.as_ref().is_ok_and(|read| read.keys.entries.is_empty())),
+        is_fenced: has_quorum && fence::is_on(&client).await,
         alarms: status.errors().iter().filter_map(|error| Some(probe::alarm(error)?.1)).collect(),
-        members: members.unwrap_or_default().into_values().collect(),
+        voters: members.values().filter(|member| !member.learner).count(),
+        client_urls: members
+            .values()
+            .filter_map(|member| member.client_urls.iter().find_map(|url| url.parse().ok()))
+            .collect(),
+        lineage: lineage.filter(|lineage| lineage.cluster_id == cluster),
     })
 }

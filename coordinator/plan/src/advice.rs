@@ -24,6 +24,8 @@ pub enum Advice {
     MendThePath,
     /// Its agent is connected.
     MachineIsUp(NodeName),
+    /// Without the API and the agents, as with `--direct`, nothing shows whether its machine is up.
+    EtcdMayBeBroken,
     MayBeRebooting(NodeName),
     /// It has been silent for less than `--dead-member-delay`. Only a person can know that it will not come back.
     NotYetDead(NodeName),
@@ -41,6 +43,9 @@ pub fn on(world: &World, policy: &Policy, now: Now, member: &Member, is_removabl
         Contact::OutOfReach { .. } if is_defragmenting || view.cluster.is_full() => return None,
         Contact::OutOfReach { .. } if view.cluster.has_quorum(now) && member.has_started() => {
             return Some(Advice::MendThePath);
+        }
+        Contact::Silent { .. } if !world.nodes_listed && view.cluster.has_quorum(now) && member.has_started() => {
+            return Some(Advice::EtcdMayBeBroken);
         }
         _ if !member.is_dead(now, policy.dead_member_delay.min(WORTH_ADVICE)) => return None,
         _ => {}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use muster_common::names::NodeName;
+use muster_common::{address::Endpoint, names::NodeName};
 
 use crate::{
     advice,
@@ -11,6 +11,7 @@ use crate::{
     cluster::{Alarm, Member},
     drains::Margin,
     drift::Drift,
+    fence::{self, Access},
     finding::{Dispute, Doubt, Finding},
     flaws,
     guard::Phase,
@@ -30,7 +31,10 @@ pub(crate) fn findings(view: &View, records: &Records) -> Vec<Finding> {
     for (key, problem) in view.store.unreadable.clone() {
         found.push(Finding::UnreadableRecord { key, problem });
     }
-    for (endpoint, stranger) in view.cluster.strangers.clone() {
+    found.extend(old_cluster(view));
+    let is_old =
+        |endpoint: &Endpoint| fence::sides(view.world).is_some_and(|(_, old)| old.members.contains_key(endpoint));
+    for (endpoint, stranger) in view.cluster.strangers.clone().into_iter().filter(|(endpoint, _)| !is_old(endpoint)) {
         let finding = match stranger.diverged().and_then(|id| view.members().get(&id)) {
             Some(member) => Finding::Diverged { member: member.clone() },
             None => Finding::OtherCluster { endpoint, stranger },
@@ -62,6 +66,21 @@ pub(crate) fn findings(view: &View, records: &Records) -> Vec<Finding> {
     found.extend(view.world.nodes.values().any(is_rancher_server).then_some(Finding::DistributionRemoves));
     found.extend(known_faults(view));
     found
+}
+
+fn old_cluster(view: &View) -> Option<Finding> {
+    let (lineage, old) = fence::sides(view.world)?;
+    if old.access == Access::Fenced {
+        let urls =
+            view.cluster.voters().filter(|voter| voter.is_healthy(view.now)).flat_map(|voter| &voter.client_urls);
+        return Some(Finding::OldClusterFenced { old: old.clone(), survivor: urls.flat_map(|url| url.parse()).next() });
+    }
+    Some(Finding::SplitBrain {
+        old: old.clone(),
+        parted_at: lineage.from_revision,
+        writes: view.cluster.revision.saturating_sub(lineage.first_revision).max(0),
+        doubt: fence::doubt(lineage, old, view.policy.mode, view.now),
+    })
 }
 
 fn alarms(view: &View) -> Vec<Finding> {

@@ -282,3 +282,12 @@ pub enum Outage {
     OutOfReach,
     MaybeRestored,
 }
+
+/// What the endpoints do in place of answering.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Silence {
+    /// One speaks TLS, so its etcd runs and may be well.
+    SpeaksTls,
+    /// None does. Each is down, or has restarted and waits for quorum.
+    Complete,
+}

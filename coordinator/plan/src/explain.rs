@@ -2,13 +2,13 @@
 
 mod actions;
 mod drains;
+mod fence;
 mod finding_remedies;
 mod findings;
 mod holds;
 mod learners;
 mod refusals;
 mod remedy;
-mod rescue;
 mod space;
 mod who;
 

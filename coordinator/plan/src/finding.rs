@@ -10,8 +10,9 @@ use muster_common::{
 use strum::{EnumDiscriminants, IntoStaticStr};
 
 use crate::{
-    cluster::{Alarm, Member, Outage, Stranger},
+    cluster::{Alarm, Member, Outage, Silence, Stranger},
     drains::Absentee,
+    fence::{self, OldCluster},
     learner::Learner,
     policy::Mode,
     records::Kept,
@@ -25,6 +26,8 @@ use crate::{
 #[strum_discriminants(name(FindingKind), derive(IntoStaticStr, strum::VariantNames))]
 pub enum Finding {
     NoQuorum(Outage),
+    /// No member has answered yet, so not even the list of members is known.
+    NoAnswer(Silence),
     /// `member` is absent if the one that raised it has gone, or if etcd cannot tell.
     Alarm {
         member: Option<Member>,
@@ -59,6 +62,20 @@ pub enum Finding {
     },
     Diverged {
         member: Member,
+    },
+    /// The cluster that a recovery replaced has quorum, and is not fenced. With no doubt, it is about to be.
+    SplitBrain {
+        old: OldCluster,
+        /// The revision that the two had in common.
+        parted_at: i64,
+        /// This cluster's, since then.
+        writes: i64,
+        doubt: Option<fence::Doubt>,
+    },
+    OldClusterFenced {
+        old: OldCluster,
+        /// The client URL of a member of this cluster.
+        survivor: Option<Endpoint>,
     },
     OtherInstall(Rival),
     /// Without the API, nothing tells a new cluster of one from a member that has lost its data.
@@ -185,6 +202,7 @@ impl Finding {
                     Self::DistributionRemoves
                         | Self::MaybeWiped
                         | Self::NoSnapshot
+                        | Self::OldClusterFenced { .. }
                         | Self::KnownFault { .. }
                         | Self::DrainsBlocked(_)
                         | Self::GuardLifted

@@ -6,6 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use muster_common::{
+    lineage::Lineage,
     names::{NodeUid, Program},
     text::excerpt,
     time::Time,
@@ -22,7 +23,7 @@ mod other;
 
 pub use ages::Ages;
 
-pub const PREFIX: &str = "muster/v1/";
+pub const PREFIX: &str = muster_common::used::MUSTERS_KEYS;
 pub const LEADER_KEY: &str = "muster/v1/leader";
 pub const CLAIM_KEY: &str = "muster/v1/claim";
 pub const RECORDS_PREFIX: &str = "muster/v1/records/";
@@ -43,6 +44,8 @@ pub struct Store {
     pub ages: Ages,
     /// By key, or under [`PREFIX`] if none of them could be read.
     pub unreadable: BTreeMap<String, Unreadable>,
+    /// Only `recover` writes it.
+    pub lineage: Option<Lineage>,
     pub lists: BTreeMap<List, (String, Revision)>,
 }
 

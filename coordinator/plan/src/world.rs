@@ -12,7 +12,10 @@ use muster_common::{
     time::Time,
 };
 
-use crate::{cluster::Cluster, guard::Guard, node::Node, outbox::Outbox, policy::Mode, store::Store, sweep::Sweep};
+use crate::{
+    cluster::Cluster, fence::OldCluster, guard::Guard, node::Node, outbox::Outbox, policy::Mode, store::Store,
+    sweep::Sweep,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct World {
@@ -44,6 +47,8 @@ pub struct World {
     /// What the last leader noted in the Lease. Only observe mode needs it, having no stored records.
     pub lease_had_three_voters: bool,
     pub rival: Option<Rival>,
+    /// Present while the cluster that a recovery replaced has quorum.
+    pub old_cluster: Option<OldCluster>,
     /// Absent without `--drain-guard`.
     pub guard: Option<Guard>,
 }

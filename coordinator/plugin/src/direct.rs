@@ -7,7 +7,7 @@ use std::{
 
 use muster_common::{clock, tls};
 use muster_etcd::{EtcdTls, Prober};
-use muster_plan::{Contact, Policy, belief::Belief};
+use muster_plan::{Contact, Policy, World, belief::Belief, fence};
 use muster_proto::v1;
 use tokio::{sync::watch, time::timeout};
 
@@ -33,13 +33,7 @@ pub struct Etcd {
 
 impl Etcd {
     pub fn probe(direct: &Direct, steady_delay: Duration) -> Result<Self> {
-        let found = direct.tls.etcd_ca.is_none().then(|| etcd_files(Path::new("/"))).flatten();
-        let credentials = found.as_ref().unwrap_or(&direct.tls).watch(&direct.etcd_endpoints).map_err(|error| {
-            Failure::new(
-                Exit::Usage,
-                format!("{error:#}. On a control-plane host, as root, they are found without flags"),
-            )
-        })?;
+        let credentials = credentials(direct)?;
         let belief = watch::Sender::new(Belief::new(&direct.program, direct.etcd_endpoints.clone(), steady_delay));
         let prober = Prober::new(belief.clone());
         tokio::spawn(prober.clone().run(credentials.clone(), None));
@@ -58,9 +52,21 @@ impl Etcd {
         };
         let knows_all = |belief: &Belief| is_settled(belief) && belief.knows_quotas();
         let _ = timeout(SECOND_ROUND, self.belief.subscribe().wait_for(knows_all)).await;
-        let belief = self.belief.borrow();
-        muster_status::of_etcd(&belief, &belief.world(), &Policy::default(), clock::now())
+        let mut world = self.belief.borrow().world();
+        if let Some(lineage) = fence::lineage(&world) {
+            let places = fence::places_to_look(&world);
+            let old_cluster = muster_etcd::fence::find(lineage, &places, &self.credentials).await;
+            world = World { old_cluster, ..self.belief.borrow().world() };
+        }
+        muster_status::of_etcd(&self.belief.borrow(), &world, &Policy::default(), clock::now())
     }
+}
+
+pub fn credentials(direct: &Direct) -> Result<Option<tls::Source>> {
+    let found = direct.tls.etcd_ca.is_none().then(|| etcd_files(Path::new("/"))).flatten();
+    found.as_ref().unwrap_or(&direct.tls).watch(&direct.etcd_endpoints).map_err(|error| {
+        Failure::new(Exit::Usage, format!("{error:#}. On a control-plane host, as root, they are found without flags"))
+    })
 }
 
 pub fn etcd_files(root: &Path) -> Option<EtcdTls> {

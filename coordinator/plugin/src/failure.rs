@@ -3,6 +3,7 @@
 use std::{fmt::Display, time::Duration};
 
 use muster_common::tls;
+use muster_host::plan::Refusal;
 use muster_plan::command::RefusalKind;
 use muster_proto::v1::{Removability, Verdict};
 use muster_status::refusal;
@@ -49,6 +50,11 @@ impl Failure {
         Self { exit: Exit::Unknown, message: message.into(), may_pass: true }
     }
 
+    /// With one more line.
+    pub fn and(self, line: &str) -> Self {
+        Self { message: format!("{}\n{line}", self.message), ..self }
+    }
+
     /// For when no coordinator can be reached.
     pub fn out_of_reach(why: impl Display) -> Self {
         Self::passing(format!(
@@ -72,6 +78,23 @@ impl From<muster_backup::Error> for Failure {
             }
             muster_backup::Error::Other(error) => error.into(),
         }
+    }
+}
+
+impl From<muster_host::machine::Error> for Failure {
+    fn from(error: muster_host::machine::Error) -> Self {
+        match error {
+            muster_host::machine::Error::Refused(message) => Self::new(Exit::Refused, message),
+            muster_host::machine::Error::Usage(message) => Self::new(Exit::Usage, message),
+            muster_host::machine::Error::Other(error) => error.into(),
+        }
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        let is_lost = matches!(&refusal, Refusal::NoQuorum { asked, .. } if !asked.is_empty());
+        Self::new(if is_lost { Exit::NoQuorum } else { Exit::Refused }, refusal.to_string())
     }
 }
 

@@ -172,8 +172,25 @@ pub enum Command {
     },
     /// Bring this kubeadm host's wiped, removed or left-behind member back into the cluster; as root
     Rejoin {
+        /// Give up the cluster that `recover` made on this host, and all that was written to it, for another
+        #[arg(long, requires = "etcd_endpoints")]
+        abandon_recovery: bool,
         #[command(flatten)]
         host: OnHost,
+    },
+    /// Make the cluster that a recovery replaced refuse its kube-apiservers; no data is touched
+    Fence {
+        /// Do not ask for confirmation
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Let that old cluster serve its kube-apiservers again
+    Unfence {
+        /// Do not ask for confirmation
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        direct: Direct,
     },
     /// Cancel pending changes, and keep the members in etcd as they are
     Keep {

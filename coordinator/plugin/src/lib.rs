@@ -14,20 +14,18 @@ mod connect;
 mod credentials;
 mod defrag;
 mod direct;
-mod disk;
 mod failure;
+mod fence;
 mod flags;
 mod guard;
-mod host;
 mod inspect;
 mod keep;
 mod login;
 mod print;
-mod recover;
-mod rejoin;
 mod release;
 mod removal;
 mod render;
+mod rescue;
 mod route;
 mod snapshot;
 mod wait;
@@ -69,8 +67,11 @@ async fn run(Flags { global, command }: Flags) -> Result<Exit> {
             wait::run(&global, healthy_voters, removed, can_stop).await
         }
         Command::Snapshot { command } => snapshot::run(&global, command).await,
-        Command::Recover { snapshot, key, host } => recover::run(&global, snapshot.as_ref(), &key, &host).await,
-        Command::Rejoin { host } => rejoin::run(&global, &host).await,
+        Command::Recover { snapshot, key, host } => rescue::recover(&global, snapshot.as_ref(), &key, &host).await,
+        Command::Rejoin { abandon_recovery, host } => rescue::rejoin(&global, abandon_recovery, &host).await,
+        Command::Fence { yes } => fence::set(&global, true, yes).await,
+        Command::Unfence { yes, direct } if direct.direct => fence::lift_directly(&global, &direct, yes).await,
+        Command::Unfence { yes, .. } => fence::set(&global, false, yes).await,
         Command::Credentials { out, viewer, backup, ttl } => {
             let account = if viewer {
                 ca::VIEWER

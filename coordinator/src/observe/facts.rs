@@ -17,6 +17,7 @@ use muster_kube::{lease::Replica, node::Slim};
 use muster_plan::{
     Outbox, Records, Rival, Stint, Store, Sweep, World,
     belief::Belief,
+    fence::OldCluster,
     store::{LEADER_KEY, Revision, Writes},
 };
 use strum::{EnumIter, IntoStaticStr};
@@ -51,6 +52,7 @@ pub struct Facts {
     pub stint: Option<Stint>,
     pub lease_had_three_voters: bool,
     pub rival: Option<Rival>,
+    pub old_cluster: Option<OldCluster>,
     /// How many of the belief's restores the Nodes have been thrown away for.
     restores_heeded: u64,
 }
@@ -90,6 +92,7 @@ impl Facts {
             stint: None,
             lease_had_three_voters: false,
             rival: None,
+            old_cluster: None,
             restores_heeded: 0,
         }
     }
@@ -122,6 +125,7 @@ impl Facts {
             stint: self.stint.clone(),
             lease_had_three_voters: self.lease_had_three_voters,
             rival: self.rival.clone(),
+            old_cluster: self.old_cluster.clone(),
             guard: self.guard.as_ref().map(GuardObjects::guard),
             vanished: self.vanished.clone(),
             reports: names.iter().filter_map(|&name| Some((name.clone(), self.agents.report(name)?.clone()))).collect(),

@@ -236,6 +236,16 @@ impl Cluster for Service {
             Leader::Here => self.shared.defrag(defrag).await.map(Response::new),
         }
     }
+
+    async fn set_fence(&self, request: Request<v1::SetFenceRequest>) -> Result<Response<v1::SetFenceResponse>, Status> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        match self.shared.writer().await? {
+            Leader::At(url) => {
+                self.forwarder.call(&url, &caller, request, async |mut to, request| to.set_fence(request).await).await
+            }
+            Leader::Here => self.shared.set_fence(request, &caller.identity.to_string()).await.map(Response::new),
+        }
+    }
 }
 
 impl Service {

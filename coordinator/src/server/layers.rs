@@ -59,7 +59,8 @@ const METHODS: [(&str, &str, Access); 12] = [
     ("/grpc.reflection.v1alpha.ServerReflection/", "ServerReflectionInfo", Access::Read),
 ];
 
-const WRITES: [&str; 6] = ["RemoveMember", "KeepMember", "AddLearner", "PromoteMember", "UpdateAddress", "Defragment"];
+const WRITES: [&str; 7] =
+    ["RemoveMember", "KeepMember", "AddLearner", "PromoteMember", "UpdateAddress", "Defragment", "SetFence"];
 
 pub fn around(routes: Routes) -> Layered {
     let limits = Arc::new(Limits::new());

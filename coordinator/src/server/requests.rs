@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use muster_common::clock;
 use muster_plan::{
-    Fault, Outcome, Subject,
+    Fault, Mode, Outcome, Subject,
     command::{self, Accepted, Defrag, Order, Refusal},
+    fence::{Access, Doubt},
     sweeper,
 };
 use muster_proto::v1;
@@ -109,6 +110,38 @@ impl Shared {
             tracing::info!(requester = defrag.requester, "defragmentation asked for");
         }
         Ok(space::outlook(&outlook.unwrap_or_default(), write.is_some()))
+    }
+
+    pub(super) async fn set_fence(
+        &self,
+        v1::SetFenceRequest { fenced, dry_run }: v1::SetFenceRequest,
+        requester: &str,
+    ) -> Result<v1::SetFenceResponse, Status> {
+        if self.policy.mode != Mode::Enforce {
+            let mode = self.policy.mode;
+            return Err(Status::failed_precondition(format!("muster is in {mode} mode, and changes nothing in etcd")));
+        }
+        let old = self.fencing.set(fenced, dry_run).await;
+        let old =
+            old.map_err(|error| Status::unavailable(format!("the old cluster said: {error}; it is safe to repeat")))?;
+        let old = old.ok_or_else(|| {
+            Status::failed_precondition("no cluster that `recover` replaced with this one answers with quorum now")
+        })?;
+        if old.access == Access::OwnUsers {
+            return Err(Status::failed_precondition(format!(
+                "{old}, cannot be fenced or unfenced, because {}. See `kubectl muster status`",
+                Doubt::OwnUsers
+            )));
+        }
+        if !dry_run {
+            tracing::warn!(requester, "{old}, is now {}", if fenced { "fenced" } else { "unfenced" });
+        }
+        Ok(v1::SetFenceResponse {
+            cluster_id: old.id.to_string(),
+            client_urls: old.members.keys().map(ToString::to_string).collect(),
+            revision: old.revision,
+            was_fenced: old.access == Access::Fenced,
+        })
     }
 
     /// A full etcd can record nothing, so this request lasts only as long as the process.

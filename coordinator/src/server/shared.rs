@@ -16,6 +16,7 @@ use crate::{
     ca::Ca,
     control::{Command, Pulse},
     elect::LeaseHolder,
+    fencing::Fencing,
     kubernetes::Kubernetes,
     observe::Observer,
     status,
@@ -31,6 +32,7 @@ pub enum Leader {
 
 pub struct Shared {
     pub observer: Observer,
+    pub fencing: Fencing,
     pub kubernetes: Kubernetes,
     pub policy: Policy,
     pub me: Replica,

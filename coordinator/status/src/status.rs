@@ -34,7 +34,8 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
     let Some((cluster, store)) = world.cluster.as_ref().zip(world.store.as_ref()) else {
         let errors = errors(belief);
         let summary = format!("UNKNOWN: etcd has not answered: {errors}");
-        return v1::Status { summary, stale: vec![stale(Part::Members, &errors)], ..v1::Status::default() };
+        let findings = belief.silence().map(|silence| wire::finding(&Finding::NoAnswer(silence))).into_iter().collect();
+        return v1::Status { summary, findings, stale: vec![stale(Part::Members, &errors)], ..v1::Status::default() };
     };
     let Plan { actions, pending, findings, blocks_drains, expected_voters, sweep, .. } = plan(world, policy, now);
     let quorum = Quorum::of(cluster, |voter| voter.is_healthy(now));

@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: No etcd member answers a linearizable read.
           runbook: docs/runbooks.md#lost-quorum
+      - alert: MusterEtcdSplitBrain
+        expr: max(muster_findings{kind="SplitBrain"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The etcd cluster that a recovery replaced has quorum too, and its kube-apiservers serve it.
+          runbook: docs/runbooks.md#two-clusters
       - alert: MusterEtcdNoFailureTolerance
         # One or two voters never have any, and some clusters are meant to be that small.
         expr: >-

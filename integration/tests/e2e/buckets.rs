@@ -1,12 +1,12 @@
 //! Snapshots in a real S3 server.
 
-use std::{fs, process::Command};
+use std::{fs, os::unix::fs::symlink, process::Command};
 
 use http::{Method, StatusCode, request::Parts};
 use muster_lab::{
     bucket::{BUCKET, Bucket, User},
     gateway::{Gateway, Treatment},
-    process::built,
+    process::{built, which},
     snapshots::{age_key, files},
     space::MIB,
     *,
@@ -61,6 +61,45 @@ async fn a_bucket_gets_whole_snapshots_and_loses_none_to_a_refused_upload() {
         [&second["place"]]
     );
     offline(&["verify", second["place"].as_str().unwrap(), &flag("identity", &key)]).await.exits(0).says("VERIFIED");
+    the_profile_files_are_read(&lab, &bucket, &place).await;
+}
+
+async fn the_profile_files_are_read(lab: &Lab, bucket: &Bucket, place: &str) {
+    let variables = std::collections::BTreeMap::from(bucket.variables(User::Reader));
+    let [id, secret, url] =
+        ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL"].map(|name| &variables[name]);
+    let printed = write(
+        lab.path("keys as.json"),
+        json!({"Version": 1, "AccessKeyId": id, "SecretAccessKey": secret}).to_string(),
+    );
+    let config = format!(
+        "\u{feff}# As Notepad saves it.\r\n[default]\r\nendpoint_url = {url}\r\n\r\n\
+         [profile program]\r\nservices = own\r\ncredential_process = cat \"{}\"\r\n\
+         [services own]\r\nsts =\r\n  endpoint_url = http://127.0.0.1:1\r\ns3 =\r\n  endpoint_url = {url}\r\n\
+         [profile role]\r\nendpoint_url={url}\r\nrole_arn = arn:aws:iam::1:role/x\r\n\
+         [profile wrong]\r\nendpoint_url={url}\r\naws_access_key_id = no\r\naws_secret_access_key = hush\r\naws_session_token = x\r\n",
+        printed.display()
+    );
+    write(lab.path("home/.aws/config"), config);
+    write(
+        lab.path("home/.aws/credentials"),
+        format!("[default]\naws_access_key_id={id}\naws_secret_access_key = {secret} \n"),
+    );
+    symlink(which("cat"), lab.path("home/cat")).unwrap();
+    let list = async |more: &[(&str, &str)]| {
+        let mut list = built("kubectl-muster");
+        // With no keys it would ask for the machine's own role, and that must not leave loopback.
+        list.env("AWS_METADATA_ENDPOINT", "http://127.0.0.1:1")
+            .env("HOME", lab.path("home"))
+            .env("PATH", lab.path("home"));
+        Output::of(list.envs(more.iter().copied()).args(["snapshot", "list", place])).await
+    };
+    list(&[]).await.exits(0).says(".db.age");
+    list(&[("AWS_PROFILE", "program")]).await.exits(0).says(".db.age");
+    list(&[("AWS_PROFILE", "role")]).await.exits(1).says("`aws`").says("install it");
+    list(&[("AWS_PROFILE", "typo")]).await.exits(1).says("no such profile");
+    assert!(!list(&[("AWS_PROFILE", "wrong")]).await.exits(1).stderr.contains("hush"));
+    list(&[("AWS_PROFILE", "wrong"), ("AWS_ACCESS_KEY_ID", id), ("AWS_SECRET_ACCESS_KEY", secret)]).await.exits(0);
 }
 
 fn asks(request: &Parts, parameter: &str) -> bool {

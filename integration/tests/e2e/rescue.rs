@@ -1,53 +1,18 @@
-//! What `recover` and `rejoin` refuse, and that they change nothing when they do. There is no kubelet here, so what they
-//! go on to do is in the kubeadm suite.
+//! What `recover` and `rejoin` refuse, and that they change nothing when they do.
 
-use std::{fs, os::unix::fs::symlink, path::PathBuf};
+use std::fs;
 
-use muster_lab::{
-    process::{tool, which},
-    snapshots::age_key,
-    *,
-};
-use serde_json::json;
-
-/// A host's files, as kubeadm would have them for the lab's member.
-fn host(lab: &Lab, node: &str, extra: &[&str]) -> PathBuf {
-    let (root, member) = (lab.path(format!("root-{node}")), &lab.members[node]);
-    let flags = [
-        format!("--name={}", member.name),
-        "--data-dir=/var/lib/etcd".to_owned(),
-        format!("--initial-advertise-peer-urls={}", member.peer_url),
-        format!("--advertise-client-urls={}", lab.client_url(node)),
-    ];
-    let etcd = json!({"metadata": {"name": "etcd"}, "spec": {
-        "containers": [{
-            "name": "etcd", "image": "localhost/etcd:3.5.16-0", "command": flags, "args": extra,
-            "volumeMounts": [{"name": "data", "mountPath": "/var/lib/etcd"}],
-        }],
-        "volumes": [{"name": "data", "hostPath": {"path": "/data"}}],
-    }});
-    write(root.join("etc/kubernetes/manifests/etcd.yaml"), etcd.to_string());
-    write(root.join("etc/kubernetes/manifests/kube-apiserver.yaml"), "spec: {containers: []}");
-    let _ = symlink(&member.data, root.join("data"));
-    let _ = symlink(which("etcdutl-3.5"), root.join("etcdutl"));
-    root
-}
+use muster_lab::{process::tool, snapshots::age_key, *};
 
 /// Runs a command on a node's host, and demands that its files and its data are as they were.
 async fn on(lab: &Lab, node: &str, words: &[&str]) -> Output {
-    let root = lab.path(format!("root-{node}"));
-    let root = if root.exists() { root } else { host(lab, node, &[]) };
+    let mut command = lab.host_command(node, words);
     let list = async || {
         let mut find = tool("find");
-        Output::of(find.arg("-L").arg(&root).args(["-name", "member", "-prune", "-o", "-type", "f", "-print"]))
-            .await
-            .ok()
+        find.arg("-L").arg(lab.root(node)).args(["(", "-name", "member", "-o", "-name", "pki", ")", "-prune"]);
+        Output::of(find.args(["-o", "-type", "f", "-print"])).await.ok()
     };
-    let (before, mut command) = (list().await, lab.cli_command(words));
-    command.args([flag("host-root", &root), flag("kubeconfig", lab.kubeconfig("admin"))]).env("PATH", &root);
-    // A run that wrongly goes ahead would wait half an hour for a kubelet.
-    command.arg("--timeout=1m");
-    let output = Output::of(command.args(lab.cluster_ca.issue("host", &[]).flags("etcd"))).await;
+    let (before, output) = (list().await, Output::of(&mut command).await);
     assert_eq!(list().await, before);
     output
 }
@@ -154,9 +119,9 @@ async fn rejoin_refuses_a_healthy_member_and_what_the_coordinator_would_not_do()
 async fn a_host_that_is_not_plain_kubeadm_is_told_what_to_do() {
     let lab = Lab::bare(Setup::voters(&["a"])).await;
     on(&lab, "a", &["recover", "--yes", "--snapshot=/no/such.db"]).await.exits(1).says("/no");
-    let root = host(&lab, "a", &["--force-new-cluster"]);
+    let root = lab.furnish("a", &["--force-new-cluster"]);
     on(&lab, "a", &["recover", "--yes"]).await.exits(4).says("--force-new-cluster");
-    let manifest = host(&lab, "a", &[]).join("etc/kubernetes/manifests/etcd.yaml");
+    let manifest = lab.furnish("a", &[]).join("etc/kubernetes/manifests/etcd.yaml");
     fs::copy(&manifest, manifest.with_extension("yaml.bak")).unwrap();
     on(&lab, "a", &["rejoin", "--yes"]).await.exits(4).says("etcd.yaml.bak");
     fs::remove_file(manifest).unwrap();
@@ -168,4 +133,36 @@ async fn a_host_that_is_not_plain_kubeadm_is_told_what_to_do() {
         on(&lab, "a", &["recover", "--yes"]).await.exits(4).says(&format!("{program} server --cluster-reset"));
         on(&lab, "a", &["rejoin", "--yes"]).await.exits(4).says(&format!("systemctl stop {unit}"));
     }
+}
+
+#[tokio::test]
+async fn an_expired_certificate_is_not_taken_for_lost_data() {
+    let lab = Lab::bare(Setup::voters(&["a"])).await;
+    lab.put("muster/v1/used", "").await;
+    let mut params = pki::params("etcd-a");
+    params.not_after = time::OffsetDateTime::now_utc() - time::Duration::days(1);
+    // etcd reads the file again for each connection.
+    lab.cluster_ca.save("etcd-a", lab.cluster_ca.sign(params, None, &[lab.ip("a")]));
+    on(&lab, "a", &["recover", "--yes"]).await.exits(4).says("etcd-a.crt has expired").says("kubeadm certs renew");
+    // The same where the manifest does not show which file it is.
+    lab.furnish("a", &["--cert-file=/elsewhere.crt"]);
+    on(&lab, "a", &["recover", "--yes"]).await.exits(4).says("may be sound").says("kubeadm certs renew");
+    let status = lab.direct("a", &[]).await.exits(1).says("kubeadm certs renew");
+    assert!(!status.stdout.contains("muster recover"));
+}
+
+#[tokio::test]
+async fn recover_refuses_beside_a_member_that_has_restarted_and_cannot_say_how_far_it_is() {
+    let mut lab = Lab::bare(Setup::default()).await;
+    lab.put("muster/v1/used", "").await;
+    lab.cut_power(&["a", "b", "c"]);
+    lab.spawn_member("b", &[]);
+    until("b has started", async || muster::get(lab.members["b"].peer_listen, "/version").await.is_some()).await;
+    on(&lab, "a", &["recover", "--yes"]).await.exits(4).says("do not say how far they are").says(&lab.client_url("b"));
+    lab.direct("b", &[]).await.exits(1).says("waits for quorum").says("kubectl muster recover");
+    on(&lab, "b", &["recover", "--dry-run"])
+        .await
+        .exits(0)
+        .says("has restarted, and waits for quorum")
+        .says("raft index");
 }

@@ -9,12 +9,13 @@ use std::{
 use muster_lab::repository;
 use syn::{ItemMod, ItemUse, UseTree, visit::Visit};
 
-const CRATES: [&str; 9] = [
+const CRATES: [&str; 10] = [
     "agent",
     "common",
     "coordinator",
     "coordinator/backup",
     "coordinator/etcd",
+    "coordinator/host",
     "coordinator/kube",
     "coordinator/plan",
     "coordinator/plugin",

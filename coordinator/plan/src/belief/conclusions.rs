@@ -12,12 +12,12 @@ use muster_common::{
 use super::{
     followed::Followed,
     lease::Proof,
-    reading::{Keys, Reading},
+    reading::{Door, Keys, Reading},
     readings::Standing,
     state::{Belief, QUORUM_LOST_FOR},
 };
 use crate::{
-    cluster::{Alarm, Cluster, Details, Member},
+    cluster::{Alarm, Cluster, Details, Member, Silence},
     store::List,
     world::World,
 };
@@ -108,6 +108,13 @@ impl Belief {
     /// Where to probe, and the last reading from there.
     pub fn readings(&self) -> impl Iterator<Item = (&Endpoint, Option<&Reading>)> {
         self.readings.0.iter().map(|(endpoint, last)| (endpoint, last.as_ref().map(|last| &last.reading)))
+    }
+
+    /// Nothing unless every endpoint has been probed, and has failed.
+    pub fn silence(&self) -> Option<Silence> {
+        let doors = self.readings().map(|(_, last)| Some(last?.answer.as_ref().err()?.door));
+        let speaks_tls = doors.collect::<Option<Vec<Door>>>()?.contains(&Door::SpeaksTls);
+        Some(if speaks_tls { Silence::SpeaksTls } else { Silence::Complete })
     }
 
     /// Whether a routine probe of an endpoint can leave out the members and the keys, since another fetches them.

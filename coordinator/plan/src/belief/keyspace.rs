@@ -1,6 +1,10 @@
 //! This replica's copy of muster's keys: the newest read, with its own later writes laid over it.
 
-use muster_common::{names::Program, time::Time};
+use muster_common::{
+    lineage::{self, Lineage},
+    names::Program,
+    time::Time,
+};
 use strum::IntoEnumIterator;
 
 use super::reading::{Entry, Keys};
@@ -82,7 +86,8 @@ impl Keyspace {
 }
 
 fn decode(keys: &Keys, program: &Program) -> Store {
-    let mut store = Store::default();
+    let lineage = keys.entries.get(lineage::KEY).and_then(|entry| Lineage::parse(&entry.value));
+    let mut store = Store { lineage, ..Store::default() };
     for (key, entry) in keys.entries.iter().filter(|(key, _)| key.starts_with(RECORDS_PREFIX)) {
         store.read_record(key, &entry.value, entry.revision);
     }

@@ -3,13 +3,13 @@
 use muster_common::names::NodeName;
 
 use super::{
-    drains,
+    drains, fence,
     remedy::{Command, Remedy},
     space,
 };
 use crate::{
     change::Subject,
-    cluster::{Alarm, Member, Stranger},
+    cluster::{Alarm, Member, Silence, Stranger},
     finding::{Dispute, Doubt, Finding},
     policy::Mode,
     records::Kept,
@@ -19,6 +19,7 @@ impl Finding {
     pub fn remedy(&self) -> Remedy {
         match self {
             Self::NoQuorum(outage) => Remedy::for_outage(*outage),
+            Self::NoAnswer(silence) => for_silence(*silence),
             Self::Alarm { alarm: Alarm::NoSpace, is_corrupt: false, is_automatic, mode, obstacle, .. } => {
                 space::for_alarm(*is_automatic, obstacle.as_ref(), *mode)
             }
@@ -30,6 +31,8 @@ impl Finding {
             Self::UnreadableRecord { key, problem } => Remedy::for_unreadable(key, problem),
             Self::OtherCluster { stranger, .. } => for_stranger(*stranger),
             Self::Diverged { member } => for_stranger(Stranger::Diverged { member: member.id }),
+            Self::SplitBrain { doubt, .. } => fence::for_split_brain(*doubt),
+            Self::OldClusterFenced { survivor, .. } => fence::for_fenced(survivor.as_ref()),
             Self::OtherInstall(_) => Remedy::say(
                 "Stop the coordinators of one of the two. Do not uninstall it in release mode, which would delete the other's records too.",
             ),
@@ -108,6 +111,21 @@ impl Finding {
             }
             Self::DistributionRemoves => Remedy::say("Check before you delete a Node:").run(Command::CheckAnyNode),
         }
+    }
+}
+
+/// Both commands look at the other members first, and refuse where they would do harm.
+fn for_silence(silence: Silence) -> Remedy {
+    match silence {
+        Silence::SpeaksTls => Remedy::say("It may be well, so leave its data alone.")
+            .then("If the error says that a certificate has expired, then on kubeadm, as root on that host:")
+            .run(Command::RenewCertificates),
+        Silence::Complete => Remedy::say("Read etcd's log, and ask each other control-plane host:")
+            .run(Command::StatusThrough)
+            .then("If the others have quorum, and this host's data is lost or damaged, then as root here:")
+            .run(Command::Rejoin)
+            .then("If none has quorum and a majority cannot be started again, then as root on a host with the data:")
+            .run(Command::Recover),
     }
 }
 

@@ -7,7 +7,7 @@ use muster_common::{names::NodeName, report::Claim};
 
 use super::space;
 use crate::{
-    cluster::{Member, Outage, Sign, Stranger},
+    cluster::{Member, Outage, Sign, Silence, Stranger},
     finding::{Doubt, Finding},
     store::Unreadable,
     world::Rival,
@@ -20,6 +20,10 @@ impl fmt::Display for Finding {
                 write!(f, "no member answers muster, though etcd shows signs of life")
             }
             Self::NoQuorum(_) => write!(f, "no member answers a linearizable read"),
+            Self::NoAnswer(Silence::SpeaksTls) => write!(f, "etcd runs, and gives muster no answer"),
+            Self::NoAnswer(Silence::Complete) => {
+                write!(f, "etcd is down there, or has restarted and waits for quorum, and serves nobody until then")
+            }
             Self::Diverged { member } => {
                 write!(
                     f,
@@ -27,6 +31,17 @@ impl fmt::Display for Finding {
                     label(member)
                 )
             }
+            Self::SplitBrain { old, parted_at, writes, doubt } => {
+                write!(f, "{old}, has quorum too, and its kube-apiservers serve it. ")?;
+                write!(f, "Since the two parted at revision {parted_at}, ")?;
+                write!(
+                    f,
+                    "it has taken {} writes, and this one {writes}",
+                    old.revision.saturating_sub(*parted_at).max(0)
+                )?;
+                doubt.iter().try_for_each(|doubt| write!(f, ". It has not been fenced, because {doubt}"))
+            }
+            Self::OldClusterFenced { old, .. } => write!(f, "{old}, is fenced: it refuses its kube-apiservers"),
             Self::OtherInstall(Rival { namespace, leads: true }) => {
                 write!(
                     f,

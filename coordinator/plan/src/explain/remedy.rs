@@ -38,6 +38,15 @@ pub enum Command {
     DefragDirect,
     Recover,
     Rejoin,
+    RejoinThrough(Endpoint),
+    AbandonRecovery(Endpoint),
+    /// The place, already quoted for a shell.
+    RecoverFrom(String),
+    Unpark,
+    Fence,
+    UnfenceDirect(Option<Endpoint>),
+    StatusThrough,
+    RenewCertificates,
     ListSnapshotJobs,
     CheckAnyNode,
     CheckStop(Vec<Subject>),
@@ -127,6 +136,17 @@ impl fmt::Display for Command {
             Self::DefragDirect => write!(f, "kubectl muster defrag --direct"),
             Self::Recover => write!(f, "kubectl muster recover"),
             Self::Rejoin => write!(f, "kubectl muster rejoin"),
+            Self::RejoinThrough(member) => write!(f, "kubectl muster rejoin --etcd-endpoints {}", quoted(member)),
+            Self::AbandonRecovery(member) => write!(f, "{} --abandon-recovery", Self::RejoinThrough(member.clone())),
+            Self::RecoverFrom(place) => write!(f, "kubectl muster recover --snapshot {place}"),
+            Self::Unpark => write!(f, "mv /etc/kubernetes/muster/parked/*.yaml /etc/kubernetes/manifests/"),
+            Self::UnfenceDirect(member) => {
+                write!(f, "kubectl muster unfence --direct")?;
+                member.iter().try_for_each(|member| write!(f, " --etcd-endpoints {}", quoted(member)))
+            }
+            Self::StatusThrough => write!(f, "kubectl muster status --direct --etcd-endpoints https://OTHER:2379"),
+            Self::Fence => write!(f, "kubectl muster fence"),
+            Self::RenewCertificates => write!(f, "kubeadm certs renew all"),
             Self::ListSnapshotJobs => {
                 write!(f, "kubectl get pods -A -l app.kubernetes.io/name=muster,app.kubernetes.io/component=snapshot")
             }
@@ -160,6 +180,12 @@ impl fmt::Display for Command {
             Self::UpdatePeerUrl(member, url) => write!(f, "etcdctl member update {member} --peer-urls={url}"),
         }
     }
+}
+
+/// A shell would take the brackets around an IPv6 address for a pattern.
+fn quoted(endpoint: &Endpoint) -> String {
+    let url = endpoint.to_string();
+    if url.contains('[') { format!("'{url}'") } else { url }
 }
 
 /// Whether a shell would take it as it is.
@@ -250,6 +276,9 @@ impl From<Advice> for Remedy {
                     .then("If its data is lost, then as root on that machine:")
                     .run(Command::Rejoin)
             }
+            Advice::EtcdMayBeBroken => Self::say("If a silent member's machine is up, read etcd's log there.")
+                .then("If its data is lost, then as root on that machine:")
+                .run(Command::Rejoin),
             Advice::MayBeRebooting(node) => {
                 Self::say(format!("{node} is cordoned, so it may only be rebooting. Give it some minutes."))
             }

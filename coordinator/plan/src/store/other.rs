@@ -1,6 +1,6 @@
 //! The stored form of a change that is not a person's removal: its kind, and the fields that a removal has too.
 
-use muster_common::{Invalid, address::Endpoint};
+use muster_common::address::Endpoint;
 use serde::{Deserialize, Serialize};
 
 use crate::change;
@@ -15,14 +15,10 @@ pub(super) struct Other<T> {
 enum Kind {
     LearnerRemoval,
     Promotion,
-    AddressUpdate(PeerUrl),
+    AddressUpdate(Endpoint),
     Defragmentation,
-    LearnerAddition(PeerUrl),
+    LearnerAddition(Endpoint),
 }
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-struct PeerUrl(Endpoint);
 
 impl<T> Other<T> {
     /// Nothing for a person's removal.
@@ -32,8 +28,8 @@ impl<T> Other<T> {
             change::Kind::LearnerRemoval => Kind::LearnerRemoval,
             change::Kind::Promotion => Kind::Promotion,
             change::Kind::Defragmentation => Kind::Defragmentation,
-            change::Kind::AddressUpdate { peer_url } => Kind::AddressUpdate(PeerUrl(peer_url.clone())),
-            change::Kind::LearnerAddition { peer_url } => Kind::LearnerAddition(PeerUrl(peer_url.clone())),
+            change::Kind::AddressUpdate { peer_url } => Kind::AddressUpdate(peer_url.clone()),
+            change::Kind::LearnerAddition { peer_url } => Kind::LearnerAddition(peer_url.clone()),
         };
         Some(Self { kind, details })
     }
@@ -43,23 +39,9 @@ impl<T> Other<T> {
             Kind::LearnerRemoval => change::Kind::LearnerRemoval,
             Kind::Promotion => change::Kind::Promotion,
             Kind::Defragmentation => change::Kind::Defragmentation,
-            Kind::AddressUpdate(PeerUrl(peer_url)) => change::Kind::AddressUpdate { peer_url },
-            Kind::LearnerAddition(PeerUrl(peer_url)) => change::Kind::LearnerAddition { peer_url },
+            Kind::AddressUpdate(peer_url) => change::Kind::AddressUpdate { peer_url },
+            Kind::LearnerAddition(peer_url) => change::Kind::LearnerAddition { peer_url },
         };
         (kind, self.details)
-    }
-}
-
-impl TryFrom<String> for PeerUrl {
-    type Error = Invalid;
-
-    fn try_from(url: String) -> Result<Self, Invalid> {
-        url.parse().map(Self)
-    }
-}
-
-impl From<PeerUrl> for String {
-    fn from(PeerUrl(url): PeerUrl) -> Self {
-        url.to_string()
     }
 }

@@ -2,13 +2,13 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "all of this is test code")]
 
 mod belief;
+mod fence;
 mod fixtures;
 mod formats;
 mod identity;
 mod model;
 mod properties;
 mod quorum;
-mod rescue;
 mod scenarios;
 mod sim;
 mod transcripts;

@@ -106,6 +106,7 @@ fn expected(source: &Source, recipients: &Recipients) -> anyhow::Result<Sidecar>
 
 /// By what is in the file. etcd goes on writing between its answer and the snapshot, so the revision can be later.
 fn described(expected: Sidecar, Packed { sha256, contents }: Packed, spool: &NamedTempFile) -> anyhow::Result<Sidecar> {
+    let own_lineage = contents.lineage.filter(|lineage| lineage.cluster_id == expected.cluster_id);
     Ok(Sidecar {
         sha256,
         size_bytes: spool.as_file().metadata()?.len(),
@@ -113,6 +114,7 @@ fn described(expected: Sidecar, Packed { sha256, contents }: Packed, spool: &Nam
         kubernetes_uid: contents.kubernetes_uid,
         contents_checked: true,
         empty: contents.is_empty,
+        replaces: own_lineage.map(|lineage| lineage.replaces).unwrap_or_default(),
         ..expected
     })
 }

@@ -13,6 +13,7 @@ mod limits;
 mod membership;
 mod observe;
 mod outage;
+mod recovery;
 mod report;
 mod snapshot;
 mod space;
@@ -42,6 +43,7 @@ enum Part {
     Limits,
     Space,
     Snapshot,
+    Recovery,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -50,7 +52,7 @@ async fn main() {
     muster_lab::raise_descriptor_limit();
     let chosen = Part::value_variants().iter().filter(|part| flags.only.is_empty() || flags.only.contains(part));
     let (once, for_each_size): (Vec<Part>, Vec<Part>) =
-        chosen.partition(|part| matches!(part, Part::Limits | Part::Space | Part::Snapshot));
+        chosen.partition(|part| matches!(part, Part::Limits | Part::Space | Part::Snapshot | Part::Recovery));
     if once.contains(&Part::Limits) {
         limits::run(flags.fill).await;
     }
@@ -59,6 +61,9 @@ async fn main() {
     }
     if once.contains(&Part::Snapshot) {
         snapshot::run().await;
+    }
+    if once.contains(&Part::Recovery) {
+        recovery::run().await;
     }
     for &nodes in flags.nodes.iter().filter(|_| !for_each_size.is_empty()) {
         // The baselines cause one election after another, and muster would wait minutes for the voters to be steady.
@@ -80,7 +85,7 @@ async fn main() {
                 Part::Failover => failover::run(&mut lab).await,
                 Part::Outage => outage::run(&lab).await,
                 Part::Fleet => fleet::run(&mut lab, nodes).await,
-                Part::Limits | Part::Space | Part::Snapshot => unreachable!(),
+                Part::Limits | Part::Space | Part::Snapshot | Part::Recovery => unreachable!(),
             }
         }
     }

@@ -43,7 +43,7 @@ pub fn name(number: u8) -> String {
 
 impl Cluster {
     /// One control-plane node. Every machine gets the archives in `images`.
-    pub async fn init(images: &[PathBuf]) -> Self {
+    pub async fn init(images: &[PathBuf], has_load_balancer: bool) -> Self {
         let version = Output::of(tool("kubeadm").args(["version", "-o=short"]))
             .await
             .ok()
@@ -70,6 +70,8 @@ impl Cluster {
 
         cluster.boot(1).await;
         let config = include_str!("../../../kubeadm/cluster.yaml").replace("VERSION", &cluster.version);
+        let config =
+            if has_load_balancer { config } else { config.replace(ENDPOINT, &format!("{}:6443", cluster.address(1))) };
         let config = write(cluster.dir.path().join("cluster.yaml"), config);
         cluster.on(1, &["kubeadm", "init", "--config", config.to_str().unwrap()]).await.ok();
         write(cluster.kubeconfig(), cluster.on(1, &["cat", "/etc/kubernetes/admin.conf"]).await.ok());
@@ -191,6 +193,13 @@ impl Cluster {
     /// A new client each time, since the last one's kube-apiserver may have gone.
     async fn client(&self) -> Client {
         api::client(self.kubeconfig()).await
+    }
+
+    /// Of one machine's own kube-apiserver.
+    pub async fn client_of(&self, number: u8) -> Client {
+        let config =
+            fs::read_to_string(self.kubeconfig()).unwrap().replace(ENDPOINT, &format!("{}:6443", self.address(number)));
+        api::client(write(self.dir.path().join(format!("n{number}.conf")), config)).await
     }
 
     pub async fn node(&self, number: u8) -> Option<Node> {

@@ -1,5 +1,6 @@
 //! The chart and the images on a real kubeadm cluster, from install to uninstall. It needs root.
-//! Its arguments are muster's image archives. With `CASES` set to `sizes`, `drains`, `joins` or `recovery`, it runs those instead.
+//! Its arguments are muster's image archives. With `CASES` set to `sizes`, `drains`, `joins`, `recovery` or
+//! `no-balancer`, it runs those instead.
 
 use std::{path::PathBuf, time::Instant};
 
@@ -9,6 +10,7 @@ mod cluster;
 mod defaults;
 mod drains;
 mod joins;
+mod lost_quorum;
 mod recovery;
 mod steps;
 
@@ -21,14 +23,25 @@ async fn main() {
     let started = Instant::now();
     let passed = |what: &str| println!("kubeadm: ok at {:>3}s: {what}", started.elapsed().as_secs());
     let images: Vec<PathBuf> = std::env::args_os().skip(1).map(PathBuf::from).collect();
-    let mut cluster = Cluster::init(&images).await;
+    let cases = std::env::var("CASES");
+    let mut cluster = Cluster::init(&images, cases.as_deref() != Ok("no-balancer")).await;
     passed("kubeadm init");
-    match std::env::var("CASES").as_deref() {
+    match cases.as_deref() {
         Ok("sizes") => return defaults::run(&mut cluster, passed).await,
         Ok("drains") => return drains::run(&mut cluster, passed).await,
         Ok("joins") => return joins::run(&mut cluster, passed).await,
         Ok("recovery") => return recovery::run(&mut cluster, passed).await,
-        other => assert!(other.is_err(), "CASES must be sizes, drains, joins or recovery"),
+        Ok("no-balancer") => {
+            cluster.join(2).await;
+            cluster.join(3).await;
+            helm(&cluster, &["install", "--create-namespace"]).await;
+            healthy(&cluster).await;
+            lost_quorum::with_no_load_balancer(&mut cluster).await;
+            return passed(
+                "the host with the API's address is lost; one is recovered, one rejoins, and a new one joins",
+            );
+        }
+        other => assert!(other.is_err(), "CASES must be sizes, drains, joins, recovery or no-balancer"),
     }
 
     let seconds = defaults::install(&cluster).await.as_secs_f64();
@@ -81,6 +94,8 @@ async fn main() {
     passed(&format!("a healthy node, n{in_use}, goes while the leader is using its kube-apiserver"));
 
     rejoin(&mut cluster, in_use).await;
+
+    passed(&format!("two of three lose power under a writer, and come back: {}", lost_quorum::run(&cluster).await));
 
     // After the last join, since a new member would replay all that was written, and be short of space itself.
     a_full_etcd_recovers(&cluster).await;

@@ -1,6 +1,6 @@
 //! Snapshots, `recover` and `rejoin`. Only the checks use etcdctl.
 
-use std::{os::unix::fs::symlink, panic::AssertUnwindSafe, time::Instant};
+use std::{os::unix::fs::symlink, panic::AssertUnwindSafe};
 
 use futures::FutureExt;
 use muster_lab::{
@@ -15,14 +15,14 @@ use serde_json::Value;
 
 use crate::{
     cluster::{Cluster, PATIENCE},
-    steps::{bound, healthy, helm, until, with_systemd},
+    lost_quorum,
+    steps::{bound, healthy, helm, muster, until},
 };
 
 const HOST_FOLDER: &str = "/var/lib/muster/snapshots";
-const RECOVER_STEPS: [&str; 8] = [
+const RECOVER_STEPS: [&str; 7] = [
     "finding etcdutl",
-    "copying the snapshot",
-    "restoring it",
+    "restoring the snapshot",
     "stopping the control plane",
     "moving the old data aside",
     "starting etcd",
@@ -74,12 +74,11 @@ pub async fn run(cluster: &mut Cluster, passed: impl Fn(&str)) {
         "all three are wiped; recover is killed at each step, and restores the CronJob's encrypted copy in a bucket",
     );
 
-    let (api, back) = two_lose_power(cluster).await;
-    passed(&format!(
-        "n1, with both coordinators, and n3 lose power: the API serves in {api:.0} s, and muster {back:.0} s later"
-    ));
-    both_come_back(cluster).await;
-    passed("they come back with a quorum of their own, and rejoin at once; a new Deployment gets its Pods");
+    move_the_coordinators_to_n1(cluster).await;
+    passed(&format!("n1, with both coordinators, and n3 lose power: {}", lost_quorum::run(cluster).await));
+    assert_eq!(marks(cluster).await, "before last");
+    a_deployment_gets_its_pods(cluster, "first").await;
+    passed("a new Deployment gets its Pods");
 
     wipe(cluster, 3).await;
     kill_at_each_step(cluster, 3, &muster(&["rejoin", "--yes"]), &REJOIN_STEPS).await;
@@ -101,10 +100,6 @@ pub async fn run(cluster: &mut Cluster, passed: impl Fn(&str)) {
     kill_at_each_step(cluster, 2, &muster(&["recover", "--yes"]), &OWN_MEMBER_STEPS).await;
     assert_eq!((marks(cluster).await.as_str(), cluster.members().await.as_str()), ("before last latest", "n2"));
     passed("two lose power again, and recover from the survivor's own member is killed at each step");
-}
-
-fn muster<'a>(words: &[&'a str]) -> Vec<&'a str> {
-    with_systemd(&[&["kubectl", "muster"], words].concat())
 }
 
 async fn status(cluster: &Cluster) -> Output {
@@ -147,14 +142,13 @@ async fn one_node_goes_back(cluster: &Cluster) {
     assert_eq!(marks(cluster).await, "before");
 
     // What that run set aside is a copy of the data folder, with no hash.
-    let aside = cluster.on(1, &["sh", "-c", "ls -d /var/lib/etcd/muster-2*"]).await.ok();
+    let aside = cluster.on(1, &["sh", "-c", "ls -d /var/lib/muster/old-data/muster-2*"]).await.ok();
     cluster.on(1, &muster(&["recover", "--yes", "--snapshot", aside.trim()])).await.exits(0).says("It has no hash");
     assert_eq!(marks(cluster).await, "before undone");
     cluster.run("kubectl", &["delete", "configmap", "undone"]).await.ok();
 }
 
-/// Returns the seconds until the API served, and from then until muster was back.
-async fn two_lose_power(cluster: &Cluster) -> (f64, f64) {
+async fn move_the_coordinators_to_n1(cluster: &Cluster) {
     cluster.run("kubectl", &["cordon", "n2", "n3"]).await.ok();
     cluster
         .run("kubectl", &["-n", NAMESPACE, "delete", "pods", "-l=app.kubernetes.io/component=coordinator"])
@@ -165,48 +159,12 @@ async fn two_lose_power(cluster: &Cluster) -> (f64, f64) {
     let on_n1 =
         cluster.pods().await.into_iter().filter(|pod| pod.spec.as_ref().unwrap().node_name.as_deref() == Some("n1"));
     assert_eq!(on_n1.count(), 3, "an agent and both coordinators");
-    only_n2_has_power(cluster).await;
-
-    let (began, log) = (Instant::now(), cluster.dir.path().join("recover.log"));
-    let mut recover = Process::spawn(&mut cluster.command_on(2, &muster(&["recover", "--yes"])), log);
-    reaches(&mut recover, "the API serves").await;
-    let api = began.elapsed();
-    reaches(&mut recover, "This host is now").await;
-    let back = began.elapsed() - api;
-    assert_eq!(recover.exit_code().await, Some(0), "{}", recover.log());
-    println!("{}", recover.log());
-    assert_eq!((marks(cluster).await.as_str(), cluster.members().await.as_str()), ("before last", "n2"));
-    (api.as_secs_f64(), back.as_secs_f64())
 }
 
 async fn only_n2_has_power(cluster: &Cluster) {
     cluster.cut_power(1).await;
     cluster.cut_power(3).await;
     until("n2 has no quorum", async || cluster.on(2, &muster(&["status", "--direct"])).await.code == 5).await;
-}
-
-async fn both_come_back(cluster: &Cluster) {
-    for number in [1, 3] {
-        cluster.restore_power(number).await;
-    }
-    until("the old cluster has quorum", async || cluster.has_healthy_member(1).await).await;
-    cluster.on(2, &muster(&["rejoin", "--yes"])).await.exits(4).says("is healthy");
-    let printed = std::fs::read_to_string(cluster.dir.path().join("recover.log")).unwrap();
-    let rejoin =
-        printed.lines().find(|line| line.trim().starts_with("kubectl muster rejoin")).unwrap().to_owned() + " --yes";
-    let rejoin = with_systemd(&["sh", "-c", &rejoin]);
-    let (first, second) = tokio::join!(cluster.on(1, &rejoin), cluster.on(3, &rejoin));
-    println!("{}{}", first.stdout, first.stderr);
-    for (number, output) in [(1, first), (3, second)] {
-        output.exits(0);
-        cluster
-            .on(number, &["sh", "-c", "test -s $(ls -d /var/lib/etcd/muster-2* | tail -n 1)/member/snap/db"])
-            .await
-            .ok();
-    }
-    healthy(cluster).await;
-    assert_eq!(marks(cluster).await, "before last");
-    a_deployment_gets_its_pods(cluster, "first").await;
 }
 
 async fn a_deployment_gets_its_pods(cluster: &Cluster, name: &str) {
@@ -224,16 +182,6 @@ async fn wipe(cluster: &Cluster, number: u8) {
     let wipe = "pid=$(cat /proc/[0-9]*/stat 2>/dev/null | awk '$2 == \"(etcd)\" { print $1 }') && kill -STOP $pid && \
         rm -rf /var/lib/etcd/* && kill -KILL $pid";
     cluster.on(number, &["sh", "-c", wipe]).await.ok();
-}
-
-async fn reaches(process: &mut Process, step: &str) {
-    let look = async || {
-        let is_running = process.is_running();
-        let has_reached = process.log().contains(step);
-        assert!(has_reached || is_running, "it ended before `{step}`:\n{}", process.log());
-        has_reached.then_some(())
-    };
-    wait::within(PATIENCE, step, look).await;
 }
 
 /// Each run is killed as it reaches a later step than the last, and a final one must finish.

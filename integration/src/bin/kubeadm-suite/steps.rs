@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use muster_lab::{
-    ETCD_LABEL, NAMESPACE, NODE_ADDRESS, NODE_NAME, Output, api::has_finalizer, repository, shown::printed_command,
-    wait,
+    ETCD_LABEL, NAMESPACE, NODE_ADDRESS, NODE_NAME, Output, Process, api::has_finalizer, repository,
+    shown::printed_command, wait,
 };
 use serde_json::Value;
 
@@ -129,4 +129,19 @@ pub async fn uninstall(cluster: &Cluster, nodes: &[u8]) -> Output {
 pub fn with_systemd<'a>(command: &[&'a str]) -> Vec<&'a str> {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/kubeadm/systemd");
     [&["sh", "-c", r#"PATH=$0:$PATH exec "$@""#, folder], command].concat()
+}
+
+pub fn muster<'a>(words: &[&'a str]) -> Vec<&'a str> {
+    with_systemd(&[&["kubectl", "muster"], words].concat())
+}
+
+/// Waits until a command has said this.
+pub async fn reaches(process: &mut Process, step: &str) {
+    let look = async || {
+        let is_running = process.is_running();
+        let has_reached = process.log().contains(step);
+        assert!(has_reached || is_running, "it ended before `{step}`:\n{}", process.log());
+        has_reached.then_some(())
+    };
+    wait::within(PATIENCE, step, look).await;
 }

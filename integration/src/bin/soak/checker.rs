@@ -37,6 +37,7 @@ pub enum Violation {
     PausedWithAnother,
     TimerMisfired,
     WrongClusterWritten,
+    OldClusterServed,
     FinalizerLost,
     WriteLost,
     ProgramExited,

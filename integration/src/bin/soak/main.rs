@@ -16,6 +16,7 @@ mod checker;
 mod history;
 mod joins;
 mod operator;
+mod recoveries;
 mod restore;
 mod schedule;
 mod stage;
@@ -36,6 +37,9 @@ struct Flags {
     /// At least this many removals
     #[arg(long, default_value = "50")]
     removals: usize,
+    /// This many losses of quorum, each mended with recover and rejoin; by default one for every 100 faults
+    #[arg(long)]
+    recoveries: Option<usize>,
     /// Stop early after this long
     #[arg(long, default_value = "60m", value_parser = humantime::parse_duration)]
     limit: Duration,
@@ -70,6 +74,14 @@ async fn main() -> ExitCode {
         }
         // What one violation has left behind must not be counted as the next.
         sound = (checker.violations == before).then_some(stage);
+    }
+    drop(sound);
+    let rounds = flags.recoveries.unwrap_or(flags.faults / 100);
+    if rounds > 0 && is_guarded {
+        faults.insert("quorum lost for good", rounds);
+        if AssertUnwindSafe(recoveries::run(seed, rounds, &mut checker)).catch_unwind().await.is_err() {
+            checker.report(Violation::NoConvergence, "a recovery did not end well");
+        }
     }
 
     let Checker { violations, removals, others, writes, usage } = &checker;

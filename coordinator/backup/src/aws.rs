@@ -1,0 +1,184 @@
+//! A bucket's settings and keys, from the places that AWS's own tools take them from, and in the same order.
+//!
+//! The `AWS_` variables come first, and then the profile. With no keys in either, `object_store` goes on to a web
+//! identity, a container's credentials and the machine's own role.
+
+use std::{
+    collections::BTreeMap,
+    env, io,
+    path::PathBuf,
+    process::Stdio,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use ini::{Ini, ParseOption};
+use muster_common::{
+    files,
+    text::{excerpt, tidy},
+};
+use object_store::{
+    CredentialProvider,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential},
+};
+use serde::Deserialize;
+use tokio::{process::Command, sync::Mutex, time::timeout};
+
+const KEYS: [(&str, AmazonS3ConfigKey); 3] = [
+    ("aws_access_key_id", AmazonS3ConfigKey::AccessKeyId),
+    ("aws_secret_access_key", AmazonS3ConfigKey::SecretAccessKey),
+    ("aws_session_token", AmazonS3ConfigKey::Token),
+];
+/// A profile with one of these gets its keys by signing in, which muster leaves to AWS's own tool.
+const SIGN_INS: [&str; 4] = ["role_arn", "sso_session", "sso_start_url", "login_session"];
+const ANSWERS_IN: Duration = Duration::from_mins(1);
+/// Temporary keys last a quarter of an hour at the least.
+const KEYS_LAST: Duration = Duration::from_mins(5);
+
+pub struct Settings {
+    name: String,
+    profile: BTreeMap<String, String>,
+}
+
+/// A program that prints keys, and the last that it printed.
+struct KeyProgram {
+    words: Vec<String>,
+    last: Mutex<Option<(Instant, Arc<AwsCredential>)>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Printed {
+    access_key_id: String,
+    secret_access_key: String,
+    session_token: Option<String>,
+}
+
+impl Settings {
+    pub fn read() -> anyhow::Result<Self> {
+        let named = variable("AWS_PROFILE").or(variable("AWS_DEFAULT_PROFILE"));
+        let name = named.clone().unwrap_or("default".to_owned());
+        let (config, credentials) =
+            (file("AWS_CONFIG_FILE", "config")?, file("AWS_SHARED_CREDENTIALS_FILE", "credentials")?);
+        let sections = [
+            config.section(Some(&name)),
+            config.section(Some(format!("profile {name}"))),
+            credentials.section(Some(&name)),
+        ];
+        let is_missing = named.is_some() && sections.iter().all(Option::is_none);
+        ensure!(
+            !is_missing,
+            "AWS_PROFILE is `{}`, and ~/.aws has no such profile; sudo has a home of its own",
+            excerpt(&name, 80)
+        );
+        let pairs = sections.into_iter().flatten().flat_map(|section| section.iter());
+        let mut profile: BTreeMap<String, String> =
+            pairs.map(|(key, value)| (key.to_ascii_lowercase(), tidy(value).to_owned())).collect();
+        // Such a section has an `endpoint_url` under the name of each service.
+        let services = profile.get("services").and_then(|name| config.section(Some(format!("services {name}"))));
+        let for_s3 = services.into_iter().flat_map(|section| section.iter().skip_while(|(key, _)| *key != "s3").nth(1));
+        profile.extend(for_s3.map(|(key, value)| (key.to_owned(), tidy(value).to_owned())));
+        profile.retain(|_, value| !value.is_empty());
+        Ok(Self { name, profile })
+    }
+
+    pub fn ca_bundle(&self) -> Option<PathBuf> {
+        variable("AWS_CA_BUNDLE").or(self.profile.get("ca_bundle").cloned()).map(PathBuf::from)
+    }
+
+    pub fn apply(&self, mut builder: AmazonS3Builder) -> anyhow::Result<AmazonS3Builder> {
+        let has_keys =
+            ["AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"].into_iter().any(|name| variable(name).is_some());
+        let program = self.key_program()?.filter(|_| !has_keys);
+        // One source gives all the keys or none. A session token from another would spoil them.
+        let keys = KEYS.into_iter().filter(|_| !has_keys && program.is_none());
+        let places = [("region", AmazonS3ConfigKey::DefaultRegion), ("endpoint_url", AmazonS3ConfigKey::Endpoint)];
+        let from_profile = keys.chain(places).filter_map(|(name, key)| Some((key, self.profile.get(name)?.clone())));
+        let names =
+            env::vars_os().filter_map(|(name, _)| name.into_string().ok().filter(|name| name.starts_with("AWS_")));
+        let from_variables = names.filter_map(|name| Some((name.to_ascii_lowercase().parse().ok()?, variable(&name)?)));
+        // The builder keeps the first default region that it is given, and otherwise the last of each setting.
+        if let Some(region) = variable("AWS_DEFAULT_REGION") {
+            builder = builder.with_region(region);
+        }
+        builder =
+            from_profile.chain(from_variables).fold(builder, |builder, (key, value)| builder.with_config(key, value));
+        Ok(match program {
+            Some(words) => builder.with_credentials(Arc::new(KeyProgram { words, last: Mutex::default() })),
+            None => builder,
+        })
+    }
+
+    fn key_program(&self) -> anyhow::Result<Option<Vec<String>>> {
+        if SIGN_INS.iter().any(|key| self.profile.contains_key(*key)) {
+            let words = ["aws", "configure", "export-credentials", "--format", "process", "--profile", &self.name];
+            return Ok(Some(words.map(str::to_owned).into()));
+        }
+        let line = self.profile.get("credential_process").filter(|_| !self.profile.contains_key(KEYS[0].0));
+        line.map(|line| shlex::split(line).context("the AWS profile's credential_process has an unclosed quote"))
+            .transpose()
+    }
+}
+
+impl KeyProgram {
+    async fn run(&self) -> anyhow::Result<AwsCredential> {
+        let (program, arguments) = self.words.split_first().context("the AWS profile's credential_process is empty")?;
+        let what = format!("`{}`, which the AWS profile gets its keys from,", excerpt(program, 200));
+        let mut command = Command::new(program);
+        // Its errors go to the terminal as they are, since they may ask the person to sign in.
+        let child = command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true).spawn();
+        let output = timeout(ANSWERS_IN, async { child?.wait_with_output().await }).await;
+        let output = output.with_context(|| format!("{what} gave none in a minute"))?;
+        let output = output.with_context(|| format!("{what} cannot be run; install it, or set AWS_ACCESS_KEY_ID"))?;
+        ensure!(output.status.success(), "{what} failed with {}", output.status);
+        // The parser's own message could quote a key.
+        let keys: Printed = serde_json::from_slice(&output.stdout).map_err(|_| anyhow!("{what} printed none"))?;
+        Ok(AwsCredential { key_id: keys.access_key_id, secret_key: keys.secret_access_key, token: keys.session_token })
+    }
+}
+
+#[async_trait::async_trait]
+impl CredentialProvider for KeyProgram {
+    type Credential = AwsCredential;
+
+    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
+        let mut last = self.last.lock().await;
+        if let Some((_, keys)) = last.as_ref().filter(|(at, _)| at.elapsed() < KEYS_LAST) {
+            return Ok(keys.clone());
+        }
+        let keys =
+            self.run().await.map_err(|error| object_store::Error::Generic { store: "S3", source: error.into() })?;
+        Ok(last.insert((Instant::now(), Arc::new(keys))).1.clone())
+    }
+}
+
+/// Without its arguments, which may hold a secret.
+impl std::fmt::Debug for KeyProgram {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("KeyProgram")
+    }
+}
+
+/// Tidied, since a Secret that was made from a file usually ends in a newline.
+fn variable(name: &str) -> Option<String> {
+    Some(tidy(&env::var(name).ok()?).to_owned()).filter(|value| !value.is_empty())
+}
+
+/// One that is not there, or is another user's, is empty.
+fn file(variable_name: &str, name: &str) -> anyhow::Result<Ini> {
+    let path = variable(variable_name).map(PathBuf::from).or(env::home_dir().map(|home| home.join(".aws").join(name)));
+    let Some(path) = path.filter(|path| path.is_file()) else { return Ok(Ini::new()) };
+    let text = match files::read(&path) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && variable(variable_name).is_none() => {
+            String::new()
+        }
+        text => text.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    // AWS's tools know no escapes or quotes. The parser's own message could quote a key.
+    let literal = ParseOption { enabled_quote: false, enabled_escape: false, ..ParseOption::default() };
+    match Ini::load_from_str_opt(&text, literal) {
+        Ok(ini) => Ok(ini),
+        Err(error) => bail!("{} is malformed near line {}; each line needs `name = value`", path.display(), error.line),
+    }
+}

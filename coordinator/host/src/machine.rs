@@ -1,0 +1,26 @@
+//! The host: reading it, and taking the steps that change it.
+
+mod disk;
+mod distribution;
+mod error;
+mod folders;
+mod host;
+mod kubeconfigs;
+mod manifest;
+mod member;
+mod pods;
+mod programs;
+mod restore;
+mod running;
+mod scout;
+
+pub use distribution::Purpose;
+pub use error::{Error, Result};
+pub use folders::Folders;
+pub use host::Machine;
+pub use kubeconfigs::Kubeconfigs;
+pub use manifest::Etcd;
+pub use member::MemberFolder;
+pub use programs::Programs;
+pub use restore::{Source, restore, snapshot_data};
+pub use scout::Scout;

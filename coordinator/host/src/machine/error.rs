@@ -1,0 +1,14 @@
+//! Why a step on the host failed.
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The host is not one that this can be done on, as it is. The words include the remedy.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Usage(String),
+    #[error(transparent)]
+    Other(#[from] anyhow::Error),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;

@@ -1,0 +1,55 @@
+//! This host's kubeconfigs, in a cluster that has no load balancer.
+//!
+//! There the API's address is the first control-plane host's own. If that host is lost, every kubelet goes on calling it.
+
+use std::{collections::BTreeSet, net::IpAddr, path::PathBuf, time::Duration};
+
+use muster_common::{
+    address::{Endpoint, Host},
+    files, yaml,
+};
+use serde_json::Value;
+use tokio::{net::lookup_host, time::timeout};
+
+use super::{disk, host::Machine};
+
+/// The kubelet's comes last, because whether anything is left to do is read from it.
+const NAMES: [&str; 5] =
+    ["admin.conf", "super-admin.conf", "controller-manager.conf", "scheduler.conf", "kubelet.conf"];
+const RESOLVES_IN: Duration = Duration::from_secs(2);
+
+pub struct Kubeconfigs {
+    /// Where they lead now.
+    pub lost: Endpoint,
+    /// The same, exactly as it is written in them.
+    pub written: String,
+    folder: PathBuf,
+}
+
+impl Kubeconfigs {
+    /// Nothing unless the kubelet reaches the API at the very address of one of these hosts. A load balancer or a
+    /// floating address is never a member's own.
+    pub async fn leading_to(machine: &Machine, lost_hosts: &BTreeSet<Host>) -> Option<Self> {
+        let folder = machine.root.join("etc/kubernetes");
+        let config: Value = yaml::parse(&files::read(&folder.join("kubelet.conf")).ok()?).ok()??;
+        let written = config.pointer("/clusters/0/cluster/server")?.as_str()?.to_owned();
+        let lost: Endpoint = written.parse().ok()?;
+        let addresses: Vec<IpAddr> = match timeout(RESOLVES_IN, lookup_host(lost.authority())).await {
+            Ok(Ok(found)) => found.map(|address| address.ip().to_canonical()).collect(),
+            _ => Vec::new(),
+        };
+        let are_all_lost = !addresses.is_empty() && addresses.iter().all(|&ip| lost_hosts.contains(&Host::Ip(ip)));
+        // A load balancer on that host would have a port of its own, but would be lost with it all the same.
+        (are_all_lost || lost_hosts.contains(&lost.host)).then_some(Self { lost, written, folder })
+    }
+
+    /// Each one that changes is first copied to a name that ends in `.before-muster`.
+    pub fn point_to(&self, api: &Endpoint) -> anyhow::Result<()> {
+        for path in NAMES.map(|name| self.folder.join(name)) {
+            let Some(text) = files::read(&path).ok().filter(|text| text.contains(&self.written)) else { continue };
+            disk::write(&path.with_added_extension("before-muster"), &text)?;
+            disk::write(&path, &text.replace(&self.written, &api.to_string()))?;
+        }
+        Ok(())
+    }
+}

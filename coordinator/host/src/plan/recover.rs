@@ -1,0 +1,174 @@
+//! The steps of `recover`. It goes ahead only on evidence that there is no quorum, and that no better data is in reach.
+
+use muster_common::address::Endpoint;
+use muster_etcd::{Seen, Sight};
+
+use super::{
+    journal::Journal,
+    refusal::Refusal,
+    run::{Done, Request, Run, Step},
+    survey::{Data, Files, Program, Survey},
+};
+
+pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Step, Refusal> {
+    let files = &survey.files;
+    if let Some(journal) = journal.filter(|journal| journal.is_swapped(files)) {
+        if run.has_begun() {
+            return start_up(run, survey);
+        } else if is_unfinished(files) && journal.request.as_ref() == Some(&run.request) {
+            return start_up(run, survey).map(|_| Step::Resume);
+        } else if let (true, Request::Recover, Some(Request::Restore { place, .. })) =
+            (is_unfinished(files), &run.request, &journal.request)
+        {
+            // This host's member is that snapshot by now, and the person may mean the member from before it.
+            return Err(Refusal::RestoreIsUnfinished { place: place.clone() });
+        }
+    }
+    if run.has(Done::SetAside) {
+        return Ok(Step::PutInPlace);
+    }
+
+    let is_from_snapshot = run.request != Request::Recover;
+    let is_half_swapped = journal.is_some_and(|journal| journal.is_half_swapped(files));
+    let is_only_quorum = survey.working().all(|(_, other)| is_replaced(other, files.data.as_ref()));
+    if let Some(own) = survey.own.working().filter(|_| !is_from_snapshot && !run.has_begun() && is_only_quorum) {
+        return if own.is_fenced { Err(Refusal::OwnIsFenced) } else { Ok(Step::Leave) };
+    }
+    // Reading a large snapshot takes minutes, and its sidecar is often enough to show that it must not be restored.
+    if !is_from_snapshot || run.snapshot.is_some() {
+        judge(run, journal, survey)?;
+    }
+    let is_stopped = run.has(Done::Stopped) && !files.is_any_started;
+    Ok(match () {
+        () if is_from_snapshot && !run.has(Done::Read) => Step::ReadSnapshot,
+        // This needs the earlier run's journal, so it comes before the new one is written.
+        () if is_half_swapped => undo_swap(run, files),
+        () if !run.has_begun() => Step::Begin,
+        // A snapshot is restored first, so that the API is down no longer than it must be.
+        () if is_from_snapshot && !run.has(Done::Restored) => Step::Restore,
+        () if !is_stopped => Step::Stop,
+        () if !run.has(Done::Restored) => Step::Restore,
+        () => Step::SetAside,
+    })
+}
+
+/// After a refusal or a failure: the next step that puts the host back as it was, until there is none.
+pub fn retreat(run: &Run, journal: Option<&Journal>, files: &Files) -> Option<Step> {
+    // The member that `rejoin` has stopped may have been removed, and its kube-apiserver would serve old data.
+    let journal = journal.filter(|journal| !journal.is_rejoin())?;
+    // With no data etcd would start an empty cluster, and with a recovery's unused data it would start a second one.
+    let is_safe_to_start = files.data.as_ref().is_some_and(|data| !data.is_empty) && !files.has_unused_recovery();
+    match () {
+        () if journal.is_swapped(files) && is_unfinished(files) => None,
+        () if journal.is_half_swapped(files) => Some(undo_swap(run, files)),
+        () if !files.parked.is_empty() && is_safe_to_start => Some(Step::StartTheRest),
+        () => Some(Step::Close),
+    }
+}
+
+/// This host's own member, wherever a run has left it.
+pub fn own_data<'a>(journal: Option<&Journal>, files: &'a Files) -> Option<&'a Data> {
+    if journal.is_some_and(|journal| journal.is_half_swapped(files)) { &files.set_aside } else { &files.data }.as_ref()
+}
+
+/// Once nothing is parked, or others have joined, the run was finished by hand and its journal means nothing.
+fn is_unfinished(files: &Files) -> bool {
+    !files.parked.is_empty() && files.data.as_ref().is_some_and(|data| data.member_ids.len() <= 1)
+}
+
+fn undo_swap(run: &Run, files: &Files) -> Step {
+    if run.has(Done::Stopped) && !files.is_any_started { Step::UndoSwap } else { Step::Stop }
+}
+
+fn start_up(run: &Run, survey: &Survey) -> Result<Step, Refusal> {
+    let parked = &survey.files.parked;
+    if parked.contains(&Program::Etcd) {
+        // The old members may have come back since the swap, and people may be using them.
+        check_for_quorum(survey)?;
+        return Ok(Step::Start(Program::Etcd));
+    }
+    let Sight::Seen(own) = &survey.own else { return Ok(Step::AwaitEtcd) };
+    // An alarm is part of the data. etcd takes no write under one, and the API cannot start.
+    let takes_writes = own.alarms.is_empty();
+    Ok(match () {
+        () if !own.has_quorum => Step::AwaitEtcd,
+        () if takes_writes && own.lineage.is_none() && !run.has(Done::LineageStored) => Step::StoreLineage,
+        () if takes_writes && parked.contains(&Program::ApiServer) => Step::Start(Program::ApiServer),
+        () if takes_writes && !run.has(Done::ApiReady) => Step::AwaitApi,
+        // This comes before the scheduler starts, which would take the lost Nodes for ready.
+        () if takes_writes && !run.has(Done::Tidied) => Step::Tidy,
+        () if !parked.is_empty() => Step::StartTheRest,
+        () => Step::Close,
+    })
+}
+
+fn judge(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<(), Refusal> {
+    check_for_quorum(survey)?;
+    match &survey.own {
+        // A lone voter may be taken back to a snapshot, since it leaves no quorum behind.
+        own if own.working().is_some_and(|own| own.voters > 1) => return Err(Refusal::OwnHasQuorum),
+        Sight::Refusing(words) => return Err(Refusal::OwnRefuses(words.clone())),
+        _ => {}
+    }
+    check_for_silent_members(survey)?;
+
+    let own = own_data(journal, &survey.files);
+    let source = if run.request == Request::Recover { own } else { run.snapshot.as_ref() };
+    let is_wiped = run.request == Request::Recover && survey.is_own_empty() && own == survey.files.data.as_ref();
+    let source = source.filter(|source| !source.is_empty && !is_wiped || run.request != Request::Recover);
+    let running = survey.own.survivor().filter(|_| run.request == Request::Recover);
+    let revision = source.map(|source| source.revision.max(running.map_or(0, |own| own.revision)));
+    // What a survivor has and the source lacks may be writes that etcd acknowledged. A member that has lost power can
+    // have in its log what its database lacks, so within one cluster the logs must differ too.
+    let is_ahead = |other: &Seen| {
+        let Some(source) = source else { return true };
+        let index = source.committed_index.max(running.map_or(0, |own| own.committed_index));
+        let is_in_own_log = source.cluster == Some(other.cluster) && other.committed_index <= index;
+        Some(other.revision) > revision && !is_in_own_log && !is_replaced(other, Some(source))
+    };
+    if let Some((at, seen)) =
+        survey.survivors().filter(|(_, seen)| is_ahead(seen)).max_by_key(|(_, seen)| seen.revision)
+    {
+        let is_snapshot = run.request != Request::Recover;
+        return Err(Refusal::FurtherAhead {
+            survivor: at.clone(),
+            revision: seen.revision,
+            own: revision,
+            is_snapshot,
+        });
+    }
+    source.ok_or(Refusal::NoData)?.damage.clone().map_or(Ok(()), |damage| Err(Refusal::Damaged(damage)))
+}
+
+/// With another quorum there would be two clusters, each taking writes that the other never sees.
+fn check_for_quorum(survey: &Survey) -> Result<(), Refusal> {
+    let is_old = |other: &Seen| is_replaced(other, survey.files.data.as_ref());
+    // An old cluster that is fenced serves nobody.
+    let Some((at, other)) = survey.working().find(|(_, other)| !(other.is_fenced && is_old(other))) else {
+        return Ok(());
+    };
+    Err(match () {
+        () if other.is_fenced => Refusal::IsFenced(at.clone()),
+        () if is_old(other) && !survey.files.has_unused_recovery() => Refusal::OldClusterHasQuorum(at.clone()),
+        () => Refusal::HasQuorum(at.clone()),
+    })
+}
+
+fn check_for_silent_members(survey: &Survey) -> Result<(), Refusal> {
+    let those = |words: fn(&Sight) -> Option<&String>| -> Vec<(Endpoint, String)> {
+        survey.others.iter().filter_map(|(at, sight)| Some((at.clone(), words(sight)?.clone()))).collect()
+    };
+    // A member that runs has data, which may be the best there is. One expired certificate makes a sound one look so.
+    let running =
+        those(|sight| if let Sight::Starting(words) | Sight::Refusing(words) = sight { Some(words) } else { None });
+    if !running.is_empty() {
+        return Err(Refusal::MayBeAhead(running));
+    }
+    let hung = those(|sight| if let Sight::Hung(words) = sight { Some(words) } else { None });
+    let unknown = hung.len() + usize::from(matches!(survey.own, Sight::Hung(_) | Sight::Starting(_)));
+    if !hung.is_empty() && unknown * 2 > survey.others.len() + 1 { Err(Refusal::MayHaveQuorum(hung)) } else { Ok(()) }
+}
+
+fn is_replaced(other: &Seen, by: Option<&Data>) -> bool {
+    by.and_then(Data::own_lineage).is_some_and(|lineage| lineage.replaces(other.cluster, other.member))
+}

@@ -1,0 +1,136 @@
+//! The steps of `rejoin`. It never starts again what it has stopped until the member is back, because this host's
+//! kube-apiserver would serve an empty or an old cluster.
+
+use muster_common::{
+    address::Endpoint,
+    lineage::Lineage,
+    names::{ClusterId, MemberId},
+};
+use muster_etcd::Seen;
+
+use super::{
+    journal::Journal,
+    lineage::LEAST_JUMP,
+    refusal::Refusal,
+    run::{Done, Run, Step},
+    survey::{Data, Listed, Program, Survey},
+};
+
+/// One cluster, as one member or this host's disk shows it.
+#[derive(Clone, Copy)]
+struct Side<'a> {
+    cluster: ClusterId,
+    member: MemberId,
+    revision: i64,
+    lineage: Option<&'a Lineage>,
+}
+
+pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Step, Refusal> {
+    let files = &survey.files;
+    let target = match run.target {
+        Some(target) => target,
+        None => cluster_to_join(run, survey)?,
+    };
+    let Some(listed) = &survey.listed else { return Ok(Step::AskCoordinator(target)) };
+    let learner = journal.and_then(|journal| listed.iter().find(|member| Some(member.id) == journal.learner));
+    if !run.has_begun() {
+        // With nothing parked, the earlier run was finished by hand. A member that has lost its data cannot go on.
+        let has_its_data = |member: &Listed| match &files.data {
+            Some(data) => data.member == Some(member.id),
+            None => !member.has_started,
+        };
+        if learner.is_some_and(has_its_data) && !files.parked.is_empty() {
+            return Ok(Step::Resume);
+        }
+        return match listed.iter().find(|member| member.is_sound && !survey.is_own_empty()) {
+            Some(member) if member.is_learner => Err(Refusal::HealthyLearner(member.id)),
+            Some(_) => Err(Refusal::Healthy),
+            None => Ok(Step::Begin),
+        };
+    }
+    Ok(match (learner, listed.first()) {
+        (None, _) if !run.has(Done::Stopped) || files.is_any_started => Step::Stop,
+        (None, Some(stale)) => Step::Remove(stale.id),
+        (None, None) if files.data.is_some() => Step::SetAside,
+        (None, None) => Step::AddLearner,
+        (Some(learner), _) if files.parked.contains(&Program::Etcd) => Step::StartLearner(learner.id),
+        (Some(learner), _) if learner.is_learner => Step::Promote(learner.id),
+        _ if !files.parked.is_empty() => Step::StartTheRest,
+        _ if !run.has(Done::ApiReady) => Step::AwaitApi,
+        _ if !run.has(Done::Tidied) => Step::Tidy,
+        _ => Step::Close,
+    })
+}
+
+/// Where that is the cluster of this host's own working member, only the coordinator can tell whether it has diverged.
+fn cluster_to_join(run: &Run, survey: &Survey) -> Result<ClusterId, Refusal> {
+    let data = survey.files.data.as_ref();
+    let own = survey.own.survivor().map(Side::from).or(data.filter(|_| !survey.is_own_empty()).and_then(Side::of_disk));
+    let is_given_up = run.abandons_recovery || survey.files.has_unused_recovery();
+    let is_abandoned = |side: &Side| is_given_up && own.is_some_and(|own| own.cluster == side.cluster);
+    let others =
+        || survey.survivors().map(|(at, seen)| (at, seen, Side::from(seen))).filter(|(.., side)| !is_abandoned(side));
+    let own = own.filter(|_| !is_given_up);
+
+    // Two old members that come back make a quorum of their own, and look healthy to each other.
+    let replacer = |side: Side| others().find(|(.., other)| other.replaces(side)).map(|(at, ..)| at);
+    let working: Vec<(&Endpoint, &Seen, Side)> = others().filter(|(_, seen, _)| seen.has_quorum).collect();
+    let is_current = |(_, seen, side): &&(&Endpoint, &Seen, Side)| {
+        !seen.is_fenced && replacer(*side).is_none() && !own.is_some_and(|own| own.replaces(*side))
+    };
+    let own_works = own.is_some() && survey.own.working().is_some_and(|own| !own.is_fenced);
+    let Some(&(at, _, target)) = working.iter().find(is_current) else {
+        return Err(match working.first() {
+            _ if own_works && own.and_then(replacer).is_none() => Refusal::Healthy,
+            Some(&(at, _, old)) if own.is_some_and(|own| own.replaces(old)) => Refusal::Replaced(at.clone()),
+            Some(&(at, _, old)) if let Some(newer) = replacer(old) => {
+                Refusal::NewerHasNoQuorum { old: at.clone(), newer: newer.clone() }
+            }
+            Some(&(at, ..)) => Refusal::IsFenced(at.clone()),
+            None => Refusal::NoQuorum { asked: survey.others.keys().cloned().collect(), is_parked: is_parked(survey) },
+        });
+    };
+    if let Some((rival, ..)) = working.iter().filter(is_current).find(|(.., side)| side.cluster != target.cluster) {
+        return Err(Refusal::TwoClusters(at.clone(), (*rival).clone()));
+    }
+    let changes_cluster = own.is_none_or(|own| own.cluster != target.cluster);
+    // Each of two recoveries can have writes that the other lacks, so neither gives way to the other unasked.
+    if own.is_some_and(|own| changes_cluster && (own_works || own.lineage.is_some()) && !target.replaces(own)) {
+        return Err(Refusal::Unrelated(at.clone()));
+    }
+    let is_in_target =
+        |named: &Endpoint| working.iter().any(|(at, _, side)| *at == named && side.cluster == target.cluster);
+    match run.named.first().filter(|_| changes_cluster && !run.named.iter().any(is_in_target)) {
+        Some(named) => Err(Refusal::NotAsNamed { named: named.clone(), found: at.clone() }),
+        None => Ok(target.cluster),
+    }
+}
+
+/// Whether an earlier run has stopped a member that still has its data, and that the cluster may now need.
+fn is_parked(survey: &Survey) -> bool {
+    survey.files.parked.contains(&Program::Etcd) && survey.files.data.as_ref().is_some_and(|data| !data.is_empty)
+}
+
+impl<'a> Side<'a> {
+    fn of_disk(data: &'a Data) -> Option<Self> {
+        let (cluster, member) = data.cluster.zip(data.member).filter(|_| !data.is_empty)?;
+        Some(Self { cluster, member, revision: data.revision, lineage: data.own_lineage() })
+    }
+
+    fn replaces(self, other: Self) -> bool {
+        match (self.lineage, other.lineage) {
+            (Some(lineage), _) => lineage.replaces(other.cluster, other.member),
+            (None, Some(_)) => false,
+            // After a restore by hand, the jump that `--bump-revision` makes is all there is to go by.
+            (None, None) => {
+                self.cluster != other.cluster && self.revision.saturating_sub(other.revision) > LEAST_JUMP / 2
+            }
+        }
+    }
+}
+
+impl<'a> From<&'a Seen> for Side<'a> {
+    fn from(seen: &'a Seen) -> Self {
+        Self { cluster: seen.cluster, member: seen.member, revision: seen.revision, lineage: seen.lineage.as_ref() }
+    }
+}

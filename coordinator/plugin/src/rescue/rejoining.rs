@@ -1,0 +1,191 @@
+//! The steps that are `rejoin`'s own, and its words.
+
+use std::collections::BTreeSet;
+
+use anyhow::Context;
+use muster_common::{
+    address::{Endpoint, Host},
+    names::{ClusterId, MemberId},
+};
+use muster_etcd::Seen;
+use muster_host::plan::{Listed, Program, Refusal, Step};
+use muster_plan::FindingKind;
+use muster_proto::v1::{self, Health};
+use serde_json::json;
+
+use super::{
+    address,
+    coordinator::Coordinator,
+    report::poll,
+    session::{Session, Work},
+};
+use crate::failure::{Exit, Result};
+
+#[derive(Default)]
+pub struct Rejoining {
+    coordinator: Option<Coordinator>,
+    /// The coordinator's last.
+    status: v1::Status,
+}
+
+impl Rejoining {
+    async fn ask(&mut self, session: &mut Session<'_>, cluster: ClusterId) -> Result<()> {
+        let coordinator = self.coordinator.get_or_insert_with(|| {
+            let hosts = members_of(session, cluster).map(|(endpoint, _)| &endpoint.host);
+            Coordinator::new(hosts.map(|host| session.through(session.machine.api_at(host))).collect(), cluster)
+        });
+        self.status = match session.run.has_begun() {
+            true => poll(&session.report, async || coordinator.status().await).await?,
+            false => coordinator.first_status().await.map_err(|failure| {
+                // Without the coordinator's word, a member that works is taken to be sound.
+                let is_in_it = session.survey.own.working().is_some_and(|own| own.cluster == cluster);
+                if is_in_it && session.survey.files.parked.is_empty() { Refusal::Healthy.into() } else { failure }
+            })?,
+        };
+        session.survey.listed = Some(listed_at(&self.status, &session.machine.etcd.peer_url));
+        Ok(())
+    }
+
+    fn coordinator(&mut self) -> Result<&mut Coordinator> {
+        Ok(self.coordinator.as_mut().context("the coordinator has not been asked")?)
+    }
+
+    async fn rehearse(&mut self, session: &Session<'_>) -> Result<()> {
+        self.coordinator()?.rehearse(&stale(session), &session.machine.etcd.peer_url).await
+    }
+
+    /// etcd insists on being told of every member, and matches them by peer URL. One that has never started has no name.
+    fn initial_cluster(&self, learner: MemberId, own_name: &str) -> String {
+        let name = |member: &v1::Member| match member.name.as_str() {
+            _ if member.id == learner.to_string() => own_name.to_owned(),
+            name if name.is_empty() || name == own_name => member.id.clone(),
+            name => name.to_owned(),
+        };
+        let members = self.status.members.iter();
+        let peers =
+            members.flat_map(|member| member.peer_urls.iter().map(move |url| format!("{}={url}", name(member))));
+        peers.collect::<Vec<_>>().join(",")
+    }
+
+    /// The hosts of the old cluster that have not rejoined.
+    fn lost_hosts(&self, session: &Session<'_>) -> BTreeSet<Host> {
+        let lineage =
+            session.run.target.and_then(|target| members_of(session, target).find_map(|(_, it)| it.lineage.as_ref()));
+        let listed: Vec<Endpoint> =
+            self.status.members.iter().flat_map(|it| &it.client_urls).flat_map(|url| url.parse()).collect();
+        let old = lineage.iter().flat_map(|lineage| lineage.old_members.keys());
+        old.filter(|old| !listed.contains(old) && **old != session.machine.etcd.client_url)
+            .map(|old| old.host.clone())
+            .collect()
+    }
+
+    async fn end(&self, session: &mut Session<'_>) -> Result<Exit> {
+        let member = session.machine.journal.as_ref().and_then(|journal| journal.learner).unwrap_or_default();
+        let kept = session.close().await?;
+        session.report.end(
+            json!({ "done": true, "clusterId": self.status.cluster_id, "memberId": member.to_string(), "oldData": kept }),
+            &format!("This host is back as the voter {member}, and its API serves. Its old data is in {}.", kept.display()),
+        );
+        Ok(Exit::Done)
+    }
+}
+
+impl Work for Rejoining {
+    async fn prepare(&mut self, session: &mut Session<'_>, is_resuming: bool) -> Result<&'static str> {
+        session.report.findings.push(format!("Cluster {} is {}.", self.status.cluster_id, self.status.summary));
+        if is_resuming {
+            let words = "An earlier run had a learner added, and was cut short. This one finishes it.";
+            session.report.findings.push(words.to_owned());
+        } else {
+            let size = session.run.target.and_then(|target| members_of(session, target).map(|(_, it)| it.size).max());
+            session.machine.folders.check_room(size.unwrap_or(0))?;
+            self.rehearse(session).await?;
+            let removals = stale(session)
+                .into_iter()
+                .map(|id| format!("Have the coordinator remove this host's old member, {id}."));
+            let rest = [
+                format!("Move the old data aside, to be kept in {}.", session.machine.folders.archive.display()),
+                format!("Have the coordinator add a learner at {}.", session.machine.etcd.peer_url),
+            ];
+            session.report.plan = [session.stopping()].into_iter().chain(removals).chain(rest).collect();
+        }
+        session.report.plan.push("Start etcd, have it promoted once it has caught up, and start the rest.".to_owned());
+        Ok("Replace this host's member with a new one?")
+    }
+
+    async fn take(&mut self, session: &mut Session<'_>, step: Step) -> Result<Option<Exit>> {
+        match step {
+            Step::AskCoordinator(cluster) => self.ask(session, cluster).await?,
+            Step::Stop => {
+                // A person may have taken a while to answer, and the cluster may have come to need this member.
+                self.rehearse(session).await?;
+                session.take_on_host(step).await?;
+            }
+            Step::Remove(member) => {
+                session.report.step(&format!("removing member {member}"));
+                let coordinator = self.coordinator()?;
+                poll(&session.report, async || coordinator.remove(member).await).await?;
+            }
+            Step::AddLearner => {
+                session.report.step("adding a learner");
+                let coordinator = self.coordinator()?;
+                let learner =
+                    poll(&session.report, async || coordinator.add(&session.machine.etcd.peer_url).await).await?;
+                session.machine.update_journal(|journal| journal.learner = Some(learner))?;
+            }
+            Step::StartLearner(learner) => {
+                let peers = self.initial_cluster(learner, session.machine.etcd.name.as_str());
+                session
+                    .machine
+                    .set_etcd(&[("initial-cluster", peers), ("initial-cluster-state", "existing".to_owned())])?;
+                session.take_on_host(Step::Start(Program::Etcd)).await?;
+            }
+            Step::Promote(learner) => {
+                session.report.step("promoting the learner once it has caught up");
+                let coordinator = self.coordinator()?;
+                poll(&session.report, async || coordinator.promote(learner).await).await?;
+            }
+            Step::Tidy => {
+                if let Some(kubeconfigs) = address::find_lost(session, &self.lost_hosts(session)).await {
+                    session.report.step(&format!(
+                        "pointing this host's kubeconfigs away from {}, which is lost",
+                        kubeconfigs.lost
+                    ));
+                    address::move_on_host(session, &kubeconfigs).await?;
+                }
+            }
+            Step::Close => return self.end(session).await.map(Some),
+            other => session.take_on_host(other).await?,
+        }
+        Ok(None)
+    }
+}
+
+fn members_of<'a>(session: &'a Session<'_>, cluster: ClusterId) -> impl Iterator<Item = (&'a Endpoint, &'a Seen)> {
+    session.survey.working().filter(move |(_, seen)| seen.cluster == cluster)
+}
+
+fn stale(session: &Session<'_>) -> Vec<MemberId> {
+    session.survey.listed.iter().flatten().map(|member| member.id).collect()
+}
+
+/// By peer URL alone. A name is not unique, and another host's member must never be removed.
+fn listed_at(status: &v1::Status, peer_url: &Endpoint) -> Vec<Listed> {
+    let is_here = |member: &&v1::Member| member.peer_urls.iter().any(|url| url.parse().as_ref() == Ok(peer_url));
+    let has_diverged = |member: &v1::Member| {
+        status
+            .findings
+            .iter()
+            .any(|finding| finding.kind == <&str>::from(FindingKind::Diverged) && finding.member_id == member.id)
+    };
+    let listed = |member: &v1::Member| {
+        let is_sound = member.health() == Health::Healthy && !has_diverged(member);
+        Some(Listed {
+            id: member.id.parse().ok()?,
+            is_learner: member.learner,
+            has_started: !member.name.is_empty(),
+            is_sound,
+        })
+    };
+    status.members.iter().filter(is_here).filter_map(listed).collect()
+}
