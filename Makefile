@@ -58,7 +58,7 @@ test-recovery: ## Lose that cluster's quorum and its data, and bring it back wit
 	@CASES=no-balancer $(MAKE) --no-print-directory test-kubeadm
 
 test-upgrade: ## Upgrade from the last release, follow the changelog's steps, and check that nothing else has gone
-	@$(call tools,$(LOOPBACK) etcd-3.5 helm buf weed) RELEASED=$$(integration/released.sh) && export RELEASED && \
+	@$(call tools,$(LOOPBACK) etcd-3.5 etcdutl-3.5 helm buf weed) RELEASED=$$(integration/released.sh) && export RELEASED && \
 	buf breaking proto --against "$$RELEASED/tree/proto" && \
 	cargo build --locked --workspace --all-targets && cargo test --locked --workspace --test upgrade -- $(ONLY)
 

@@ -12,6 +12,16 @@ tests:
       - eval_time: 12m
         expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdNoQuorum", alertstate="firing"})
         exp_samples: [{labels: '{alertname="MusterEtcdNoQuorum"}', value: 1}]
+  - name: the seconds until a fence is in place are no split brain
+    input_series:
+      - {series: 'muster_findings{kind="SplitBrain"}', values: 0 1 0x7 1x10}
+    promql_expr_test:
+      - eval_time: 2m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdSplitBrain", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 12m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdSplitBrain", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="MusterEtcdSplitBrain"}', value: 1}]
   - name: one or two voters have no tolerance on purpose, unless three are expected
     input_series:
       - {series: 'muster_etcd_quorum{pod="a"}', values: 1x20}

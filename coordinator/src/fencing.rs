@@ -2,11 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use muster_common::{clock, lineage::Lineage, tls};
-use muster_etcd::{Error, fence::Admin};
+use muster_common::{clock, lineage::Lineage, retry::Retry, time::Time, tls};
+use muster_etcd::{Condition, Error, fence::Admin};
 use muster_plan::{
     Policy, World,
     fence::{self, Access, OldCluster},
+    store::SPLIT_BRAIN_KEY,
 };
 use tokio::{sync::Mutex, time::sleep};
 
@@ -15,6 +16,8 @@ use crate::observe::Observer;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// Nothing is urgent then, and each look costs the old cluster a few raft entries.
 const LOOK_AT_FENCED_EVERY: Duration = Duration::from_secs(3);
+/// A doubt that is shorter may be no more than one member that was slow to answer.
+const LASTING: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Fencing {
@@ -31,27 +34,41 @@ impl Fencing {
 
     /// Never returns.
     pub async fn run(self, policy: Policy) {
-        let (mut facts, mut has_failed) = (self.observer.facts.subscribe(), false);
+        let (mut facts, mut retry) = (self.observer.facts.subscribe(), Retry::unpaced("see to the old cluster"));
+        let mut open_since: Option<Time> = None;
         loop {
             let _ = facts.wait_for(|facts| facts.etcd.store().is_some_and(|store| store.lineage.is_some())).await;
             let turn = self.turn.lock().await;
             let world = self.look().await;
-            let leads = facts.borrow().leadership().is_some() && facts.borrow().holds_token();
-            if let Some((old, lineage)) = fence::due(&world, &policy, clock::now()).zip(fence::lineage(&world))
-                && leads
-            {
-                match self.change(lineage, old, true).await {
-                    Ok(()) => tracing::warn!("{old}, came back with quorum, and is now fenced"),
-                    Err(error) if !std::mem::replace(&mut has_failed, true) => {
-                        tracing::warn!(%error, "cannot fence {old}; retrying");
-                    }
-                    Err(_) => {}
-                }
+            let is_open = fence::sides(&world).is_some_and(|(_, old)| old.access != Access::Fenced);
+            open_since = is_open.then(|| open_since.unwrap_or(clock::time()));
+            let is_lasting = open_since.is_some_and(|since| clock::time() > since + LASTING);
+            match self.act(&world, &policy, is_lasting).await {
+                Ok(()) => retry.succeeded(),
+                Err(error) => _ = retry.failed(error),
             }
             drop(turn);
-            let is_fenced = world.old_cluster.is_some_and(|old| old.access == Access::Fenced);
-            sleep(if is_fenced { LOOK_AT_FENCED_EVERY } else { LOOK_EVERY }).await;
+            sleep(if world.old_cluster.is_some() && !is_open { LOOK_AT_FENCED_EVERY } else { LOOK_EVERY }).await;
         }
+    }
+
+    async fn act(&self, world: &World, policy: &Policy, is_lasting: bool) -> Result<(), Error> {
+        let token = {
+            let facts = self.observer.facts.borrow();
+            facts.leadership().filter(|_| facts.holds_token()).map(|leadership| leadership.token.clone())
+        };
+        let Some(((lineage, old), token)) = fence::sides(world).zip(token) else { return Ok(()) };
+        if fence::due(world, policy, clock::now()).is_some() {
+            self.change(lineage, old, true).await?;
+            tracing::warn!("{old}, came back with quorum, and is now fenced");
+        } else if is_lasting
+            && !fence::was_left_to_a_person(world, old)
+            && let Some(etcd) = self.observer.writer()
+        {
+            let writes = [(SPLIT_BRAIN_KEY.to_owned(), Some(old.id.to_string()))].into();
+            etcd.write(vec![Condition::HasToken(token)], &writes).await?;
+        }
+        Ok(())
     }
 
     /// For a person's request. Returns the old cluster as it was found, or nothing if none has quorum.

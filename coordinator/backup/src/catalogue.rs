@@ -6,6 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use muster_common::{clock::unix_now, names::ClusterId, text::excerpt};
 
 use crate::{
+    checksum,
     error::{Error, Result},
     listing::Listed,
     sidecar::Sidecar,
@@ -52,8 +53,12 @@ pub async fn list(storage: &Storage, only: Option<&str>) -> anyhow::Result<Vec<E
     let files: BTreeMap<String, Listed> =
         storage.files().await?.into_iter().map(|file| (file.name.clone(), file)).collect();
     let beside = |name: &str| files.get(&Sidecar::name_beside(name));
-    let is_wanted =
-        |name: &str| only.map_or(beside(name).is_some() || is_named_as_a_snapshot(name), |only| name == only);
+    let is_snapshot = |Listed { name, size, .. }: &Listed| {
+        // People give etcdctl any name. A dot begins that of a save which is under way.
+        let has_hash = checksum::has_room_for_hash(*size) && !name.starts_with('.') && !name.ends_with(".json");
+        beside(name).is_some() || is_named_as_a_snapshot(name) || has_hash
+    };
+    let is_wanted = |file: &&Listed| only.map_or(is_snapshot(file), |only| file.name == only);
     let read = async |Listed { name, size, modified }: Listed| {
         let sidecar = match beside(&name) {
             Some(beside) => storage.sidecar(beside).await?,
@@ -61,7 +66,7 @@ pub async fn list(storage: &Storage, only: Option<&str>) -> anyhow::Result<Vec<E
         };
         anyhow::Ok(Entry { name, size, modified, sidecar })
     };
-    let reads = stream::iter(files.values().filter(|file| is_wanted(&file.name)).cloned()).map(read);
+    let reads = stream::iter(files.values().filter(is_wanted).cloned()).map(read);
     Ok(newest_first(reads.buffered(READS_AT_ONCE).try_collect().await?, unix_now()))
 }
 

@@ -5,6 +5,12 @@ use std::io::{self, Write};
 use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 
 pub const HASH_BYTES: usize = SHA256_OUTPUT_LEN;
+/// A database is a whole number of these, so what is left over shows whether a hash follows it.
+pub const SECTOR: u64 = 512;
+
+pub fn has_room_for_hash(size: u64) -> bool {
+    size > SECTOR && size % SECTOR == HASH_BYTES as u64
+}
 
 /// Checks etcd's own hash as the bytes go by. It holds the last few back, since any may turn out to be the end.
 pub struct Trailer {

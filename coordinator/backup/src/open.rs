@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 
 use crate::{
     catalogue::Entry,
-    checksum::{HASH_BYTES, Hashed, Trailer},
+    checksum::{Hashed, SECTOR, Trailer, has_room_for_hash},
     compression,
     database::Contents,
     encryption::{self, Identities},
@@ -20,9 +20,6 @@ use crate::{
     progress::Progress,
     storage::Storage,
 };
-
-/// A database is a whole number of these, so what is left over shows whether a hash follows it.
-const SECTOR: u64 = 512;
 
 trait Bytes: Read + Seek + Send {}
 
@@ -61,7 +58,7 @@ pub async fn check(
         let sha256 = hash_as_stored(&stored, &entry, &progress)?;
         let (mut database, is_unpacked) = unwrap(stored, identity.as_deref(), &scratch)?;
         let size = database.seek(SeekFrom::End(0)).map_err(Error::unreadable)?;
-        let has_hash = size % SECTOR == HASH_BYTES as u64;
+        let has_hash = has_room_for_hash(size);
         // Only the member's own file may lack it. Whatever muster saved had one.
         let is_sound =
             if has_hash { matches_its_hash(&mut database)? } else { size % SECTOR == 0 && entry.sidecar.is_none() };

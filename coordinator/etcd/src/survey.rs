@@ -35,7 +35,7 @@ pub enum Sight {
     Shut,
     /// The kernel takes connections, and no process answers on either port.
     Hung(String),
-    /// It answers its peers and not its clients. That is how an etcd waits for quorum after a restart.
+    /// It answers its peers and not this client. That is how an etcd waits for quorum after a restart.
     Starting(String),
     /// It speaks TLS and then fails, as it does when a certificate has expired. It may be working perfectly.
     Refusing(String),
@@ -77,8 +77,11 @@ impl Sight {
 
 /// `peer` is where the same member would listen for its peers, and `prefix` is kube-apiserver's `--etcd-prefix`.
 pub async fn look(endpoint: &Endpoint, peer: &Endpoint, credentials: Option<tls::Source>, prefix: &str) -> Sight {
-    if connect(endpoint).await.is_none() {
-        return Sight::Shut;
+    let (client_port, peer_port) = tokio::join!(connect(endpoint), connect(peer));
+    if client_port.is_none() {
+        // The client URL may be a wrong guess, or behind a firewall, while the member works.
+        let is_alive = peer_port.is_some() && answers_its_peers(peer, credentials.as_ref()).await;
+        return if is_alive { Sight::Starting(format!("only {peer} takes connections")) } else { Sight::Shut };
     }
     let error = match ask(endpoint, credentials.clone(), prefix).await {
         Ok(seen) => return Sight::Seen(Box::new(seen)),
@@ -86,7 +89,7 @@ pub async fn look(endpoint: &Endpoint, peer: &Endpoint, credentials: Option<tls:
     };
     let is_late = matches!(error, Error::Timeout(_));
     let speaks_tls = async { !is_late && knock(endpoint, credentials.as_ref()).await == Door::SpeaksTls };
-    match tokio::join!(connect(endpoint), speaks_tls, answers_anything(peer)) {
+    match tokio::join!(connect(endpoint), speaks_tls, answers_its_peers(peer, credentials.as_ref())) {
         // An etcd that keeps crashing listens for a moment each time.
         (None, ..) => Sight::Shut,
         (_, true, _) => Sight::Refusing(error.to_string()),
@@ -99,14 +102,16 @@ async fn connect(endpoint: &Endpoint) -> Option<TcpStream> {
     timeout(CONNECTS_IN, TcpStream::connect(endpoint.authority())).await.ok()?.ok()
 }
 
-/// A port that expects TLS answers this too, by hanging up. Either way a process has read it.
-async fn answers_anything(peer: &Endpoint) -> bool {
-    let Some(mut stream) = connect(peer).await else { return false };
+async fn answers_its_peers(peer: &Endpoint, credentials: Option<&tls::Source>) -> bool {
     let exchange = async {
-        stream.write_all(b"GET /version HTTP/1.0\r\n\r\n").await?;
-        stream.read_u8().await
+        if peer.tls {
+            return (knock(peer, credentials).await == Door::SpeaksTls).then_some(0);
+        }
+        let mut stream = connect(peer).await?;
+        stream.write_all(b"GET /version HTTP/1.0\r\n\r\n").await.ok()?;
+        stream.read_u8().await.ok()
     };
-    timeout(CONNECTS_IN, exchange).await.is_ok()
+    matches!(timeout(CONNECTS_IN, exchange).await, Ok(Some(_)))
 }
 
 async fn ask(endpoint: &Endpoint, credentials: Option<tls::Source>, prefix: &str) -> Result<Seen, Error> {

@@ -12,7 +12,7 @@ mod run;
 mod survey;
 
 pub use journal::Journal;
-pub use recover::{own_data, retreat};
+pub use recover::retreat;
 pub use refusal::Refusal;
 pub use run::{Request, Run, Step};
 pub use survey::{Damage, Data, Files, Listed, Program, Survey};

@@ -79,7 +79,7 @@ fn old_cluster(view: &View) -> Option<Finding> {
         old: old.clone(),
         parted_at: lineage.from_revision,
         writes: view.cluster.revision.saturating_sub(lineage.first_revision).max(0),
-        doubt: fence::doubt(lineage, old, view.policy.mode, view.now),
+        doubt: fence::doubt(view.world, lineage, old, view.policy.mode, view.now),
     })
 }
 

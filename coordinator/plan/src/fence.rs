@@ -4,15 +4,15 @@
 //! switches on etcd's authentication there, with no user for kube-apiserver. That touches no data and can be undone, but
 //! it stops an API. So muster does it unasked only when the old cluster cannot be the one that people are using.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use muster_common::{
     address::Endpoint,
     lineage::{Lineage, OldMember},
-    names::ClusterId,
     time::Now,
 };
 
+pub use crate::old_cluster::{Access, OldCluster};
 use crate::{
     policy::{Mode, Policy},
     world::World,
@@ -25,28 +25,6 @@ const ROUNDING: Duration = Duration::from_secs(2);
 /// More than a survivor lags by, and more than a cluster writes in its first minute.
 const MOST_REVISIONS_AHEAD: i64 = 10_000;
 
-/// A cluster from before the recovery that has quorum now.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OldCluster {
-    pub id: ClusterId,
-    /// Those of its members that answer, and how long each has been running, if it says.
-    pub members: BTreeMap<Endpoint, Option<Duration>>,
-    pub voters: usize,
-    pub revision: i64,
-    pub access: Access,
-}
-
-/// Whom an etcd lets in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    Open,
-    Fenced,
-    /// It is open because a person took the fence off.
-    Unfenced,
-    /// It has users that muster did not make. One of them may be kube-apiserver, and they are not muster's to change.
-    OwnUsers,
-}
-
 /// Why the old cluster is left to a person.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Doubt {
@@ -57,12 +35,14 @@ pub enum Doubt {
     KeptRunning,
     NotJustStarted,
     HasTakenWrites,
+    /// It was in doubt for a while before. That its members have just restarted does not end that.
+    LeftBefore,
 }
 
 /// The old cluster, if it is to be fenced unasked.
 pub fn due<'a>(world: &'a World, policy: &Policy, now: Now) -> Option<&'a OldCluster> {
     let (lineage, old) = sides(world)?;
-    (old.access != Access::Fenced && doubt(lineage, old, policy.mode, now).is_none()).then_some(old)
+    (old.access != Access::Fenced && doubt(world, lineage, old, policy.mode, now).is_none()).then_some(old)
 }
 
 /// This cluster's lineage, and the old cluster. Nothing unless muster follows the recovered one, so that a fence can
@@ -78,6 +58,10 @@ pub fn lineage(world: &World) -> Option<&Lineage> {
     store.lineage.as_ref().filter(|lineage| lineage.cluster_id == cluster.id)
 }
 
+pub fn was_left_to_a_person(world: &World, old: &OldCluster) -> bool {
+    world.store.as_ref().is_some_and(|store| store.split_brain == Some(old.id))
+}
+
 /// Where the old cluster may answer. A host that has rejoined is left out.
 pub fn places_to_look(world: &World) -> Vec<Endpoint> {
     let members = world.cluster.iter().flat_map(|cluster| cluster.members.values());
@@ -86,7 +70,7 @@ pub fn places_to_look(world: &World) -> Vec<Endpoint> {
     old.filter(|endpoint| !listed.contains(endpoint)).cloned().collect()
 }
 
-pub fn doubt(lineage: &Lineage, old: &OldCluster, mode: Mode, now: Now) -> Option<Doubt> {
+pub fn doubt(world: &World, lineage: &Lineage, old: &OldCluster, mode: Mode, now: Now) -> Option<Doubt> {
     let since_recovery = Duration::from_secs(now.unix.saturating_sub(lineage.recovered_at)) + ROUNDING;
     let has_kept_running = |(endpoint, uptime): (&Endpoint, &Option<Duration>)| {
         lineage.old_members.get(endpoint) != Some(&OldMember::Down) || uptime.is_some_and(|up| up > since_recovery)
@@ -95,9 +79,10 @@ pub fn doubt(lineage: &Lineage, old: &OldCluster, mode: Mode, now: Now) -> Optio
     // Where less than a majority answers, the quorum rests on members that muster knows nothing about.
     let earlier = old.members.values().filter(|uptime| uptime.is_none_or(|up| up > JUST_STARTED)).count();
     let is_new_quorum = earlier * 2 <= old.voters && old.members.len() * 2 > old.voters;
-    // After a restore from a snapshot, the old cluster is ahead by everything that was lost.
+    // After a restore from a snapshot, the old cluster is ahead by all that was lost, unless a later revision was known.
+    let is_end_known = !lineage.from_snapshot || lineage.highest_revision_seen > lineage.from_revision;
     let has_taken_writes =
-        !lineage.from_snapshot && old.revision.saturating_sub(lineage.highest_revision_seen) > MOST_REVISIONS_AHEAD;
+        is_end_known && old.revision.saturating_sub(lineage.highest_revision_seen) > MOST_REVISIONS_AHEAD;
     match old.access {
         Access::OwnUsers => Some(Doubt::OwnUsers),
         _ if mode != Mode::Enforce => Some(Doubt::NotEnforcing),
@@ -105,6 +90,7 @@ pub fn doubt(lineage: &Lineage, old: &OldCluster, mode: Mode, now: Now) -> Optio
         _ if old.members.iter().any(has_kept_running) => Some(Doubt::KeptRunning),
         _ if !is_new_quorum => Some(Doubt::NotJustStarted),
         _ if has_taken_writes => Some(Doubt::HasTakenWrites),
+        _ if was_left_to_a_person(world, old) => Some(Doubt::LeftBefore),
         _ => None,
     }
 }

@@ -35,6 +35,7 @@ mod lists;
 mod marks;
 mod naming;
 mod node;
+mod old_cluster;
 mod outbox;
 mod plan;
 mod policy;

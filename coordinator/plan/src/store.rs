@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use muster_common::{
     lineage::Lineage,
-    names::{NodeUid, Program},
+    names::{ClusterId, NodeUid, Program},
     text::excerpt,
     time::Time,
 };
@@ -26,6 +26,7 @@ pub use ages::Ages;
 pub const PREFIX: &str = muster_common::used::MUSTERS_KEYS;
 pub const LEADER_KEY: &str = "muster/v1/leader";
 pub const CLAIM_KEY: &str = "muster/v1/claim";
+pub const SPLIT_BRAIN_KEY: &str = "muster/v1/split-brain";
 pub const RECORDS_PREFIX: &str = "muster/v1/records/";
 pub const CLUSTER_KEY: &str = "muster/v1/records/cluster";
 const NODE_PREFIX: &str = "muster/v1/records/nodes/";
@@ -46,6 +47,8 @@ pub struct Store {
     pub unreadable: BTreeMap<String, Unreadable>,
     /// Only `recover` writes it.
     pub lineage: Option<Lineage>,
+    /// The old cluster that muster has left to a person.
+    pub split_brain: Option<ClusterId>,
     pub lists: BTreeMap<List, (String, Revision)>,
 }
 

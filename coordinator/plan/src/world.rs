@@ -13,7 +13,7 @@ use muster_common::{
 };
 
 use crate::{
-    cluster::Cluster, fence::OldCluster, guard::Guard, node::Node, outbox::Outbox, policy::Mode, store::Store,
+    cluster::Cluster, guard::Guard, node::Node, old_cluster::OldCluster, outbox::Outbox, policy::Mode, store::Store,
     sweep::Sweep,
 };
 

@@ -172,7 +172,7 @@ pub enum Command {
     },
     /// Bring this kubeadm host's wiped, removed or left-behind member back into the cluster; as root
     Rejoin {
-        /// Give up the cluster that `recover` made on this host, and all that was written to it, for another
+        /// Give up this host's cluster, as `recover` made it, and all that was written to it, for the one at --etcd-endpoints
         #[arg(long, requires = "etcd_endpoints")]
         abandon_recovery: bool,
         #[command(flatten)]

@@ -26,7 +26,7 @@ use session::{Session, Work};
 
 pub async fn recover(global: &Global, snapshot: Option<&Place>, key: &Key, flags: &OnHost) -> Result<Exit> {
     let machine = session::find(flags, Purpose::Recover)?;
-    let recovery = Recovery::find(global, snapshot, key).await?;
+    let recovery = Recovery::find(global, &machine.folders, snapshot, key).await?;
     let mut session = Session::open(global, flags, machine, Run::new(recovery.request())).await?;
     let failure = match drive(&mut session, recovery).await {
         Ok(Some(exit)) => return Ok(exit),
@@ -69,6 +69,7 @@ async fn drive(session: &mut Session<'_>, mut work: impl Work) -> Result<Option<
                 session.report.end(serde_json::json!({ "done": false }), words);
                 return Ok(Some(Exit::Done));
             }
+            Step::StoreLineage if session.flags.dry_run => return Ok(None),
             Step::Begin | Step::Resume => {
                 let limit = session.limit();
                 let question = limit.on(work.prepare(session, step == Step::Resume)).await?;

@@ -72,6 +72,9 @@ async fn those_that_never_stopped_or_have_users_of_their_own_are_left_to_a_perso
     lab.member("b").resume();
     lab.spawn_member("c", &[]);
     split_brain(&lab, "were running during the recovery").await;
+    let old = format!("{:x}", lab.etcd("b").status().await.unwrap().header().unwrap().cluster_id());
+    let noted = async || lab.etcd("a").get("muster/v1/split-brain", None).await.unwrap().take_kvs().pop();
+    assert_eq!(eventually("the doubt is on record", noted).await.value_str().unwrap(), old);
 
     lab.etcd("b").user_add("tess", "", Some(etcd_client::UserAddOptions::new().with_no_pwd())).await.unwrap();
     split_brain(&lab, "users of its own").await;
@@ -130,6 +133,7 @@ async fn a_recovery_from_a_fenced_member_leaves_the_fence_behind() {
     lab.restart_member("a").await;
     let refused = lab.on_host("a", &["rejoin", "--yes"]).await.exits(4).says("each may have writes");
     let printed = refused.stderr.lines().find_map(|line| line.strip_prefix("$ kubectl muster ")).unwrap();
+    lab.on_host_until("a", &printed.split(' ').chain(["--yes"]).collect::<Vec<_>>(), "promoting the learner").await;
     lab.rejoin("a", &printed.split(' ').chain(["--yes"]).map(str::to_owned).collect::<Vec<_>>()).await;
     assert_eq!(lab.roll().await, "a b");
 }

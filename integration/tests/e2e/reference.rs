@@ -25,6 +25,8 @@ async fn the_page_of_flags_is_what_help_prints() {
         "snapshot verify",
         "recover",
         "rejoin",
+        "fence",
+        "unfence",
         "keep",
         "wait",
         "guard",

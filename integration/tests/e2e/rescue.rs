@@ -67,7 +67,7 @@ async fn recover_goes_by_what_is_inside_each_file() {
     lab.plant_a_victim().await;
     let folder = lab.path("backups/");
     lab.save(&folder, &[]).await.ok();
-    let bare = folder.join("by-etcdctl.db");
+    let bare = folder.join("by-etcdctl");
     fs::rename(lab.snapshot("a").await, &bare).unwrap();
     lab.zero_a_page("c").await;
     lab.coordinators.clear();
@@ -87,11 +87,7 @@ async fn recover_goes_by_what_is_inside_each_file() {
     for mode in ["--dry-run", "--yes"] {
         on(&lab, "c", &["recover", mode]).await.exits(4).says("is damaged").says("give --snapshot");
     }
-    on(&lab, "a", &["recover", "--yes", &flag("snapshot", &folder)])
-        .await
-        .exits(2)
-        .says("by-etcdctl.db")
-        .says("/etcd-");
+    on(&lab, "a", &["recover", "--yes", &flag("snapshot", &folder)]).await.exits(2).says("by-etcdctl").says("/etcd-");
     on(&lab, "a", &["recover", "--dry-run", &flag("snapshot", lab.path("copy"))]).await.exits(0).says("It has no hash");
 
     let manifest = lab.path("root-a/etc/kubernetes/manifests/etcd.yaml");
@@ -158,7 +154,15 @@ async fn recover_refuses_beside_a_member_that_has_restarted_and_cannot_say_how_f
     lab.cut_power(&["a", "b", "c"]);
     lab.spawn_member("b", &[]);
     until("b has started", async || muster::get(lab.members["b"].peer_listen, "/version").await.is_some()).await;
-    on(&lab, "a", &["recover", "--yes"]).await.exits(4).says("do not say how far they are").says(&lab.client_url("b"));
+    on(&lab, "a", &["recover", "--yes"])
+        .await
+        .exits(4)
+        .says("do not say how far they are")
+        .says(&lab.client_url("b"))
+        .says("raft index");
+    // The same where this host would guess the other's client port wrongly.
+    lab.furnish("a", &[&format!("--advertise-client-urls=https://{}", lab.address("a", 1))]);
+    on(&lab, "a", &["recover", "--yes"]).await.exits(4).says("takes connections");
     lab.direct("b", &[]).await.exits(1).says("waits for quorum").says("kubectl muster recover");
     on(&lab, "b", &["recover", "--dry-run"])
         .await

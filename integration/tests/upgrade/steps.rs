@@ -27,12 +27,17 @@ const ONE_OFF: &str = "A one-off snapshot does not silence the alert";
 const VOTERS: &str = "Three voters are expected once there have been three";
 const UPKEEP: &str = "The coordinator starts snapshot Jobs and spreads its replicas";
 const REUSE: &str = "`helm upgrade --reuse-values` no longer fills in missing values";
+const OLD_DATA: &str = "`recover` keeps more, and leaves the old data elsewhere";
+const FENCE: &str = "Old members that come back after a recovery are fenced";
+const PROFILE: &str = "Buckets read the AWS profile";
 const ROLLBACK: &str = "Rolling back is not supported";
 
 #[test]
 fn every_entry_has_a_test() {
-    let tested =
-        BTreeSet::from([LIVE, DEAD, ANNOTATION, PRESET, ENCRYPTION, PAGES, ONE_OFF, VOTERS, UPKEEP, REUSE, ROLLBACK]);
+    let tested = BTreeSet::from([
+        LIVE, DEAD, ANNOTATION, PRESET, ENCRYPTION, PAGES, ONE_OFF, VOTERS, UPKEEP, REUSE, OLD_DATA, FENCE, PROFILE,
+        ROLLBACK,
+    ]);
     assert_eq!(entries().keys().map(String::as_str).collect::<BTreeSet<_>>(), tested);
 }
 
@@ -257,4 +262,34 @@ async fn an_upgrade_that_would_stop_backups_fails_with_its_remedy_and_changes_no
 
     // Values from before presets have no section for snapshots. A null takes a default out in the same way.
     helm.run(Current, &["--set=snapshots=null".to_owned()]).await.exits(1).says(&step(REUSE, "--reset")[0]);
+}
+
+#[tokio::test]
+async fn the_old_data_is_where_it_says_and_an_old_cluster_can_be_kept_running() {
+    let mut lab = Lab::start(Setup::default()).await;
+    lab.cut_power(&["b", "c"]);
+    let done = lab.on_host("a", &["recover", "--yes", "-o=json"]).await.exits(0).json();
+    let folder = lab.root("a").join(step(OLD_DATA, "/var")[0].trim_start_matches('/'));
+    assert_eq!(done[&step(OLD_DATA, "oldData")[0]], files(&folder)[0].to_str().unwrap());
+
+    assert!(prometheus::alerts().into_iter().any(|alert| alert["alert"] == step(FENCE, "Muster")[0]));
+    ["b", "c"].iter().for_each(|node| lab.spawn_member(node, &[]));
+    lab.settled_when("it is fenced", |status| shown::finding(status, "OldClusterFenced").is_some()).await;
+    lab.cli(&step(FENCE, "unfence")[2..].iter().map(String::as_str).collect::<Vec<_>>()).await.ok();
+    assert_eq!(lab.serves_its_api("b").await, Some(true));
+}
+
+#[tokio::test]
+async fn a_profile_can_be_kept_out() {
+    let home = scratch();
+    write(home.path().join(".aws/config"), "[default]\nca_bundle = /no/such/file\n");
+    let list = async |settings: &[Vec<String>]| {
+        let mut list = process::built("kubectl-muster");
+        list.env("HOME", home.path()).env("AWS_ENDPOINT_URL", "http://127.0.0.1:1");
+        list.env("AWS_ACCESS_KEY_ID", "id").env("AWS_SECRET_ACCESS_KEY", "secret");
+        list.envs(settings.iter().map(|setting| setting[0].split_once('=').unwrap()));
+        Output::of(list.args(["snapshot", "list", "s3://b/p"])).await.exits(1)
+    };
+    list(&[]).await.says("AWS_CA_BUNDLE");
+    list(&[step(PROFILE, "CONFIG"), step(PROFILE, "SHARED")]).await.says("cannot list");
 }

@@ -36,6 +36,18 @@ impl Folders {
         self.member_in(&self.kept(stamp), &kept_name(stamp))
     }
 
+    /// The member that a database file belongs to, if its log can be found.
+    pub fn member_around(&self, database: &Path) -> Option<MemberFolder> {
+        let stamp = database.ancestors().nth(3)?.file_name()?.to_str()?.strip_prefix("muster-").unwrap_or_default();
+        let plain = MemberFolder::at(database.ancestors().nth(2)?.to_owned());
+        let is_it = |member: &MemberFolder| is_same_file(&member.database(), database) && member.log.is_dir();
+        [plain, self.own(), self.set_aside_by(stamp)].into_iter().find(is_it)
+    }
+
+    pub fn is_own_database(&self, path: &Path) -> bool {
+        is_same_file(&self.own().database(), path)
+    }
+
     /// Where the restored member waits.
     pub fn staged(&self) -> MemberFolder {
         self.member_in(&self.scratch().join("restored"), "muster-scratch")
@@ -152,6 +164,10 @@ impl Folders {
         let member = MemberFolder::at(folder.join("member"));
         MemberFolder { log: self.log.as_ref().map_or(member.log, |log| log.with_added_extension(beside_log)), ..member }
     }
+}
+
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
 }
 
 fn kept_name(stamp: &str) -> String {

@@ -4,6 +4,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr, path::PathBuf, time::Duration};
 
+use futures::future::join_all;
 use muster_common::{
     address::{Endpoint, Host},
     files, yaml,
@@ -13,9 +14,11 @@ use tokio::{net::lookup_host, time::timeout};
 
 use super::{disk, host::Machine};
 
-/// The kubelet's comes last, because whether anything is left to do is read from it.
+/// The administrator's comes last, because whether anything is left to do is read from it.
 const NAMES: [&str; 5] =
-    ["admin.conf", "super-admin.conf", "controller-manager.conf", "scheduler.conf", "kubelet.conf"];
+    ["kubelet.conf", "controller-manager.conf", "scheduler.conf", "super-admin.conf", "admin.conf"];
+/// Recent kubeadm points a joined control-plane host's kubelet at that host's own API, so its file shows nothing.
+const TELLING: [&str; 2] = ["kubelet.conf", "admin.conf"];
 const RESOLVES_IN: Duration = Duration::from_secs(2);
 
 pub struct Kubeconfigs {
@@ -27,11 +30,15 @@ pub struct Kubeconfigs {
 }
 
 impl Kubeconfigs {
-    /// Nothing unless the kubelet reaches the API at the very address of one of these hosts. A load balancer or a
+    /// Nothing unless this host reaches the API at the very address of one of these hosts. A load balancer or a
     /// floating address is never a member's own.
     pub async fn leading_to(machine: &Machine, lost_hosts: &BTreeSet<Host>) -> Option<Self> {
-        let folder = machine.root.join("etc/kubernetes");
-        let config: Value = yaml::parse(&files::read(&folder.join("kubelet.conf")).ok()?).ok()??;
+        let found = join_all(TELLING.map(|name| Self::in_file(machine.root.join("etc/kubernetes"), name, lost_hosts)));
+        found.await.into_iter().flatten().next()
+    }
+
+    async fn in_file(folder: PathBuf, name: &str, lost_hosts: &BTreeSet<Host>) -> Option<Self> {
+        let config: Value = yaml::parse(&files::read(&folder.join(name)).ok()?).ok()??;
         let written = config.pointer("/clusters/0/cluster/server")?.as_str()?.to_owned();
         let lost: Endpoint = written.parse().ok()?;
         let addresses: Vec<IpAddr> = match timeout(RESOLVES_IN, lookup_host(lost.authority())).await {

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     fs::{File, TryLockError},
     os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 use anyhow::Context;
@@ -32,12 +32,6 @@ pub struct Fingerprint {
 impl MemberFolder {
     pub fn at(folder: PathBuf) -> Self {
         Self { log: folder.join("wal"), folder }
-    }
-
-    /// The member that a database file belongs to, if its log is beside it.
-    pub fn around(database: &Path) -> Option<Self> {
-        let member = Self::at(database.ancestors().nth(2)?.to_owned());
-        (database == member.database() && member.log.is_dir()).then_some(member)
     }
 
     pub fn database(&self) -> PathBuf {

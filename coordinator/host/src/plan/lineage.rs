@@ -10,7 +10,6 @@ use muster_etcd::Sight;
 
 use super::{
     journal::Journal,
-    recover::own_data,
     run::{Request, Run},
     survey::{Data, Survey},
 };
@@ -47,7 +46,7 @@ pub fn first_revision(highest_known: i64, since_1970: Duration) -> i64 {
 }
 
 pub fn of(run: &Run, journal: &Journal, survey: &Survey, restored: Restored, now: u64, fence: FenceAccess) -> Lineage {
-    let own = own_data(Some(journal), &survey.files);
+    let own = survey.files.data.as_ref();
     let sources: Vec<&Data> = own.into_iter().filter(|own| !own.is_empty).chain(&run.snapshot).collect();
     let survivors = || survey.survivors().map(|(_, seen)| seen);
     let earlier: Vec<&Lineage> =

@@ -28,25 +28,31 @@ pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Ste
         return Ok(Step::PutInPlace);
     }
 
+    // This needs the earlier run's journal, and until it is done this host's data cannot be judged.
+    if journal.is_some_and(|journal| journal.is_half_swapped(files)) {
+        return Ok(undo_swap(run, files));
+    }
+
     let is_from_snapshot = run.request != Request::Recover;
-    let is_half_swapped = journal.is_some_and(|journal| journal.is_half_swapped(files));
     let is_only_quorum = survey.working().all(|(_, other)| is_replaced(other, files.data.as_ref()));
     if let Some(own) = survey.own.working().filter(|_| !is_from_snapshot && !run.has_begun() && is_only_quorum) {
-        return if own.is_fenced { Err(Refusal::OwnIsFenced) } else { Ok(Step::Leave) };
+        return match () {
+            () if own.is_fenced => Err(Refusal::OwnIsFenced),
+            // An alarm may have been in the way at the time, or the run was finished by hand.
+            () if lacks_lineage(run, own, files) => Ok(Step::StoreLineage),
+            () => Ok(Step::Leave),
+        };
     }
     // Reading a large snapshot takes minutes, and its sidecar is often enough to show that it must not be restored.
     if !is_from_snapshot || run.snapshot.is_some() {
-        judge(run, journal, survey)?;
+        judge(run, survey)?;
     }
-    let is_stopped = run.has(Done::Stopped) && !files.is_any_started;
     Ok(match () {
         () if is_from_snapshot && !run.has(Done::Read) => Step::ReadSnapshot,
-        // This needs the earlier run's journal, so it comes before the new one is written.
-        () if is_half_swapped => undo_swap(run, files),
         () if !run.has_begun() => Step::Begin,
         // A snapshot is restored first, so that the API is down no longer than it must be.
         () if is_from_snapshot && !run.has(Done::Restored) => Step::Restore,
-        () if !is_stopped => Step::Stop,
+        () if !is_stopped(run, files) => Step::Stop,
         () if !run.has(Done::Restored) => Step::Restore,
         () => Step::SetAside,
     })
@@ -66,18 +72,23 @@ pub fn retreat(run: &Run, journal: Option<&Journal>, files: &Files) -> Option<St
     }
 }
 
-/// This host's own member, wherever a run has left it.
-pub fn own_data<'a>(journal: Option<&Journal>, files: &'a Files) -> Option<&'a Data> {
-    if journal.is_some_and(|journal| journal.is_half_swapped(files)) { &files.set_aside } else { &files.data }.as_ref()
-}
-
 /// Once nothing is parked, or others have joined, the run was finished by hand and its journal means nothing.
 fn is_unfinished(files: &Files) -> bool {
     !files.parked.is_empty() && files.data.as_ref().is_some_and(|data| data.member_ids.len() <= 1)
 }
 
+fn is_stopped(run: &Run, files: &Files) -> bool {
+    run.has(Done::Stopped) && !files.is_any_started
+}
+
 fn undo_swap(run: &Run, files: &Files) -> Step {
-    if run.has(Done::Stopped) && !files.is_any_started { Step::UndoSwap } else { Step::Stop }
+    if is_stopped(run, files) { Step::UndoSwap } else { Step::Stop }
+}
+
+/// Whether etcd has yet to be given the lineage that lies beside its data, and could take it now.
+fn lacks_lineage(run: &Run, own: &Seen, files: &Files) -> bool {
+    let is_on_disk = files.data.as_ref().and_then(Data::own_lineage).is_some();
+    is_on_disk && own.lineage.is_none() && own.alarms.is_empty() && !run.has(Done::LineageStored)
 }
 
 fn start_up(run: &Run, survey: &Survey) -> Result<Step, Refusal> {
@@ -92,7 +103,7 @@ fn start_up(run: &Run, survey: &Survey) -> Result<Step, Refusal> {
     let takes_writes = own.alarms.is_empty();
     Ok(match () {
         () if !own.has_quorum => Step::AwaitEtcd,
-        () if takes_writes && own.lineage.is_none() && !run.has(Done::LineageStored) => Step::StoreLineage,
+        () if lacks_lineage(run, own, &survey.files) => Step::StoreLineage,
         () if takes_writes && parked.contains(&Program::ApiServer) => Step::Start(Program::ApiServer),
         () if takes_writes && !run.has(Done::ApiReady) => Step::AwaitApi,
         // This comes before the scheduler starts, which would take the lost Nodes for ready.
@@ -102,7 +113,7 @@ fn start_up(run: &Run, survey: &Survey) -> Result<Step, Refusal> {
     })
 }
 
-fn judge(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<(), Refusal> {
+fn judge(run: &Run, survey: &Survey) -> Result<(), Refusal> {
     check_for_quorum(survey)?;
     match &survey.own {
         // A lone voter may be taken back to a snapshot, since it leaves no quorum behind.
@@ -110,13 +121,11 @@ fn judge(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<(), Re
         Sight::Refusing(words) => return Err(Refusal::OwnRefuses(words.clone())),
         _ => {}
     }
-    check_for_silent_members(survey)?;
+    let own = survey.files.data.as_ref().filter(|data| !data.is_empty && !survey.is_own_empty());
+    check_for_silent_members(survey, own)?;
 
-    let own = own_data(journal, &survey.files);
-    let source = if run.request == Request::Recover { own } else { run.snapshot.as_ref() };
-    let is_wiped = run.request == Request::Recover && survey.is_own_empty() && own == survey.files.data.as_ref();
-    let source = source.filter(|source| !source.is_empty && !is_wiped || run.request != Request::Recover);
-    let running = survey.own.survivor().filter(|_| run.request == Request::Recover);
+    let is_snapshot = run.request != Request::Recover;
+    let (source, running) = if is_snapshot { (run.snapshot.as_ref(), None) } else { (own, survey.own.survivor()) };
     let revision = source.map(|source| source.revision.max(running.map_or(0, |own| own.revision)));
     // What a survivor has and the source lacks may be writes that etcd acknowledged. A member that has lost power can
     // have in its log what its database lacks, so within one cluster the logs must differ too.
@@ -129,7 +138,6 @@ fn judge(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<(), Re
     if let Some((at, seen)) =
         survey.survivors().filter(|(_, seen)| is_ahead(seen)).max_by_key(|(_, seen)| seen.revision)
     {
-        let is_snapshot = run.request != Request::Recover;
         return Err(Refusal::FurtherAhead {
             survivor: at.clone(),
             revision: seen.revision,
@@ -154,7 +162,7 @@ fn check_for_quorum(survey: &Survey) -> Result<(), Refusal> {
     })
 }
 
-fn check_for_silent_members(survey: &Survey) -> Result<(), Refusal> {
+fn check_for_silent_members(survey: &Survey, own: Option<&Data>) -> Result<(), Refusal> {
     let those = |words: fn(&Sight) -> Option<&String>| -> Vec<(Endpoint, String)> {
         survey.others.iter().filter_map(|(at, sight)| Some((at.clone(), words(sight)?.clone()))).collect()
     };
@@ -162,11 +170,14 @@ fn check_for_silent_members(survey: &Survey) -> Result<(), Refusal> {
     let running =
         those(|sight| if let Sight::Starting(words) | Sight::Refusing(words) = sight { Some(words) } else { None });
     if !running.is_empty() {
-        return Err(Refusal::MayBeAhead(running));
+        return Err(Refusal::MayBeAhead { running, own_index: own.map(|own| own.committed_index) });
     }
     let hung = those(|sight| if let Sight::Hung(words) = sight { Some(words) } else { None });
     let unknown = hung.len() + usize::from(matches!(survey.own, Sight::Hung(_) | Sight::Starting(_)));
-    if !hung.is_empty() && unknown * 2 > survey.others.len() + 1 { Err(Refusal::MayHaveQuorum(hung)) } else { Ok(()) }
+    // Some of the endpoints may be of members that left long ago, and those must not pass for lost votes.
+    let listed = own.map(|own| own.member_ids.len()).filter(|&count| count > 1);
+    let voters = listed.unwrap_or(usize::MAX).min(survey.others.len() + 1);
+    if !hung.is_empty() && unknown * 2 > voters { Err(Refusal::MayHaveQuorum(hung)) } else { Ok(()) }
 }
 
 fn is_replaced(other: &Seen, by: Option<&Data>) -> bool {

@@ -23,7 +23,10 @@ pub enum Refusal {
     OwnIsFenced,
     OwnRefuses(String),
     /// These run, and do not say how far they are.
-    MayBeAhead(Vec<(Endpoint, String)>),
+    MayBeAhead {
+        running: Vec<(Endpoint, String)>,
+        own_index: Option<u64>,
+    },
     /// These would be a majority, and do not answer.
     MayHaveQuorum(Vec<(Endpoint, String)>),
     /// `own` is absent if there is no data here.
@@ -91,12 +94,15 @@ impl Refusal {
                     .then("A recovery would not mend that. If a certificate has expired:")
                     .run(Command::RenewCertificates)
             }
-            Self::MayBeAhead(running) => Remedy::say(format!(
+            Self::MayBeAhead { running, own_index } => Remedy::say(format!(
                 "other members run and do not say how far they are, so they may have quorum or later data ({}).",
                 errors(running)
             ))
-            .then("If an error names a certificate, renew that. Otherwise see how far each is with")
-            .then("`kubectl muster recover --dry-run` on its host, and stop etcd everywhere but on the one that is furthest."),
+            .then(own_index.map_or("This host has none of the data.".to_owned(), |index| {
+                format!("This host's log is committed up to raft index {index}.")
+            }))
+            .then("If an error names a certificate or a port, mend that. Otherwise `kubectl muster recover --dry-run` shows")
+            .then("that index on each of those hosts. Stop etcd everywhere but on the one with the highest, and recover there."),
             Self::MayHaveQuorum(hung) => {
                 Remedy::say(format!("a majority of the members take connections, and may have quorum ({}).", errors(hung)))
                     .then("Mend what those errors name, or stop etcd on those hosts.")
@@ -124,6 +130,8 @@ impl Refusal {
                     .then("To go back to the member from before it, give --snapshot the last muster-TIME folder in")
                     .then("etcd's data folder. To finish that run:")
                     .run(Command::RecoverFrom(quoted(place)))
+                    .then("If that snapshot has gone, this starts the control plane on what was restored:")
+                    .run(Command::Unpark)
             }
             Self::Healthy => Remedy::say("this host's member is healthy, so there is nothing to mend.")
                 .then(format!("If the cluster has been recovered on a host that this one does not know, {ELSEWHERE}.")),

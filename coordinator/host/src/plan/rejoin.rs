@@ -29,17 +29,17 @@ pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Ste
     let files = &survey.files;
     let target = match run.target {
         Some(target) => target,
-        None => cluster_to_join(run, survey)?,
+        None => cluster_to_join(run, journal, survey)?,
     };
     let Some(listed) = &survey.listed else { return Ok(Step::AskCoordinator(target)) };
     let learner = journal.and_then(|journal| listed.iter().find(|member| Some(member.id) == journal.learner));
     if !run.has_begun() {
-        // With nothing parked, the earlier run was finished by hand. A member that has lost its data cannot go on.
+        // A member that has lost its data cannot go on. Nor can one that was started, and has broken since.
         let has_its_data = |member: &Listed| match &files.data {
             Some(data) => data.member == Some(member.id),
             None => !member.has_started,
         };
-        if learner.is_some_and(has_its_data) && !files.parked.is_empty() {
+        if learner.is_some_and(|member| has_its_data(member) && (member.is_sound || !files.parked.is_empty())) {
             return Ok(Step::Resume);
         }
         return match listed.iter().find(|member| member.is_sound && !survey.is_own_empty()) {
@@ -63,10 +63,19 @@ pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Ste
 }
 
 /// Where that is the cluster of this host's own working member, only the coordinator can tell whether it has diverged.
-fn cluster_to_join(run: &Run, survey: &Survey) -> Result<ClusterId, Refusal> {
-    let data = survey.files.data.as_ref();
-    let own = survey.own.survivor().map(Side::from).or(data.filter(|_| !survey.is_own_empty()).and_then(Side::of_disk));
-    let is_given_up = run.abandons_recovery || survey.files.has_unused_recovery();
+fn cluster_to_join(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<ClusterId, Refusal> {
+    // A `recover` that was cut short may have left this host's data aside.
+    let is_half_swapped = journal.is_some_and(|journal| journal.is_half_swapped(&survey.files));
+    let data = if is_half_swapped { &survey.files.set_aside } else { &survey.files.data }.as_ref();
+    let own = survey
+        .own
+        .survivor()
+        .map(Side::from)
+        .or(data.filter(|_| is_half_swapped || !survey.is_own_empty()).and_then(Side::of_disk));
+    // When the same command is run again, this host's data may already be of the cluster that was named.
+    let is_named =
+        |own: Side| survey.survivors().any(|(at, seen)| run.named.contains(at) && seen.cluster == own.cluster);
+    let is_given_up = (run.abandons_recovery && !own.is_some_and(is_named)) || survey.files.has_unused_recovery();
     let is_abandoned = |side: &Side| is_given_up && own.is_some_and(|own| own.cluster == side.cluster);
     let others =
         || survey.survivors().map(|(at, seen)| (at, seen, Side::from(seen))).filter(|(.., side)| !is_abandoned(side));
@@ -94,8 +103,8 @@ fn cluster_to_join(run: &Run, survey: &Survey) -> Result<ClusterId, Refusal> {
         return Err(Refusal::TwoClusters(at.clone(), (*rival).clone()));
     }
     let changes_cluster = own.is_none_or(|own| own.cluster != target.cluster);
-    // Each of two recoveries can have writes that the other lacks, so neither gives way to the other unasked.
-    if own.is_some_and(|own| changes_cluster && (own_works || own.lineage.is_some()) && !target.replaces(own)) {
+    // Unless one replaces the other, each of two clusters can have writes that the other lacks.
+    if own.is_some_and(|own| changes_cluster && !target.replaces(own)) {
         return Err(Refusal::Unrelated(at.clone()));
     }
     let is_in_target =
@@ -118,14 +127,10 @@ impl<'a> Side<'a> {
     }
 
     fn replaces(self, other: Self) -> bool {
-        match (self.lineage, other.lineage) {
-            (Some(lineage), _) => lineage.replaces(other.cluster, other.member),
-            (None, Some(_)) => false,
-            // After a restore by hand, the jump that `--bump-revision` makes is all there is to go by.
-            (None, None) => {
-                self.cluster != other.cluster && self.revision.saturating_sub(other.revision) > LEAST_JUMP / 2
-            }
-        }
+        let names = |one: Self, two: Self| one.lineage.is_some_and(|it| it.replaces(two.cluster, two.member));
+        // After a restore by hand, the jump that `--bump-revision` makes is all there is to go by.
+        let has_jumped = self.cluster != other.cluster && self.revision.saturating_sub(other.revision) > LEAST_JUMP / 2;
+        names(self, other) || (self.lineage.is_none() && has_jumped && !names(other, self))
     }
 }
 

@@ -8,7 +8,7 @@ use muster_common::{
 use strum::IntoEnumIterator;
 
 use super::reading::{Entry, Keys};
-use crate::store::{CLUSTER_KEY, List, PREFIX, RECORDS_PREFIX, Revision, Store, Unreadable, Writes};
+use crate::store::{CLUSTER_KEY, List, PREFIX, RECORDS_PREFIX, Revision, SPLIT_BRAIN_KEY, Store, Unreadable, Writes};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Keyspace {
@@ -87,7 +87,9 @@ impl Keyspace {
 
 fn decode(keys: &Keys, program: &Program) -> Store {
     let lineage = keys.entries.get(lineage::KEY).and_then(|entry| Lineage::parse(&entry.value));
-    let mut store = Store { lineage, ..Store::default() };
+    let split_brain =
+        keys.entries.get(SPLIT_BRAIN_KEY).and_then(|entry| str::from_utf8(&entry.value).ok()?.parse().ok());
+    let mut store = Store { lineage, split_brain, ..Store::default() };
     for (key, entry) in keys.entries.iter().filter(|(key, _)| key.starts_with(RECORDS_PREFIX)) {
         store.read_record(key, &entry.value, entry.revision);
     }

@@ -22,6 +22,7 @@ impl fmt::Display for Doubt {
             Self::Unfenced => "someone took the fence off",
             Self::KeptRunning => "some of its members were running during the recovery, so it may be the one in use",
             Self::NotJustStarted => "its quorum may be over a minute old, so it may be the one in use",
+            Self::LeftBefore => "it had quorum earlier too, so it may be the one in use",
             Self::HasTakenWrites => "it has taken many writes since the recovery, so it may be the one in use",
         })
     }

@@ -37,7 +37,7 @@ fn old(voters: usize, uptimes: &[u64]) -> OldCluster {
 
 #[test]
 fn only_a_quorum_that_has_just_come_back_is_fenced_unasked() {
-    let doubt = |old: OldCluster| fence::doubt(&lineage(), &old, Mode::Enforce, NOW);
+    let doubt = |old: OldCluster| fence::doubt(&World::default(), &lineage(), &old, Mode::Enforce, NOW);
     assert_eq!(doubt(old(3, &[5, 5])), None);
     assert_eq!(doubt(old(3, &[3000, 5])), None, "the first had waited alone");
     assert_eq!(doubt(old(5, &[3000, 3000, 5])), None);
@@ -49,14 +49,32 @@ fn only_a_quorum_that_has_just_come_back_is_fenced_unasked() {
     assert_eq!(doubt(old(3, &[4000, 5])), Some(Doubt::KeptRunning), "it was only cut off");
     assert_eq!(doubt(OldCluster { access: Access::Unfenced, ..old(3, &[5, 5]) }), Some(Doubt::Unfenced));
     assert_eq!(doubt(OldCluster { access: Access::OwnUsers, ..old(3, &[5, 5]) }), Some(Doubt::OwnUsers));
+    let earlier =
+        World { store: Some(Store { split_brain: Some(ClusterId(1)), ..Store::default() }), ..World::default() };
+    assert_eq!(fence::doubt(&earlier, &lineage(), &old(3, &[5, 5]), Mode::Enforce, NOW), Some(Doubt::LeftBefore));
     let used = OldCluster { revision: 50_000, ..old(3, &[5, 5]) };
     assert_eq!(doubt(used.clone()), Some(Doubt::HasTakenWrites));
-    assert_eq!(fence::doubt(&Lineage { from_snapshot: true, ..lineage() }, &used, Mode::Enforce, NOW), None);
+    assert_eq!(
+        fence::doubt(
+            &World::default(),
+            &Lineage { from_snapshot: true, from_revision: 500, ..lineage() },
+            &used,
+            Mode::Enforce,
+            NOW
+        ),
+        None
+    );
 
     let mut was_running = lineage();
     was_running.old_members.insert(at(1), OldMember::Running);
-    assert_eq!(fence::doubt(&was_running, &old(3, &[5, 5]), Mode::Enforce, NOW), Some(Doubt::KeptRunning));
-    assert_eq!(fence::doubt(&lineage(), &old(3, &[5, 5]), Mode::Observe, NOW), Some(Doubt::NotEnforcing));
+    assert_eq!(
+        fence::doubt(&World::default(), &was_running, &old(3, &[5, 5]), Mode::Enforce, NOW),
+        Some(Doubt::KeptRunning)
+    );
+    assert_eq!(
+        fence::doubt(&World::default(), &lineage(), &old(3, &[5, 5]), Mode::Observe, NOW),
+        Some(Doubt::NotEnforcing)
+    );
 }
 
 #[test]

@@ -19,7 +19,7 @@ const CONFIG_MAPS: [(&str, &str); 3] =
     [("kube-system", "kube-proxy"), ("kube-system", "kubeadm-config"), ("kube-public", "cluster-info")];
 const ANSWERS_IN: Duration = Duration::from_secs(2);
 
-/// Nothing unless this host's kubelet calls one of these hosts, and no API is ready there.
+/// Nothing unless this host's kubeconfigs lead to one of these hosts, and no API is ready there.
 pub async fn find_lost(session: &Session<'_>, lost_hosts: &BTreeSet<Host>) -> Option<Kubeconfigs> {
     let kubeconfigs = Kubeconfigs::leading_to(&session.machine, lost_hosts).await?;
     let there = Global { server: Some(kubeconfigs.lost.clone()), ..session.through(kubeconfigs.lost.clone()) };

@@ -15,7 +15,7 @@ use muster_common::{
 };
 use muster_etcd::{Client, Sight, fence::Admin};
 use muster_host::{
-    machine::{self, MemberFolder, Programs, Source},
+    machine::{self, Folders, MemberFolder, Programs, Source},
     plan::{self, Data, Request, Step, Survey, lineage::Restored},
 };
 use muster_plan::explain::Command;
@@ -25,7 +25,7 @@ use tokio::time::timeout;
 
 use super::{
     address, nodes,
-    report::{Report, poll},
+    report::poll,
     session::{Session, Work},
 };
 use crate::{
@@ -50,6 +50,7 @@ pub struct Recovery<'a> {
     programs: Option<Programs>,
     restored: Option<Restored>,
     has_coordinators: bool,
+    lacks_lineage: bool,
     /// Where the API's address was, if it has been moved.
     lost_address: Option<Endpoint>,
 }
@@ -60,12 +61,14 @@ struct Stored<'a> {
     identity: Option<&'a Path>,
     /// Present if a copy of a whole data folder was named. Naming the database file in it asks for that file alone.
     whole_folder: Option<MemberFolder>,
+    /// It is this host's own database, which the swap replaces.
+    is_own_data: bool,
     /// The highest among the snapshots beside it.
     last_revision: i64,
 }
 
 impl<'a> Recovery<'a> {
-    pub async fn find(global: &Global, snapshot: Option<&Place>, key: &'a Key) -> Result<Self> {
+    pub async fn find(global: &Global, folders: &Folders, snapshot: Option<&Place>, key: &'a Key) -> Result<Self> {
         let Some(place) = snapshot else { return Ok(Self::default()) };
         let (storage, name) = Storage::of_source(place)?;
         let find = async {
@@ -75,15 +78,20 @@ impl<'a> Recovery<'a> {
         };
         let (entry, last_revision) = within(global.timeout.unwrap_or(LONG_TIMEOUT), find).await?;
         let is_folder = matches!(place, Place::Local(path) if path.is_dir());
-        let whole_folder = MemberFolder::around(&absolute(&storage, &entry)).filter(|_| is_folder);
-        let stored = Stored { storage, entry, identity: key.identity.as_deref(), whole_folder, last_revision };
+        let whole_folder = folders.member_around(&absolute(&storage, &entry)).filter(|_| is_folder);
+        let is_own_data = folders.is_own_database(&absolute(&storage, &entry));
+        let stored =
+            Stored { storage, entry, identity: key.identity.as_deref(), whole_folder, is_own_data, last_revision };
         Ok(Self { stored: Some(stored), ..Self::default() })
     }
 
     pub fn request(&self) -> Request {
-        let Some(Stored { storage, entry, whole_folder, .. }) = &self.stored else { return Request::Recover };
+        let Some(Stored { storage, entry, whole_folder, is_own_data, .. }) = &self.stored else {
+            return Request::Recover;
+        };
         let place = whole_folder.as_ref().map_or(absolute(storage, entry), |member| member.folder.clone());
-        Request::Restore { place: place.display().to_string(), size: entry.size, modified: entry.modified }
+        let (size, modified) = if *is_own_data { (0, 0) } else { (entry.size, entry.modified) };
+        Request::Restore { place: place.display().to_string(), size, modified }
     }
 
     async fn read_snapshot(&mut self, session: &mut Session<'_>) -> Result<()> {
@@ -168,16 +176,15 @@ impl<'a> Recovery<'a> {
         let Sight::Seen(own) = &session.survey.own else { return Err(Failure::passing("etcd no longer answers")) };
         let trouble = match own.alarms.first() {
             Some(alarm) => Some(format!(
-                "But it has brought the alarm {alarm} with it, and takes no write. For what to do:\n$ kubectl muster status --direct"
+                "But it has brought the alarm {alarm} with it, and takes no write. Once that is mended, run `kubectl muster recover` \
+                 again, which then only stores the lineage. For what to do now:\n$ kubectl muster status --direct"
             )),
-            None if self.has_coordinators => {
-                wait_for_muster(&session.through(session.machine.own_api()), &session.report).await
-            }
+            None if self.has_coordinators => wait_for_muster(session).await,
             None => None,
         };
         let hosts: Vec<String> = other_hosts(&session.survey).iter().map(ToString::to_string).collect();
         let hosts = if hosts.is_empty() { String::new() } else { format!(" ({})", hosts.join(", ")) };
-        let if_they_return = match self.has_coordinators && trouble.is_none() {
+        let if_they_return = match self.has_coordinators && trouble.is_none() && !self.lacks_lineage {
             true => {
                 "If a majority of them comes back, muster in enforce mode fences it, or status says why it has not."
             }
@@ -274,6 +281,7 @@ impl Work for Recovery<'_> {
                 if let Err(failure) =
                     within(STORING, poll(&session.report, async || store_lineage(session).await)).await
                 {
+                    self.lacks_lineage = true;
                     print::note(&format!(
                         "warning: cannot store the lineage, so muster will not fence the old cluster: {}",
                         failure.message
@@ -305,7 +313,10 @@ async fn store_lineage(session: &Session<'_>) -> Result<()> {
 }
 
 /// Returns why it is not back, if it is not.
-async fn wait_for_muster(global: &Global, report: &Report<'_>) -> Option<String> {
+async fn wait_for_muster(session: &Session<'_>) -> Option<String> {
+    let (global, report) = (&session.through(session.machine.own_api()), &session.report);
+    // The recovery is done, so `--timeout` must not cut off what is printed after this.
+    let patience = MUSTER_RETURNS_IN.min(session.limit().left().saturating_sub(Duration::from_secs(1)));
     report.step("waiting for muster");
     let leads = async || {
         let mut client =
@@ -313,7 +324,7 @@ async fn wait_for_muster(global: &Global, report: &Report<'_>) -> Option<String>
         let status = client.get_status(GetStatusRequest::default()).await?.into_inner().status;
         status.filter(is_current).ok_or_else(|| Failure::passing("no coordinator leads yet"))
     };
-    let is_back = matches!(timeout(MUSTER_RETURNS_IN, poll(report, leads)).await, Ok(Ok(_)));
+    let is_back = matches!(timeout(patience, poll(report, leads)).await, Ok(Ok(_)));
     let why = "But muster is not back, and rejoin needs it. See whether this host's kubelet can reach the API, and then \
                \"muster not working\" in muster's docs/runbooks.md.";
     (!is_back).then(|| why.to_owned())

@@ -29,6 +29,10 @@ pub struct Limit {
 }
 
 impl Limit {
+    pub fn left(&self) -> Duration {
+        self.until.saturating_duration_since(Instant::now())
+    }
+
     pub async fn on<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         timeout_at(self.until, work).await.map_err(|_| {
             let (step, cause) = self.now.borrow().clone();

@@ -78,21 +78,18 @@ pub async fn with_no_load_balancer(cluster: &mut Cluster) {
     let (printed, _) = recover(cluster, after_the_move).await;
     write(cluster.kubeconfig(), cluster.on(2, &["cat", "/etc/kubernetes/admin.conf"]).await.ok());
 
-    // The command for workers must do to a kubelet's file just what `rejoin` does.
+    // The command for workers must do to a kubeconfig just what `rejoin` does.
     let for_workers = printed.lines().map(str::trim).find(|line| line.starts_with("sed ")).unwrap();
     let on_a_copy = for_workers
         .replace("/etc/kubernetes/kubelet.conf", "/run/worker.conf")
         .replace("systemctl restart kubelet", "true");
-    cluster
-        .on(3, &["sh", "-c", &format!("cp /etc/kubernetes/kubelet.conf /run/worker.conf && {on_a_copy}")])
-        .await
-        .ok();
+    cluster.on(3, &["sh", "-c", &format!("cp /etc/kubernetes/admin.conf /run/worker.conf && {on_a_copy}")]).await.ok();
     cluster.restore_power(3).await;
     cluster.on(3, &with_systemd(&["sh", "-c", &printed_rejoin(&printed)])).await.exits(0).says("which is lost");
     restart_proxy(3).await;
     let moved =
         cluster.on(3, &["cat", "/run/worker.conf"]).await.ok().replace(&cluster.address(2), &cluster.address(3));
-    assert_eq!(cluster.on(3, &["cat", "/etc/kubernetes/kubelet.conf"]).await.ok(), moved);
+    assert_eq!(cluster.on(3, &["cat", "/etc/kubernetes/admin.conf"]).await.ok(), moved);
 
     cluster.run("kubectl", &["delete", "node", "n1", "--timeout=2m"]).await.ok();
     cluster.balance_to(2);
