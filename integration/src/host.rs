@@ -9,7 +9,7 @@ use muster_common::yaml;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::{Lab, Output, Process, flag, process::which, write};
+use crate::{Lab, Output, Process, flag, process::which, until, write};
 
 /// The settings that are passed on to etcd. The lab gives it the rest itself.
 const PASSED_ON: [&str; 2] = ["initial-cluster", "initial-cluster-state"];
@@ -101,15 +101,12 @@ impl Lab {
         let log = self.path(format!("run-{:08x}.log", fastrand::u32(..)));
         let mut run = Process::spawn(&mut self.host_command(node, words), log);
         loop {
-            let (is_running, etcd) = (run.is_running(), self.manifest(node, "etcd").exists());
+            let is_running = run.is_running();
             if run.log().contains(text) {
                 return run.log();
             }
             assert!(is_running, "it ended before `{text}`:\n{}", run.log());
-            // Otherwise a manifest that has come back just after those words would start its program.
-            if etcd == self.manifest(node, "etcd").exists() {
-                self.follow_manifests(node).await;
-            }
+            self.follow_manifests(node).await;
             sleep(PACE / 25).await;
         }
     }
@@ -134,7 +131,7 @@ impl Lab {
                     && process.is_running() =>
             {
                 process.terminate();
-                process.exit_code().await;
+                until("etcd has stopped", async || !process.is_running()).await;
             }
             _ => {}
         }

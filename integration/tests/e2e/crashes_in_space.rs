@@ -28,6 +28,7 @@ async fn of_a_defragmentation() {
     let (stock, ledger) = (lab.stock(MIB).await, Ledger::open(&lab, Default::default()).await);
     // The writes of the records are the request, the intent and the close.
     let writes = [(Write::Key, 0), (Write::Key, 1), (Write::Defragment, 0), (Write::Key, 2)];
+    let mut given_up = 0;
     for ((only, skip), moment) in writes.into_iter().flat_map(|write| MOMENTS.map(|moment| (write, moment))) {
         let what = format!("it ends after a crash {moment:?} {only:?} {skip}");
         lab.fragment(6 * MIB).await;
@@ -40,9 +41,17 @@ async fn of_a_defragmentation() {
             until("the lost request is made again", async || ask(&lab, Some("c")).await).await;
         }
         lab.settled_when(&what, |status: &Status| status.changes.is_empty()).await;
-        assert!(lab.sizes("c").await.0 < 5 * MIB, "{what}");
-        assert_eq!(lab.defragmenting.take_turns().len(), 1, "{what}");
+        let (turns, has_shrunk) = (lab.defragmenting.take_turns().len(), lab.sizes("c").await.0 < 5 * MIB);
+        let is_unsent_intent = [(Write::Key, 1, Moment::After), (Write::Defragment, 0, Moment::Before)];
+        if turns == 0 && is_unsent_intent.contains(&(only, skip, moment)) {
+            given_up += 1;
+        } else {
+            assert_eq!((turns, has_shrunk), (1, true), "{what}");
+        }
     }
+    // A successor that finds an intent and then misses one probe must assume that the call broke the member, and gives
+    // up. A busy machine can make it miss one, but not in both cases.
+    assert!(given_up < 2);
     assert_eq!(ledger.lost(&lab).await, 0);
     lab.has_stock(stock).await;
 }

@@ -154,7 +154,7 @@ async fn both_are_killed_at_each_step_on_hosts_with_a_log_folder_and_a_file_of_s
 
     let words: Vec<&str> = rejoin.iter().map(String::as_str).collect();
     lab.settled_when("muster follows", |status| status.members.len() == 1).await;
-    for step in ["stopping the control plane", "adding a learner", "starting etcd"] {
+    for step in ["stopping the control plane", "adding a learner", "promoting the learner"] {
         lab.on_host_until("b", &words, step).await;
     }
     lab.rejoin("b", &rejoin).await;

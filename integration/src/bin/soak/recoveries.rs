@@ -27,6 +27,9 @@ const REJOIN_STEPS: [&str; 4] =
 pub async fn run(seed: u64, rounds: usize, checker: &mut Checker) {
     let mut lab = Lab::start(Setup { etcd: "etcd-3.5", ..Setup::flags(&["--steady-delay=250ms"]) }).await;
     let (mut rng, mut kept) = (Rng::with_seed(seed), BTreeSet::<String>::new());
+    for node in ["a", "b", "c"] {
+        lab.furnish(node, &[]);
+    }
     for _ in 0..rounds {
         let mut hosts = ["a", "b", "c"];
         rng.shuffle(&mut hosts);
