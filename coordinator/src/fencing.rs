@@ -35,14 +35,16 @@ impl Fencing {
     /// Never returns.
     pub async fn run(self, policy: Policy) {
         let (mut facts, mut retry) = (self.observer.facts.subscribe(), Retry::unpaced("see to the old cluster"));
-        let mut open_since: Option<Time> = None;
+        let mut in_doubt_since: Option<Time> = None;
         loop {
             let _ = facts.wait_for(|facts| facts.etcd.store().is_some_and(|store| store.lineage.is_some())).await;
             let turn = self.turn.lock().await;
             let world = self.look().await;
             let is_open = fence::sides(&world).is_some_and(|(_, old)| old.access != Access::Fenced);
-            open_since = is_open.then(|| open_since.unwrap_or(clock::time()));
-            let is_lasting = open_since.is_some_and(|since| clock::time() > since + LASTING);
+            let doubt = fence::sides(&world)
+                .and_then(|(lineage, old)| fence::doubt(&world, lineage, old, policy.mode, clock::now()));
+            in_doubt_since = (is_open && doubt.is_some()).then(|| in_doubt_since.unwrap_or(clock::time()));
+            let is_lasting = in_doubt_since.is_some_and(|since| clock::time() > since + LASTING);
             match self.act(&world, &policy, is_lasting).await {
                 Ok(()) => retry.succeeded(),
                 Err(error) => _ = retry.failed(error),

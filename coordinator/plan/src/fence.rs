@@ -79,10 +79,9 @@ pub fn doubt(world: &World, lineage: &Lineage, old: &OldCluster, mode: Mode, now
     // Where less than a majority answers, the quorum rests on members that muster knows nothing about.
     let earlier = old.members.values().filter(|uptime| uptime.is_none_or(|up| up > JUST_STARTED)).count();
     let is_new_quorum = earlier * 2 <= old.voters && old.members.len() * 2 > old.voters;
-    // After a restore from a snapshot, the old cluster is ahead by all that was lost, unless a later revision was known.
-    let is_end_known = !lineage.from_snapshot || lineage.highest_revision_seen > lineage.from_revision;
+    // After a restore from a snapshot, the old cluster is ahead by everything that was lost.
     let has_taken_writes =
-        is_end_known && old.revision.saturating_sub(lineage.highest_revision_seen) > MOST_REVISIONS_AHEAD;
+        !lineage.from_snapshot && old.revision.saturating_sub(lineage.highest_revision_seen) > MOST_REVISIONS_AHEAD;
     match old.access {
         Access::OwnUsers => Some(Doubt::OwnUsers),
         _ if mode != Mode::Enforce => Some(Doubt::NotEnforcing),

@@ -69,7 +69,6 @@ async fn drive(session: &mut Session<'_>, mut work: impl Work) -> Result<Option<
                 session.report.end(serde_json::json!({ "done": false }), words);
                 return Ok(Some(Exit::Done));
             }
-            Step::StoreLineage if session.flags.dry_run => return Ok(None),
             Step::Begin | Step::Resume => {
                 let limit = session.limit();
                 let question = limit.on(work.prepare(session, step == Step::Resume)).await?;

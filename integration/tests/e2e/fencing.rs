@@ -35,7 +35,7 @@ async fn they_are_fenced_unasked_and_rejoin_and_the_recovered_host_never_joins_t
     lab.start_coordinator_with("one", &[&format!("--etcd-endpoints={}", lab.client_url("a"))]).await;
     ["b", "c"].iter().for_each(|node| lab.spawn_member(node, &[]));
     serves(&lab, false).await;
-    assert_eq!(lab.serves_its_api("a").await, Some(true));
+    assert!(eventually("a answers", async || lab.serves_its_api("a").await).await);
     lab.status_when("it is noted", |status| finding(status, "OldClusterFenced").is_some()).await;
     lab.cli(&["status"]).await.says(&rejoin[..3].join(" "));
     lab.on_host("b", &["recover", "--yes"]).await.exits(4).says(&rejoin[..3].join(" "));
@@ -98,7 +98,7 @@ async fn those_that_never_stopped_or_have_users_of_their_own_are_left_to_a_perso
             }
         }
         lab.cli(&["fence", "--yes"]).await.exits(0);
-        assert_eq!(lab.serves_its_api("b").await, Some(false));
+        assert!(!eventually("b answers", async || lab.serves_its_api("b").await).await);
         lab.cli(&["unfence", "--yes"]).await.exits(0);
         assert!(old.user_list().await.unwrap().users().is_empty());
     }

@@ -168,6 +168,7 @@ async fn status_leads_to_rejoin_when_a_wiped_member_does_not_start() {
     let mut lab = Lab::start(setup()).await;
     lab.kill_member("c");
     fs::remove_dir_all(lab.members["c"].data.join("member")).unwrap();
+    lab.seen_healthy("c", false).await;
     lab.direct("c", &[]).await.exits(1).says("kubectl muster rejoin");
     lab.direct("b", &[]).await.exits(3).says("kubectl muster rejoin");
     // Nothing on that host names another, but the API does.
@@ -178,4 +179,22 @@ async fn status_leads_to_rejoin_when_a_wiped_member_does_not_start() {
     lab.rejoin("c", &["rejoin".to_owned(), "--yes".to_owned()]).await;
     lab.settled_when("all is well", |status| status.verdict() == Verdict::Healthy).await;
     assert_eq!(lab.roll().await, "a b c");
+}
+
+#[tokio::test]
+async fn the_steps_that_an_alarm_held_back_are_taken_once_it_is_disarmed() {
+    use etcd_client::{AlarmAction, AlarmType};
+    let mut lab = Lab::bare(setup()).await;
+    lab.put("muster/v1/used", "").await;
+    lab.etcd("a").alarm(AlarmAction::Activate, AlarmType::Nospace, None).await.unwrap();
+    lab.cut_power(&["b", "c"]);
+    lab.on_host("a", &["recover", "--yes"]).await.exits(3).says("NOSPACE").says("run `kubectl muster recover` again");
+    lab.serving("a").await;
+    lab.etcd("a").alarm(AlarmAction::Deactivate, AlarmType::Nospace, None).await.unwrap();
+    lab.start_api("a").await;
+    lab.on_host("a", &["recover", "--dry-run"]).await.exits(0).says("This one finishes it");
+    assert_eq!(lab.value("muster/v1/lineage").await, None);
+    lab.recover("a", &[]).await;
+    assert!(lab.value("muster/v1/lineage").await.is_some());
+    lab.on_host("a", &["recover", "--yes"]).await.exits(0).says("nothing to recover");
 }

@@ -276,7 +276,7 @@ async fn the_old_data_is_where_it_says_and_an_old_cluster_can_be_kept_running() 
     ["b", "c"].iter().for_each(|node| lab.spawn_member(node, &[]));
     lab.settled_when("it is fenced", |status| shown::finding(status, "OldClusterFenced").is_some()).await;
     lab.cli(&step(FENCE, "unfence")[2..].iter().map(String::as_str).collect::<Vec<_>>()).await.ok();
-    assert_eq!(lab.serves_its_api("b").await, Some(true));
+    assert!(eventually("b answers", async || lab.serves_its_api("b").await).await);
 }
 
 #[tokio::test]

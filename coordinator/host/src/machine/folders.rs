@@ -38,7 +38,8 @@ impl Folders {
 
     /// The member that a database file belongs to, if its log can be found.
     pub fn member_around(&self, database: &Path) -> Option<MemberFolder> {
-        let stamp = database.ancestors().nth(3)?.file_name()?.to_str()?.strip_prefix("muster-").unwrap_or_default();
+        let run_folder = database.ancestors().nth(3).and_then(Path::file_name);
+        let stamp = run_folder.and_then(|name| name.to_str()?.strip_prefix("muster-")).unwrap_or_default();
         let plain = MemberFolder::at(database.ancestors().nth(2)?.to_owned());
         let is_it = |member: &MemberFolder| is_same_file(&member.database(), database) && member.log.is_dir();
         [plain, self.own(), self.set_aside_by(stamp)].into_iter().find(is_it)

@@ -46,6 +46,14 @@ impl Journal {
         }
     }
 
+    /// The journal to go on with. A recovery that an alarm kept from its last steps has none left, but its data names it.
+    pub fn resume(run: &Run, earlier: Option<&Self>, survey: &Survey) -> Option<Self> {
+        let its_own = earlier.filter(|earlier| run.request == Request::Rejoin || earlier.is_swapped(&survey.files));
+        its_own
+            .cloned()
+            .or_else(|| Some(Self::begin(run, None, survey, survey.files.data.as_ref()?.own_lineage()?.run.clone())))
+    }
+
     pub fn is_rejoin(&self) -> bool {
         self.request == Some(Request::Rejoin) || self.learner.is_some()
     }

@@ -39,7 +39,7 @@ pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Ste
         return match () {
             () if own.is_fenced => Err(Refusal::OwnIsFenced),
             // An alarm may have been in the way at the time, or the run was finished by hand.
-            () if lacks_lineage(run, own, files) => Ok(Step::StoreLineage),
+            () if lacks_lineage(run, own, files) => Ok(Step::Resume),
             () => Ok(Step::Leave),
         };
     }
@@ -152,9 +152,8 @@ fn judge(run: &Run, survey: &Survey) -> Result<(), Refusal> {
 fn check_for_quorum(survey: &Survey) -> Result<(), Refusal> {
     let is_old = |other: &Seen| is_replaced(other, survey.files.data.as_ref());
     // An old cluster that is fenced serves nobody.
-    let Some((at, other)) = survey.working().find(|(_, other)| !(other.is_fenced && is_old(other))) else {
-        return Ok(());
-    };
+    let rivals = survey.working().filter(|(_, other)| !(other.is_fenced && is_old(other)));
+    let Some((at, other)) = rivals.min_by_key(|(_, other)| other.is_fenced) else { return Ok(()) };
     Err(match () {
         () if other.is_fenced => Refusal::IsFenced(at.clone()),
         () if is_old(other) && !survey.files.has_unused_recovery() => Refusal::OldClusterHasQuorum(at.clone()),

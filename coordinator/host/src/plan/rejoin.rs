@@ -73,10 +73,13 @@ fn cluster_to_join(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Res
         .map(Side::from)
         .or(data.filter(|_| is_half_swapped || !survey.is_own_empty()).and_then(Side::of_disk));
     // When the same command is run again, this host's data may already be of the cluster that was named.
-    let is_named =
-        |own: Side| survey.survivors().any(|(at, seen)| run.named.contains(at) && seen.cluster == own.cluster);
-    let is_given_up = (run.abandons_recovery && !own.is_some_and(is_named)) || survey.files.has_unused_recovery();
-    let is_abandoned = |side: &Side| is_given_up && own.is_some_and(|own| own.cluster == side.cluster);
+    let named = || survey.survivors().filter(|(at, _)| run.named.contains(at)).map(|(_, seen)| Side::from(seen));
+    let is_in_named = own.is_some_and(|own| named().any(|named| named.cluster == own.cluster));
+    let is_given_up = (run.abandons_recovery && !is_in_named) || survey.files.has_unused_recovery();
+    let is_abandoned = |side: &Side| {
+        (is_given_up && own.is_some_and(|own| own.cluster == side.cluster))
+            || (run.abandons_recovery && named().any(|named| side.replaces(named)))
+    };
     let others =
         || survey.survivors().map(|(at, seen)| (at, seen, Side::from(seen))).filter(|(.., side)| !is_abandoned(side));
     let own = own.filter(|_| !is_given_up);
@@ -127,10 +130,14 @@ impl<'a> Side<'a> {
     }
 
     fn replaces(self, other: Self) -> bool {
-        let names = |one: Self, two: Self| one.lineage.is_some_and(|it| it.replaces(two.cluster, two.member));
-        // After a restore by hand, the jump that `--bump-revision` makes is all there is to go by.
-        let has_jumped = self.cluster != other.cluster && self.revision.saturating_sub(other.revision) > LEAST_JUMP / 2;
-        names(self, other) || (self.lineage.is_none() && has_jumped && !names(other, self))
+        match (self.lineage, other.lineage) {
+            (Some(lineage), _) => lineage.replaces(other.cluster, other.member),
+            (None, Some(_)) => false,
+            // After a restore by hand, the jump that `--bump-revision` makes is all there is to go by.
+            (None, None) => {
+                self.cluster != other.cluster && self.revision.saturating_sub(other.revision) > LEAST_JUMP / 2
+            }
+        }
     }
 }
 

@@ -99,6 +99,10 @@ impl World {
                 it.journal = Some(Journal::begin(&running.run, it.journal.as_ref(), survey, self.clock.to_string()));
                 it.set_aside = None;
             }
+            Step::Resume => {
+                let it = &mut self.hosts[host];
+                it.journal = Journal::resume(&running.run, it.journal.as_ref(), survey);
+            }
             Step::Stop => {
                 if self.etcd(host).is_some() {
                     self.hosts[host].data.as_mut().unwrap().lags = false;
@@ -141,7 +145,7 @@ impl World {
                 (self.hosts[host].journal, self.hosts[host].set_aside) = (None, None);
                 self.judge_success(running);
             }
-            Step::AskCoordinator(_) | Step::Resume | Step::AwaitEtcd | Step::AwaitApi | Step::Tidy => {}
+            Step::AskCoordinator(_) | Step::AwaitEtcd | Step::AwaitApi | Step::Tidy => {}
         }
     }
 

@@ -165,6 +165,8 @@ impl<'a> Recovery<'a> {
         }
         if let Some(kubeconfigs) = lost_address {
             session.report.step("moving the API's address to this host");
+            // Now as well as at the end, since a later run would find nothing to move, and would not say it.
+            print::note(&address::steps_elsewhere(&kubeconfigs.lost, &machine.own_api()));
             address::move_on_host(session, &kubeconfigs).await?;
             self.lost_address = Some(kubeconfigs.lost);
         }
@@ -177,7 +179,7 @@ impl<'a> Recovery<'a> {
         let trouble = match own.alarms.first() {
             Some(alarm) => Some(format!(
                 "But it has brought the alarm {alarm} with it, and takes no write. Once that is mended, run `kubectl muster recover` \
-                 again, which then only stores the lineage. For what to do now:\n$ kubectl muster status --direct"
+                 again, which then takes the last steps. For what to do now:\n$ kubectl muster status --direct"
             )),
             None if self.has_coordinators => wait_for_muster(session).await,
             None => None,
@@ -219,8 +221,7 @@ impl<'a> Recovery<'a> {
 impl Work for Recovery<'_> {
     async fn prepare(&mut self, session: &mut Session<'_>, is_resuming: bool) -> Result<&'static str> {
         if is_resuming {
-            let words =
-                "An earlier run of this same command restored the data, and was cut short. This one finishes it.";
+            let words = "An earlier run restored the data, and did not get to its end. This one finishes it.";
             session.report.findings.push(words.to_owned());
         } else {
             let data = session.run.snapshot.as_ref().or(session.survey.files.data.as_ref());

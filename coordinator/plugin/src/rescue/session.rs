@@ -153,7 +153,11 @@ impl<'a> Session<'a> {
                 let journal = Journal::begin(&self.run, machine.journal.as_ref(), &self.survey, Machine::new_stamp());
                 machine.write_journal(journal)?;
             }
-            Step::Resume => Programs::remove_leftovers(machine),
+            Step::Resume => {
+                Programs::remove_leftovers(machine);
+                let journal = Journal::resume(&self.run, machine.journal.as_ref(), &self.survey);
+                machine.write_journal(journal.context("there is no run to finish")?)?;
+            }
             Step::Stop => {
                 report.step("stopping the control plane");
                 if !machine.stop().await? {
