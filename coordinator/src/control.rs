@@ -80,7 +80,7 @@ struct Slot {
 
 /// What the work under way belongs to. When this changes, all of that work is dropped.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Mandate {
+struct WorkScope {
     token: String,
     restores: u64,
 }
@@ -93,7 +93,7 @@ pub struct Control {
     policy: Policy,
     apply: Apply,
     announcer: Announcer,
-    mandate: Option<Mandate>,
+    scope: Option<WorkScope>,
     slots: HashMap<Lane, Slot>,
     running: FuturesUnordered<BoxFuture<'static, (Lane, Outcome)>>,
     waiting: Option<Command>,
@@ -102,7 +102,7 @@ pub struct Control {
 impl Control {
     pub fn new(observer: Observer, policy: Policy, apply: Apply, announcer: Announcer) -> Self {
         let (slots, running) = (HashMap::new(), FuturesUnordered::new());
-        Self { observer, policy, apply, announcer, mandate: None, slots, running, waiting: None }
+        Self { observer, policy, apply, announcer, scope: None, slots, running, waiting: None }
     }
 
     /// Never returns. Dropping it stops all work.
@@ -111,7 +111,7 @@ impl Control {
         loop {
             pulse.beat();
             facts.mark_unchanged();
-            self.follow_mandate();
+            self.follow_scope();
             let wake_at = self.step().into_iter().fold(clock::time() + TICK, Time::min);
             tokio::select! {
                 biased;
@@ -123,30 +123,30 @@ impl Control {
         }
     }
 
-    fn follow_mandate(&mut self) {
-        let mandate = self.mandate_in(&self.observer.facts.borrow());
-        if mandate != self.mandate {
-            self.mandate = mandate;
+    fn follow_scope(&mut self) {
+        let scope = self.scope_in(&self.observer.facts.borrow());
+        if scope != self.scope {
+            self.scope = scope;
             self.running.clear();
             self.slots.clear();
             self.announcer.forget();
-            let since = if self.mandate.is_some() { clock::time() } else { Time::ZERO };
+            let since = if self.scope.is_some() { clock::time() } else { Time::ZERO };
             self.observer.note(|facts| facts.outbox = Outbox::new(since));
             self.observer.prober.probe(since);
         }
     }
 
-    fn mandate_in(&self, facts: &Facts) -> Option<Mandate> {
+    fn scope_in(&self, facts: &Facts) -> Option<WorkScope> {
         // Observing writes nothing, and finalizers must come off even when etcd is out of reach.
         let needs_token = self.policy.mode == Mode::Enforce;
         let stands_down = facts.rival.as_ref().is_some_and(|rival| rival.leads);
         let leadership = facts.leadership().filter(|_| !stands_down && (!needs_token || facts.holds_token()))?;
-        Some(Mandate { token: leadership.token.clone(), restores: facts.etcd.restores() })
+        Some(WorkScope { token: leadership.token.clone(), restores: facts.etcd.restores() })
     }
 
     /// Plans, and starts what can start. Returns the times at which to plan again.
     fn step(&mut self) -> Vec<Time> {
-        if self.mandate.is_none() {
+        if self.scope.is_none() {
             if let Some(command) = self.waiting.take() {
                 let _ = command.reply.send(Err(Refusal::NotCurrent));
             }
@@ -212,7 +212,7 @@ impl Control {
     }
 
     fn start(&mut self, lane: Lane, action: Action, caller: Option<(Command, Accepted)>) {
-        let Some(Mandate { token, .. }) = self.mandate.clone() else { return };
+        let Some(WorkScope { token, .. }) = self.scope.clone() else { return };
         self.observer.note(|facts| facts.outbox.begin(&action, clock::time()));
         let retry = match self.slots.remove(&lane) {
             Some(slot) => slot.retry,

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use muster_api::{Part, judge, of_etcd, stale, wire};
 use muster_common::clock;
 use muster_kube::lease::Replica;
 use muster_plan::Policy;
 use muster_proto::v1::{self, Verdict};
-use muster_status::{Part, judge, of_etcd, stale, wire};
 
 use crate::{
     elect::LeaseHolder,

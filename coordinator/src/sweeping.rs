@@ -5,7 +5,7 @@ use std::{mem::discriminant, time::Duration};
 use muster_common::clock;
 use muster_plan::{
     Outcome, Policy, Sweep, SweepCall, Time,
-    sweeper::{self, Standing, SweepStep},
+    sweeper::{self, ReplicaState, SweepStep},
 };
 use tokio::time::timeout;
 
@@ -54,7 +54,7 @@ impl Sweeping {
     fn look(&mut self, facts: &mut Facts) -> Option<SweepStep> {
         let now = clock::now();
         if facts.etcd.is_full() == Some(false) {
-            if facts.sweep.take()?.warrant.is_some() {
+            if facts.sweep.take()?.trigger.is_some() {
                 tracing::warn!("etcd ran out of space, and takes writes again");
                 metrics::recovered();
             }
@@ -65,14 +65,14 @@ impl Sweeping {
         facts.sweep.get_or_insert_with(|| Sweep::new(None, now.time)).watch(&cluster, now);
         let (had_token, is_checked) = (facts.had_token(), facts.etcd.writer_is_checked_since(Time::ZERO));
         let mut world = facts.world(&[]);
-        let warrant =
-            sweeper::warrant(&world, &self.policy, now, Standing { had_token, is_checked, stagger: self.stagger });
+        let trigger =
+            sweeper::trigger(&world, &self.policy, now, ReplicaState { had_token, is_checked, stagger: self.stagger });
         let sweep = facts.sweep.as_mut()?;
-        if std::mem::replace(&mut sweep.warrant, warrant).is_none() && warrant.is_some() {
+        if std::mem::replace(&mut sweep.trigger, trigger).is_none() && trigger.is_some() {
             tracing::warn!(had_token, "etcd is out of space; recovering");
         }
         world.sweep = Some(sweep.clone());
-        let step = warrant.and(sweeper::next(&world, &self.policy, now))?;
+        let step = trigger.and(sweeper::next(&world, &self.policy, now))?;
         // Under the same lock as the decision, so that a request cannot come between the two.
         if let SweepStep::Call(call) = step {
             sweep.begin(call);

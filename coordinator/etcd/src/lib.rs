@@ -2,16 +2,16 @@
 #![doc(hidden)]
 
 mod client;
-mod door;
 pub mod fence;
 mod flags;
+mod handshake;
 mod page;
+mod peer_traffic;
 mod probe;
 mod prober;
 mod snapshot;
 mod space;
 mod survey;
-mod witness;
 
 pub use client::{Client, Condition, Error};
 pub use flags::EtcdTls;

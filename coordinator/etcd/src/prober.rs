@@ -10,7 +10,7 @@ use std::{
 
 use muster_common::{address::Endpoint, clock, retry::Retry, time::Time, tls};
 use muster_plan::{
-    belief::{Answer, Belief, Door, Failure, News, Reading},
+    belief::{Answer, Belief, Failure, Handshake, News, Reading},
     store::List,
 };
 use parking_lot::Mutex;
@@ -23,9 +23,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     client::{Client, Error},
-    door::knock,
+    handshake::try_handshake,
+    peer_traffic,
     probe::{self, Wanted},
-    witness,
 };
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -174,23 +174,23 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
         Wait { endpoint, credentials, lag, last }: Wait<'_>,
     ) -> Result<Answer, Failure> {
         let (patience, began) = (probe::patience(lag), clock::time());
-        let (mut probe, mut knock) = (pin!(probe), pin!(knock(endpoint, credentials)));
-        let (mut door, mut report_at): (Option<Door>, Time) = (None, began + patience);
+        let (mut probe, mut attempt) = (pin!(probe), pin!(try_handshake(endpoint, credentials)));
+        let (mut handshake, mut report_at): (Option<Handshake>, Time) = (None, began + patience);
         let mut result = timeout_at(clock::instant(began + patience / 2), &mut probe).await.ok();
         loop {
-            result = match (result, door) {
+            result = match (result, handshake) {
                 (Some(Ok(answer)), _) => return Ok(answer),
-                (Some(Err(error)), Some(door)) => return Err(Failure { door, words: error.to_string() }),
+                (Some(Err(error)), Some(handshake)) => return Err(Failure { handshake, words: error.to_string() }),
                 (result, _) => result,
             };
             tokio::select! {
                 biased;
                 ended = &mut probe, if result.is_none() => result = Some(ended),
                 () = has_answered.notified(), if result.is_none() => result = Some((&mut probe).await),
-                found = &mut knock, if door.is_none() => door = Some(found),
+                found = &mut attempt, if handshake.is_none() => handshake = Some(found),
                 () = sleep_until(clock::instant(report_at)) => {
-                    let door = door.or(last.map(|last| last.door)).unwrap_or(Door::Awaited);
-                    let failure = Failure { door, words: format!("no answer in {}s", patience.as_secs()) };
+                    let handshake = handshake.or(last.map(|last| last.handshake)).unwrap_or(Handshake::Pending);
+                    let failure = Failure { handshake, words: format!("no answer in {}s", patience.as_secs()) };
                     let finished = clock::time();
                     self.take(endpoint, Reading { started: finished.saturating_sub(PERIOD), finished, answer: Err(failure) });
                     report_at = finished + PERIOD;
@@ -202,18 +202,19 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
     /// For as long as some member does not answer.
     async fn ask_the_leader(&self) {
         let (mut state, mut due) = (self.state.subscribe(), self.due.subscribe());
-        while state.wait_for(|state| state.as_ref().witness().is_some()).await.is_ok() {
+        while state.wait_for(|state| state.as_ref().traffic_source().is_some()).await.is_ok() {
             let started = clock::time();
-            let witness = self.belief(|belief| belief.witness().and_then(|(id, at)| Some((id, self.client(at)?))));
-            if let Some((leader, client)) = witness {
-                let testimony = witness::ask(&client, leader).await;
-                self.state.send_modify(|state| state.as_mut().take_testimony(testimony));
+            let source =
+                self.belief(|belief| belief.traffic_source().and_then(|(id, at)| Some((id, self.client(at)?))));
+            if let Some((leader, client)) = source {
+                let sample = peer_traffic::ask(&client, leader).await;
+                self.state.send_modify(|state| state.as_mut().take_peer_traffic(sample));
             }
             // The page is large, and however often status is asked for, etcd should not spend its time on it.
             sleep_until(clock::instant(started + LEAST_BETWEEN_PAGES)).await;
             let is_wanted = async {
                 let _ = due.wait_for(|&since| since > started).await;
-                let _ = state.wait_for(|state| state.as_ref().needs_fresh_word()).await;
+                let _ = state.wait_for(|state| state.as_ref().needs_fresh_traffic()).await;
             };
             let _ = timeout_at(clock::instant(started + PERIOD), is_wanted).await;
         }

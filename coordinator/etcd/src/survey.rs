@@ -10,7 +10,7 @@ use muster_common::{
     names::{ClusterId, MemberId},
     tls, used,
 };
-use muster_plan::{Alarm, belief::Door};
+use muster_plan::{Alarm, belief::Handshake};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -19,8 +19,9 @@ use tokio::{
 
 use crate::{
     client::{Client, Error, header},
-    door::knock,
-    fence, probe,
+    fence,
+    handshake::try_handshake,
+    probe,
 };
 
 /// Long enough for an election, so that a cluster in the middle of one is not taken to have lost quorum.
@@ -88,7 +89,7 @@ pub async fn look(endpoint: &Endpoint, peer: &Endpoint, credentials: Option<tls:
         Err(error) => error,
     };
     let is_late = matches!(error, Error::Timeout(_));
-    let speaks_tls = async { !is_late && knock(endpoint, credentials.as_ref()).await == Door::SpeaksTls };
+    let speaks_tls = async { !is_late && try_handshake(endpoint, credentials.as_ref()).await == Handshake::SpeaksTls };
     match tokio::join!(connect(endpoint), speaks_tls, answers_its_peers(peer, credentials.as_ref())) {
         // An etcd that keeps crashing listens for a moment each time.
         (None, ..) => Sight::Shut,
@@ -105,7 +106,7 @@ async fn connect(endpoint: &Endpoint) -> Option<TcpStream> {
 async fn answers_its_peers(peer: &Endpoint, credentials: Option<&tls::Source>) -> bool {
     let exchange = async {
         if peer.tls {
-            return (knock(peer, credentials).await == Door::SpeaksTls).then_some(0);
+            return (try_handshake(peer, credentials).await == Handshake::SpeaksTls).then_some(0);
         }
         let mut stream = connect(peer).await?;
         stream.write_all(b"GET /version HTTP/1.0\r\n\r\n").await.ok()?;

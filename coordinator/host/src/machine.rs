@@ -1,5 +1,6 @@
 //! The host: reading it, and taking the steps that change it.
 
+mod discovery;
 mod disk;
 mod distribution;
 mod error;
@@ -12,8 +13,8 @@ mod pods;
 mod programs;
 mod restore;
 mod running;
-mod scout;
 
+pub use discovery::Discovery;
 pub use distribution::Purpose;
 pub use error::{Error, Result};
 pub use folders::Folders;
@@ -23,4 +24,3 @@ pub use manifest::Etcd;
 pub use member::MemberFolder;
 pub use programs::Programs;
 pub use restore::{Source, restore, snapshot_data};
-pub use scout::Scout;

@@ -5,7 +5,7 @@ use std::{fmt::Display, time::Duration};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use muster_common::{address::Endpoint, text};
-use muster_plan::{Mode, Stint, store::Revision};
+use muster_plan::{EnforcePeriod, Mode, store::Revision};
 
 pub const NAME: &str = "muster";
 pub const DURATION: Duration = Duration::from_secs(6);
@@ -13,7 +13,7 @@ const URL: &str = "etcd-muster.dev/address";
 const VERSION: &str = "etcd-muster.dev/version";
 const MODE: &str = "etcd-muster.dev/mode";
 /// The name of the present stint: the mode before it, or `new`, and when it began.
-const STINT: &str = "etcd-muster.dev/enforcing-since";
+const ENFORCING_SINCE: &str = "etcd-muster.dev/enforcing-since";
 const HAD_THREE_VOTERS: &str = "etcd-muster.dev/had-three-voters";
 
 /// Where kube-apiserver keeps the Lease, under its usual `--etcd-prefix`.
@@ -26,19 +26,19 @@ pub fn revision(lease: &Lease) -> Option<Revision> {
     lease.resource_version()?.parse().ok()
 }
 
-pub fn stint(lease: &Lease) -> Stint {
-    let name = text::excerpt(lease.annotations().get(STINT).map_or("", String::as_str), 80);
-    Stint { follows: name.split(' ').next().and_then(|mode| mode.parse().ok()), name }
+pub fn enforce_period(lease: &Lease) -> EnforcePeriod {
+    let name = text::excerpt(lease.annotations().get(ENFORCING_SINCE).map_or("", String::as_str), 80);
+    EnforcePeriod { follows: name.split(' ').next().and_then(|mode| mode.parse().ok()), name }
 }
 
 /// Call before an enforcer writes the Lease. Observe mode writes nothing else, so only this can show that it has run.
-pub fn begin_stint_if_due(lease: &mut Lease, now: impl Display) {
+pub fn begin_enforce_period_if_due(lease: &mut Lease, now: impl Display) {
     let follows = match lease.annotations().get(MODE).and_then(|mode| mode.parse::<Mode>().ok()) {
         Some(Mode::Enforce) => return,
         Some(other) => other.to_string(),
         None => "new".to_owned(),
     };
-    lease.annotations_mut().insert(STINT.to_owned(), format!("{follows} {now}"));
+    lease.annotations_mut().insert(ENFORCING_SINCE.to_owned(), format!("{follows} {now}"));
 }
 
 pub fn had_three_voters(lease: &Lease) -> bool {

@@ -5,7 +5,7 @@ use muster_common::{names::MemberId, time::Time};
 use crate::{cluster::Member, records::Records, view::View};
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Ask {
+pub(crate) struct RemovalRequest {
     pub node: NodeState,
     /// Its Node has a `remove` annotation that counts.
     pub annotated: bool,
@@ -28,7 +28,7 @@ pub(crate) enum NodeState {
     },
 }
 
-impl Ask {
+impl RemovalRequest {
     pub fn of(view: &View, records: &Records, id: MemberId) -> Self {
         let called = records.ledger().removal(id).is_some_and(|change| change.requester.is_some());
         let Some((uid, record)) = records.holder(id) else { return Self { called, ..Self::default() } };

@@ -12,12 +12,12 @@ mod learners;
 mod lease;
 mod life;
 mod moved;
+mod peer_traffic;
 mod reading;
 mod readings;
 mod state;
 mod steadiness;
-mod witness;
 
 pub use intake::News;
-pub use reading::{Answer, Content, Door, Entry, Failure, Keys, Reading, Testimony};
-pub use state::{Belief, Hints, Whereabouts};
+pub use reading::{Answer, Content, Entry, Failure, Handshake, Keys, Reading, TrafficSample};
+pub use state::{Belief, Hints, NodeAddresses};

@@ -36,7 +36,7 @@ pub(crate) fn update(view: &View, draft: &mut Draft) {
         begin::by_address(view, draft, node);
         record_report(view, &mut draft.records, node);
     }
-    record_wishes(view, &mut draft.records);
+    record_annotations(view, &mut draft.records);
     record_aliases(view, &mut draft.records);
     // Once etcd may have been sent a removal, it is too late to spare the member.
     let in_flight = view.in_flight(&draft.records);
@@ -64,7 +64,7 @@ fn record_report(view: &View, records: &mut Records, node: &Node) {
 }
 
 /// Copies from each Node what must be remembered if it vanishes.
-fn record_wishes(view: &View, records: &mut Records) {
+fn record_annotations(view: &View, records: &mut Records) {
     for (uid, record) in &mut records.nodes {
         let Some(node) = view.node(&record.node, uid) else { continue };
         record.keep = node.keep;

@@ -260,9 +260,9 @@ impl Cluster {
 
     /// Why muster sees no quorum, if it sees none.
     pub fn outage(&self, now: Now) -> Option<Outage> {
-        let at_the_door =
+        let speaks_tls =
             |voter: &&Member| matches!(voter.contact(now), Contact::OutOfReach { sign: Sign::SpeaksTls, .. });
-        let most_turn_muster_away = self.voters().filter(at_the_door).count() * 2 > self.voters().count();
+        let most_turn_muster_away = self.voters().filter(speaks_tls).count() * 2 > self.voters().count();
         if self.has_quorum(now) {
             None
         } else if self.api_takes_writes || most_turn_muster_away {

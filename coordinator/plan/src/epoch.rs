@@ -33,8 +33,8 @@ pub(crate) fn track(view: &View, draft: &mut Draft) {
     cluster.spared.retain(is_learner);
     cluster.cluster_id = Some(view.cluster.id);
     cluster.voters = voters;
-    if let Some(stint) = view.world.stint.as_ref().filter(|_| view.policy.mode == Mode::Enforce) {
-        cluster.stint = Some(stint.name.clone());
+    if let Some(period) = view.world.enforce_period.as_ref().filter(|_| view.policy.mode == Mode::Enforce) {
+        cluster.enforce_period = Some(period.name.clone());
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
     records::Kept,
     store::Unreadable,
     sweeper::Obstacle,
-    world::Rival,
+    world::OtherInstall,
 };
 
 /// [`FindingKind`]'s names are part of the API and the metrics, so no variant may be renamed.
@@ -77,7 +77,7 @@ pub enum Finding {
         /// The client URL of a member of this cluster.
         survivor: Option<Endpoint>,
     },
-    OtherInstall(Rival),
+    OtherInstall(OtherInstall),
     /// Without the API, nothing tells a new cluster of one from a member that has lost its data.
     MaybeWiped,
     Orphan {

@@ -11,7 +11,7 @@ use crate::{
     hold::Hold,
     node::NodeRef,
     progress::{Pending, Step},
-    proposals::{Proposal, Stage, Urgency, Wish},
+    proposals::{Conditions, Proposal, Stage, Urgency},
     quorum::Effects,
     safety,
     view::{Draft, View},
@@ -24,7 +24,7 @@ use schedule::Candidate;
 
 /// A pending change, as its concern has it.
 enum Open {
-    Wanted(Wish),
+    Wanted(Conditions),
     Idle(Step),
 }
 
@@ -61,7 +61,10 @@ pub(crate) fn pass(view: &View, draft: &mut Draft, proposals: Vec<Proposal>) -> 
     for (&member, change) in view.stored.ledger().pending().iter().filter(|(member, _)| !proposed.contains(member)) {
         if in_flight.contains_key(&member) {
             let until = view.lands_by(member, change).unwrap_or(view.now.time + Duration::from_secs(1));
-            open.push((member, Open::Wanted(Wish { awaiting: Some(Step::Outlasting { until }), ..Wish::routine() })));
+            open.push((
+                member,
+                Open::Wanted(Conditions { awaiting: Some(Step::Outlasting { until }), ..Conditions::routine() }),
+            ));
         } else {
             draft.drop_change(member);
         }
@@ -84,14 +87,14 @@ fn enter(view: &View, draft: &mut Draft, proposal: Proposal) -> Option<(MemberId
         return None;
     }
     match stage {
-        Stage::Wanted(wish) => {
+        Stage::Wanted(conditions) => {
             cluster.ledger.open(member, change);
             cluster.ledger.carry_into(member, cluster.epoch);
-            wish.holds.iter().for_each(|hold| cluster.ledger.hold(member, hold.clone()));
-            if wish.rests_on_silence || view.follows_observing() {
+            conditions.holds.iter().for_each(|hold| cluster.ledger.hold(member, hold.clone()));
+            if conditions.rests_on_silence || view.follows_observing() {
                 cluster.ledger.note_silence(member);
             }
-            Some((member, Open::Wanted(wish)))
+            Some((member, Open::Wanted(conditions)))
         }
         // Left standing, it would lie in wait and fire when the next member joins.
         Stage::Refused => {
@@ -117,11 +120,11 @@ fn assess(view: &View, draft: &Draft, member: MemberId, open: Open, in_flight: &
     let change = draft.records.ledger().get(member)?;
     let (holds, step) = match &open {
         Open::Idle(step) => (Vec::new(), step.clone()),
-        Open::Wanted(wish) => {
+        Open::Wanted(conditions) => {
             let safety = safety::holds(view, &draft.records, (member, &change.kind), &Effects::new());
-            let approvals = change.holds.iter().filter(|_| !wish.is_approved).cloned().map(Hold::Approval);
+            let approvals = change.holds.iter().filter(|_| !conditions.is_approved).cloned().map(Hold::Approval);
             let holds: Vec<Hold> = safety.into_iter().map(Hold::Safety).chain(approvals).collect();
-            let step = if holds.is_empty() { wish.awaiting.clone().unwrap_or(Step::Queued) } else { Step::Held };
+            let step = if holds.is_empty() { conditions.awaiting.clone().unwrap_or(Step::Queued) } else { Step::Held };
             (holds, step)
         }
     };
@@ -132,7 +135,7 @@ fn assess(view: &View, draft: &Draft, member: MemberId, open: Open, in_flight: &
     let may_have_been_sent = in_flight.contains_key(&member);
     let pending = Pending { member, subject, change: change.clone(), holds, step, fault: None, may_have_been_sent };
     let (urgency, rests_on_silence) = match open {
-        Open::Wanted(wish) => (wish.urgency, wish.rests_on_silence),
+        Open::Wanted(conditions) => (conditions.urgency, conditions.rests_on_silence),
         Open::Idle(_) => (Urgency::Routine, false),
     };
     Some(Candidate { pending, urgency, rests_on_silence })

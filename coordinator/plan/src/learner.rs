@@ -15,7 +15,7 @@ pub struct Learner {
     /// It has made no progress for `--learner-delay`.
     pub has_stalled: bool,
     pub has_voted: bool,
-    pub care: Care,
+    pub management: Management,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub enum LearnerState {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Care {
+pub enum Management {
     Unmanaged,
     /// It is promoted only if it is bound: nothing else shows that it belongs in this cluster.
     Managed {
@@ -48,7 +48,12 @@ impl Learner {
             _ => LearnerState::OutOfReach,
         };
         let has_voted = records.cluster.demoted.contains(&member.id);
-        Some(Self { state, has_stalled: has_stalled(view, member), has_voted, care: care(view, records, member) })
+        Some(Self {
+            state,
+            has_stalled: has_stalled(view, member),
+            has_voted,
+            management: management(view, records, member),
+        })
     }
 }
 
@@ -58,9 +63,9 @@ pub(crate) fn has_stalled(view: &View, member: &Member) -> bool {
     can_tell && member.learning.stalled_since.is_some_and(|since| since + view.policy.learner_delay <= view.now.time)
 }
 
-pub(crate) fn care(view: &View, records: &Records, member: &Member) -> Care {
+pub(crate) fn management(view: &View, records: &Records, member: &Member) -> Management {
     if !view.policy.manage_learners || records.cluster.spared.contains(&member.id) {
-        return Care::Unmanaged;
+        return Management::Unmanaged;
     }
     let holder = records.holder(member.id);
     let node = holder.and_then(|(uid, record)| view.node(&record.node, uid));
@@ -70,7 +75,10 @@ pub(crate) fn care(view: &View, records: &Records, member: &Member) -> Care {
         || view.world.nodes.values().any(|node| node.keep && claims::may_belong(view, member, node));
     // One that has voted may hold the only good copy of the data.
     let has_voted = records.cluster.demoted.contains(&member.id);
-    Care::Managed { is_bound: node.is_some_and(|node| !node.is_terminating()), may_remove: !is_kept && !has_voted }
+    Management::Managed {
+        is_bound: node.is_some_and(|node| !node.is_terminating()),
+        may_remove: !is_kept && !has_voted,
+    }
 }
 
 /// A failed join often leaves a Node with no binding, and that is where a person will look for the Event.

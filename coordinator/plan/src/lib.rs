@@ -72,5 +72,5 @@ pub use quorum::{Effect, Effects, Quorum};
 pub use records::{Records, Saved, Snapshots};
 pub use space::{Sizes, Space};
 pub use store::Store;
-pub use sweep::{Sweep, SweepCall, Warrant};
-pub use world::{Rival, Stint, World};
+pub use sweep::{Sweep, SweepCall, SweepTrigger};
+pub use world::{EnforcePeriod, OtherInstall, World};

@@ -9,7 +9,7 @@ mod proposal;
 pub(crate) mod removal;
 mod space;
 
-pub(crate) use proposal::{Proposal, Stage, Urgency, Wish};
+pub(crate) use proposal::{Conditions, Proposal, Stage, Urgency};
 
 /// `records` are the draft's, with the bindings as they are about to be.
 pub(crate) fn all(view: &View, records: &Records) -> Vec<Proposal> {

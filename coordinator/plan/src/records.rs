@@ -34,7 +34,7 @@ pub struct ClusterRecord {
     /// etcd's raft index when this was written. Restoring a snapshot starts that count again.
     pub raft_index: u64,
     /// The name of the stint in which this was written.
-    pub stint: Option<String>,
+    pub enforce_period: Option<String>,
     /// Members that stayed when their Nodes went, until they have Nodes again.
     pub kept: BTreeMap<MemberId, Kept>,
     /// Learners that have been seen to vote. Upgrading etcd to 3.6 can turn a voter back into one.

@@ -25,7 +25,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sweep {
     /// Absent while this process only watches another's work.
-    pub warrant: Option<Warrant>,
+    pub trigger: Option<SweepTrigger>,
     pub(crate) calling: Option<SweepCall>,
     /// Only probes begun from this time on count for the next call.
     pub(crate) after: Time,
@@ -42,7 +42,7 @@ pub struct Sweep {
 
 /// Why this process sweeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Warrant {
+pub enum SweepTrigger {
     /// `--defragment`, on the replica that had the token.
     Token,
     /// `--defragment`, on another, since nothing has happened for a while.
@@ -77,8 +77,8 @@ impl SweepCall {
 }
 
 impl Sweep {
-    pub fn new(warrant: Option<Warrant>, now: Time) -> Self {
-        Self { warrant, after: now, stirred_at: now, ..Self::default() }
+    pub fn new(trigger: Option<SweepTrigger>, now: Time) -> Self {
+        Self { trigger, after: now, stirred_at: now, ..Self::default() }
     }
 
     /// Call after each change in belief.
@@ -90,7 +90,7 @@ impl Sweep {
             let has_shrunk = before.is_some_and(|before| space.size < before.size);
             // A routine turn can end under the alarm. With no compaction before it, it shows nothing of the live data.
             // A replica that only watches cannot see a compaction, so it counts a turn only if that has made room.
-            let is_unproven = self.warrant.is_some() || !space.has_room();
+            let is_unproven = self.trigger.is_some() || !space.has_room();
             let awaits_compaction = is_unproven && cluster.is_full() && !self.compacted.contains_key(&voter.id);
             if has_shrunk && !awaits_compaction {
                 self.defragmented.insert(voter.id);

@@ -19,7 +19,7 @@ use crate::{
     quorum::Effects,
     safety::{self, FRESH},
     space::Space,
-    sweep::{Sweep, SweepCall, Warrant},
+    sweep::{Sweep, SweepCall, SweepTrigger},
     view::View,
     world::World,
 };
@@ -62,7 +62,7 @@ pub enum Obstacle {
 
 /// What a replica knows of its own place.
 #[derive(Clone, Copy, Debug)]
-pub struct Standing {
+pub struct ReplicaState {
     /// The leader key still has the token that this replica last put there.
     pub had_token: bool,
     /// The etcd that it sees has been shown to be the API's own.
@@ -72,28 +72,28 @@ pub struct Standing {
 }
 
 /// A replica's warrant to sweep from now on. There is no Lease to choose one by.
-pub fn warrant(world: &World, policy: &Policy, now: Now, standing: Standing) -> Option<Warrant> {
+pub fn trigger(world: &World, policy: &Policy, now: Now, replica: ReplicaState) -> Option<SweepTrigger> {
     let sweep = world.sweep.as_ref()?;
     let stands_down = world.rival.as_ref().is_some_and(|rival| rival.leads);
     let is_automatic = policy.defragment && policy.mode == Mode::Enforce && !stands_down;
-    match sweep.warrant {
-        _ if is_automatic && standing.had_token => Some(Warrant::Token),
-        Some(Warrant::Request(only)) => Some(Warrant::Request(only)),
+    match sweep.trigger {
+        _ if is_automatic && replica.had_token => Some(SweepTrigger::Token),
+        Some(SweepTrigger::Request(only)) => Some(SweepTrigger::Request(only)),
         // The one with the token may be stuck at the same thing, and both must not go on when that is mended.
         _ if !is_automatic || matches!(next(world, policy, now), Some(SweepStep::Stuck(_))) => None,
-        Some(Warrant::Takeover) => Some(Warrant::Takeover),
-        _ if !standing.is_checked => None,
-        _ => (sweep.quiet_for(now.time) >= TAKEOVER_AFTER + standing.stagger).then_some(Warrant::Takeover),
+        Some(SweepTrigger::Takeover) => Some(SweepTrigger::Takeover),
+        _ if !replica.is_checked => None,
+        _ => (sweep.quiet_for(now.time) >= TAKEOVER_AFTER + replica.stagger).then_some(SweepTrigger::Takeover),
     }
 }
 
 /// The sweep once a person has asked for one. Asking again disturbs nothing, and starts afresh only if it is stuck.
 pub fn asked_for(world: &World, policy: &Policy, now: Now, only: Option<MemberId>) -> Sweep {
     // Naming one member must not hold up a recovery that would have happened anyway.
-    let warrant = Some(Warrant::Request(only.filter(|_| !policy.defragment)));
+    let trigger = Some(SweepTrigger::Request(only.filter(|_| !policy.defragment)));
     let is_stuck = matches!(next(world, policy, now), Some(SweepStep::Stuck(_)));
     let mut sweep = world.sweep.clone().filter(|_| !is_stuck).unwrap_or_else(|| Sweep::new(None, now.time));
-    sweep.warrant = warrant;
+    sweep.trigger = trigger;
     sweep
 }
 
@@ -107,9 +107,9 @@ pub(crate) fn step(view: &View) -> Option<SweepStep> {
     if let Some(call) = sweep.calling {
         return Some(SweepStep::Calling(call));
     }
-    let wanted = match sweep.warrant {
+    let wanted = match sweep.trigger {
         _ if view.cluster.is_full() => for_alarm(view, sweep),
-        Some(Warrant::Direct(_)) => for_request(view, sweep),
+        Some(SweepTrigger::Direct(_)) => for_request(view, sweep),
         _ => SweepStep::Done,
     };
     let any_voter = view.cluster.voters().next()?.id;
@@ -185,5 +185,5 @@ fn for_voter(view: &View, sweep: &Sweep, voter: &Member) -> Option<SweepStep> {
 }
 
 fn is_in_scope(sweep: &Sweep, voter: &Member) -> bool {
-    !matches!(sweep.warrant, Some(Warrant::Request(Some(only)) | Warrant::Direct(Some(only))) if only != voter.id)
+    !matches!(sweep.trigger, Some(SweepTrigger::Request(Some(only)) | SweepTrigger::Direct(Some(only))) if only != voter.id)
 }

@@ -62,22 +62,24 @@ impl<'a> View<'a> {
 
     /// Whether observe mode has just ended, and the holds that it showed with it.
     pub fn follows_observing(&self) -> bool {
-        self.follows_a_break() && self.world.stint.as_ref().is_some_and(|stint| stint.follows == Some(Mode::Observe))
+        self.follows_a_break()
+            && self.world.enforce_period.as_ref().is_some_and(|period| period.follows == Some(Mode::Observe))
     }
 
     /// Whether muster has not been enforcing for a while, so that Nodes may have changed and gone with nothing recorded.
     pub fn follows_a_break(&self) -> bool {
-        let is_new_stint = self.world.stint.as_ref().is_some_and(|stint| match &self.stored.cluster.stint {
-            Some(recorded) => *recorded != stint.name,
-            // The oldest stored records name no stint. Upgrading from those is not a break.
-            None => stint.follows.is_some(),
-        });
+        let is_new_period =
+            self.world.enforce_period.as_ref().is_some_and(|period| match &self.stored.cluster.enforce_period {
+                Some(recorded) => *recorded != period.name,
+                // The oldest stored records name no stint. Upgrading from those is not a break.
+                None => period.follows.is_some(),
+            });
         // `kubectl muster release` takes every finalizer off, and leaves the names that were written with them.
         let is_named = |binding: &Binding| self.bound_member(binding).is_none_or(Member::has_started);
         let bound = self.stored.nodes.iter().filter(|(_, record)| record.binding.as_ref().is_some_and(is_named));
         let mut marks = bound.filter_map(|(uid, record)| Some(&self.node(&record.node, uid)?.marks)).peekable();
         let was_released = marks.peek().is_some() && marks.all(|marks| marks.name.is_some() && !marks.finalizer);
-        self.policy.mode == Mode::Enforce && self.world.nodes_current && (is_new_stint || was_released)
+        self.policy.mode == Mode::Enforce && self.world.nodes_current && (is_new_period || was_released)
     }
 
     /// The furthest that any member which has just proved quorum has got.

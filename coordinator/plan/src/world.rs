@@ -43,10 +43,10 @@ pub struct World {
     /// Present while etcd is out of space, and for `defrag --direct`.
     pub sweep: Option<Sweep>,
     /// Absent until the Lease has been read.
-    pub stint: Option<Stint>,
+    pub enforce_period: Option<EnforcePeriod>,
     /// What the last leader noted in the Lease. Only observe mode needs it, having no stored records.
     pub lease_had_three_voters: bool,
-    pub rival: Option<Rival>,
+    pub rival: Option<OtherInstall>,
     /// Present while the cluster that a recovery replaced has quorum.
     pub old_cluster: Option<OldCluster>,
     /// Absent without `--drain-guard`.
@@ -55,7 +55,7 @@ pub struct World {
 
 /// An unbroken stretch of enforce mode, as the Lease names it. Between two, Nodes can change with nothing recorded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Stint {
+pub struct EnforcePeriod {
     pub name: String,
     /// The mode before it, unless it began with a new Lease or before stints had names.
     pub follows: Option<Mode>,
@@ -63,7 +63,7 @@ pub struct Stint {
 
 /// Another install of muster on the same etcd.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rival {
+pub struct OtherInstall {
     pub namespace: Namespace,
     /// It was there first, and this one stands down.
     pub leads: bool,

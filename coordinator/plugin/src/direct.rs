@@ -58,7 +58,7 @@ impl Etcd {
             let old_cluster = muster_etcd::fence::find(lineage, &places, &self.credentials).await;
             world = World { old_cluster, ..self.belief.borrow().world() };
         }
-        muster_status::of_etcd(&self.belief.borrow(), &world, &Policy::default(), clock::now())
+        muster_api::of_etcd(&self.belief.borrow(), &world, &Policy::default(), clock::now())
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::{fmt::Display, time::Duration};
 
+use muster_api::refusal;
 use muster_common::tls;
 use muster_host::plan::Refusal;
 use muster_plan::command::RefusalKind;
 use muster_proto::v1::{Removability, Verdict};
-use muster_status::refusal;
 use tokio::time::timeout;
 use tonic::{Code, Status};
 

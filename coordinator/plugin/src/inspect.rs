@@ -44,7 +44,7 @@ pub async fn watch(global: &Global, direct: &Direct) -> Result<Exit> {
                 Some(etcd) => etcd.status().await,
                 None => updates.next().await?,
             };
-            let before = shown.replace(muster_status::steady(&status));
+            let before = shown.replace(muster_api::steady(&status));
             if before == shown {
                 sleep(Duration::from_millis(500)).await;
                 continue;

@@ -7,7 +7,7 @@ use kube::{Api, ResourceExt, api::PostParams};
 use muster_common::{clock, time::Time};
 use muster_kube::{
     Error, call,
-    lease::{DURATION, NAME, Replica, begin_stint_if_due, note_had_three_voters},
+    lease::{DURATION, NAME, Replica, begin_enforce_period_if_due, note_had_three_voters},
 };
 use muster_plan::Mode;
 
@@ -66,7 +66,7 @@ impl Handle {
         let (is_renewal, now) = (self.is_ours(), MicroTime(Timestamp::now()));
         lease.metadata.name = Some(NAME.to_owned());
         if self.me.mode == Some(Mode::Enforce) {
-            begin_stint_if_due(&mut lease, now.0);
+            begin_enforce_period_if_due(&mut lease, now.0);
         }
         // A new leader must first take in what its predecessor noted.
         let had_three = self.observer.facts.borrow().records().map(|records| records.cluster.had_three_voters);

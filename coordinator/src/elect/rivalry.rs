@@ -8,7 +8,7 @@ use std::time::Duration;
 use muster_common::{clock, names::Namespace, time::Time};
 use muster_etcd::Condition;
 use muster_plan::{
-    Rival,
+    OtherInstall,
     store::{CLAIM_KEY, Revision, Writes},
 };
 use tokio::time::sleep;
@@ -64,7 +64,7 @@ impl Rivalry {
     }
 
     /// Returns the rival to show, and the write that is due.
-    fn look(&mut self) -> (Option<Rival>, Option<ClaimWrite>) {
+    fn look(&mut self) -> (Option<OtherInstall>, Option<ClaimWrite>) {
         let (facts, now) = (self.observer.facts.borrow(), clock::time());
         let claim = facts.etcd.keys().entries.get(CLAIM_KEY);
         let may_write = facts.leadership().is_some() && facts.etcd.writer_is_checked_since(Time::ZERO);
@@ -78,7 +78,7 @@ impl Rivalry {
             if must_claim {
                 self.next_claim_at = now + CLAIM_EVERY;
             }
-            let rival = Rival { namespace: owner, leads: !has_gone };
+            let rival = OtherInstall { namespace: owner, leads: !has_gone };
             return (
                 Some(rival),
                 must_claim.then(|| ClaimWrite { revision: 0, namespace: Some(self.namespace.clone()) }),
@@ -88,7 +88,7 @@ impl Rivalry {
         let claimant = claimant.filter(|namespace| namespace.as_str() != self.namespace);
         let remembered = self.claimant.take().filter(|(_, at)| now < *at + REMEMBERED_FOR);
         self.claimant = claimant.map(|namespace| (namespace, now)).or(remembered);
-        let rival = self.claimant.clone().map(|(namespace, _)| Rival { namespace, leads: false });
+        let rival = self.claimant.clone().map(|(namespace, _)| OtherInstall { namespace, leads: false });
         let to_answer = claim.filter(|_| may_write && facts.holds_token());
         (rival, to_answer.map(|claim| ClaimWrite { revision: claim.revision, namespace: None }))
     }

@@ -15,7 +15,7 @@ use muster_common::{
 };
 use muster_kube::{lease::Replica, node::Slim};
 use muster_plan::{
-    Outbox, Records, Rival, Stint, Store, Sweep, World,
+    EnforcePeriod, OtherInstall, Outbox, Records, Store, Sweep, World,
     belief::Belief,
     fence::OldCluster,
     store::{LEADER_KEY, Revision, Writes},
@@ -49,9 +49,9 @@ pub struct Facts {
     pub sweep: Option<Sweep>,
     /// In observe mode, the records that would have been stored.
     shadow: Option<Store>,
-    pub stint: Option<Stint>,
+    pub enforce_period: Option<EnforcePeriod>,
     pub lease_had_three_voters: bool,
-    pub rival: Option<Rival>,
+    pub rival: Option<OtherInstall>,
     pub old_cluster: Option<OldCluster>,
     /// How many of the belief's restores the Nodes have been thrown away for.
     restores_heeded: u64,
@@ -89,7 +89,7 @@ impl Facts {
             outbox: Outbox::default(),
             nodes_confirmed_at: None,
             shadow: None,
-            stint: None,
+            enforce_period: None,
             lease_had_three_voters: false,
             rival: None,
             old_cluster: None,
@@ -122,7 +122,7 @@ impl Facts {
             nodes_listed: self.nodes.currency.has_been_current(),
             nodes_stale_for: self.age(Source::Nodes),
             nodes_confirmed_at: self.nodes_confirmed_at,
-            stint: self.stint.clone(),
+            enforce_period: self.enforce_period.clone(),
             lease_had_three_voters: self.lease_had_three_voters,
             rival: self.rival.clone(),
             old_cluster: self.old_cluster.clone(),

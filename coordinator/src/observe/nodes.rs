@@ -13,7 +13,7 @@ use muster_common::{
 use muster_kube::node::{Keys, Slim};
 use muster_plan::{
     Marks, Node,
-    belief::{Hints, Whereabouts},
+    belief::{Hints, NodeAddresses},
 };
 
 use super::currency::Currency;
@@ -71,7 +71,7 @@ impl Nodes {
         let addresses = nodes.map(|node| {
             let marked = node.marks.address.as_deref().and_then(|address| parse_ip(address).ok());
             let own = node.addresses.iter().copied().take(2).collect();
-            (node.name.clone(), Whereabouts { marked, own })
+            (node.name.clone(), NodeAddresses { marked, own })
         });
         let is_first_install = self.currency.why_stale().is_none() && !marked().any(|node| node.marks.finalizer);
         Hints { nodes: addresses.collect(), is_first_install }

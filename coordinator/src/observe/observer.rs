@@ -70,7 +70,7 @@ impl Observer {
     pub fn saw_lease(&self, lease: Option<&Lease>) {
         let mut must_probe = false;
         self.note(|facts| {
-            facts.stint = lease.map(lease::stint);
+            facts.enforce_period = lease.map(lease::enforce_period);
             facts.lease_had_three_voters = lease.is_some_and(lease::had_three_voters);
             facts.last_holder = lease.and_then(lease::Replica::holding);
             must_probe = facts.etcd.saw_lease(lease.and_then(lease::revision), clock::time());

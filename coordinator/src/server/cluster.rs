@@ -6,6 +6,7 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use muster_api::{refusal::to_status as refused, steady, wire};
 use muster_common::{address::Endpoint, clock, names::NodeName};
 use muster_plan::{
     NEWCOMER, Subject, World,
@@ -15,7 +16,6 @@ use muster_proto::v1::{
     self, cluster_server::Cluster, defragment_request, keep_member_request, promote_member_request,
     remove_member_request,
 };
-use muster_status::{refusal::to_status as refused, steady, wire};
 use tokio::{
     sync::Semaphore,
     time::{sleep, timeout},

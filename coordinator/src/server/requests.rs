@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use muster_api::{refusal::to_status as refused, space, wire};
 use muster_common::clock;
 use muster_plan::{
     Fault, Mode, Outcome, Subject,
@@ -10,7 +11,6 @@ use muster_plan::{
     sweeper,
 };
 use muster_proto::v1;
-use muster_status::{refusal::to_status as refused, space, wire};
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep},

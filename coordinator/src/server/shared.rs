@@ -80,7 +80,7 @@ impl Shared {
             return if let Some(Leader::At(url)) = self.leader_now() { Some(url) } else { None };
         }
         let facts = self.observer.facts.borrow();
-        let is_sweeping = facts.sweep.as_ref().is_some_and(|sweep| sweep.warrant.is_some());
+        let is_sweeping = facts.sweep.as_ref().is_some_and(|sweep| sweep.trigger.is_some());
         facts.last_holder.as_ref().filter(|holder| !holder.is(&self.me) && !is_sweeping)?.url.clone()
     }
 

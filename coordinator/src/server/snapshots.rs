@@ -6,6 +6,7 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use muster_api::{refusal::to_status as refused, wire};
 use muster_backup::object;
 use muster_common::{clock, names::MemberId, text::excerpt};
 use muster_etcd::{Currency, Snapshot};
@@ -14,7 +15,6 @@ use muster_plan::{
     command::{self, Refusal},
 };
 use muster_proto::v1::{self, TakeSnapshotResponse, snapshots_client::SnapshotsClient, snapshots_server::Snapshots};
-use muster_status::{refusal::to_status as refused, wire};
 use tokio::{
     sync::{Semaphore, mpsc},
     time::timeout,

@@ -20,9 +20,9 @@ async fn on(lab: &Lab, node: &str, words: &[&str]) -> Output {
 #[tokio::test]
 async fn recover_refuses_beside_a_quorum_and_behind_a_survivor() {
     let mut lab = Lab::start(Setup { partitionable: true, ..Setup::default() }).await;
-    let (shelf, key) = (lab.path("shelf/"), lab.path("age.key"));
-    let saved = lab.save(&shelf, &["--encrypt-to", &age_key(&key), "-o=json"]).await.exits(0).json();
-    let (snapshot, identity) = (flag("snapshot", &shelf), flag("identity", &key));
+    let (backups, key) = (lab.path("backups/"), lab.path("age.key"));
+    let saved = lab.save(&backups, &["--encrypt-to", &age_key(&key), "-o=json"]).await.exits(0).json();
+    let (snapshot, identity) = (flag("snapshot", &backups), flag("identity", &key));
     lab.partition.isolate(&lab.members["c"]);
     lab.put("after", "").await;
     on(&lab, "c", &["recover", "--yes"]).await.exits(4).says("has quorum").says("kubectl muster rejoin");

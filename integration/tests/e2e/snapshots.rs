@@ -61,9 +61,9 @@ async fn a_saved_snapshot_is_what_etcdutl_restores_and_only_a_backup_identity_ge
 #[tokio::test]
 async fn pruning_spares_all_but_this_clusters_older_snapshots_and_verify_finds_any_damage() {
     let lab = Lab::start(Setup::voters(&["a"])).await;
-    let (folder, key) = (lab.path("shelf/"), lab.path("age.key"));
+    let (folder, key) = (lab.path("backups/"), lab.path("age.key"));
     let (recipient, identity) = (format!("--encrypt-to={}", age_key(&key)), flag("identity", &key));
-    lab.save(lab.path("shelf"), &["--keep=2"]).await.exits(2).says("end it with /");
+    lab.save(lab.path("backups"), &["--keep=2"]).await.exits(2).says("end it with /");
     let secret = fs::read_to_string(&key).unwrap().lines().last().unwrap().to_owned();
     assert!(!lab.save(&folder, &["--encrypt-to", &secret]).await.exits(2).stderr.contains(&secret));
     let first = place(&lab.save(&folder, &["-o=json"]).await.exits(0).json());
@@ -106,7 +106,7 @@ async fn pruning_spares_all_but_this_clusters_older_snapshots_and_verify_finds_a
 #[tokio::test]
 async fn a_save_that_fails_leaves_the_older_snapshots_whole_and_nothing_else() {
     let mut lab = Lab::start(Setup { relayed: true, ..Setup::default() }).await;
-    let folder = lab.path("shelf/");
+    let folder = lab.path("backups/");
     lab.save(&folder, &[]).await.ok();
     let before = contents(&folder);
     lab.stock(64 * MIB).await;
@@ -178,7 +178,7 @@ async fn status_calls_for_a_person_when_a_snapshot_is_overdue_or_its_node_has_go
     lab.start_coordinator_with("one", &["--snapshot-max-age=1h"]).await;
     lab.create_node("worker").await;
     lab.settled().await;
-    lab.save(lab.path("shelf/"), &["--on-node=worker"]).await.ok();
+    lab.save(lab.path("backups/"), &["--on-node=worker"]).await.ok();
     lab.settled_when("all is well", |status| status.verdict() == Verdict::Healthy).await;
     assert!(lab.metric("one", "muster_last_snapshot_timestamp_seconds").await > Some(0.0));
 
@@ -191,6 +191,6 @@ async fn status_calls_for_a_person_when_a_snapshot_is_overdue_or_its_node_has_go
     lab.save(lab.path("laptop/"), &[]).await.ok();
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     lab.cli(&["status"]).await.exits(3).says("SnapshotStranded").says(&format!(".db on {host} (a one-off"));
-    lab.save(lab.path("shelf/"), &["--keep=8"]).await.ok();
+    lab.save(lab.path("backups/"), &["--keep=8"]).await.ok();
     lab.settled_when("it is mended", |status| finding(status, "SnapshotStranded").is_none()).await;
 }

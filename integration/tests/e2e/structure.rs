@@ -19,7 +19,7 @@ const CRATES: [&str; 10] = [
     "coordinator/kube",
     "coordinator/plan",
     "coordinator/plugin",
-    "coordinator/status",
+    "coordinator/api",
 ];
 
 /// A path from the crate's root.

@@ -35,7 +35,7 @@ async fn one_job_starts_at_an_install_and_one_when_the_snapshots_node_has_gone()
     assert_eq!(first.owner_references()[0].name, "muster-snapshot");
     assert_eq!(json!(first)["spec"]["template"]["spec"]["containers"][0]["args"][1], "save");
 
-    lab.save(lab.path("shelf/"), &["--on-node=c"]).await.ok();
+    lab.save(lab.path("backups/"), &["--on-node=c"]).await.ok();
     let succeeded = json!({"status": {"lastSuccessfulTime": "2026-01-01T00:00:00Z"}});
     patch(&lab, "cronjob/muster-snapshot", &["--subresource=status"], succeeded).await;
     lab.kubectl(&["-n", NAMESPACE, "delete", "job", &first.name_any()]).await.ok();

@@ -12,8 +12,8 @@ use muster_common::{
 use super::{
     followed::Followed,
     lease::Proof,
-    reading::{Door, Keys, Reading},
-    readings::Standing,
+    reading::{Handshake, Keys, Reading},
+    readings::Origin,
     state::{Belief, QUORUM_LOST_FOR},
 };
 use crate::{
@@ -112,30 +112,28 @@ impl Belief {
 
     /// Nothing unless every endpoint has been probed, and has failed.
     pub fn silence(&self) -> Option<Silence> {
-        let doors = self.readings().map(|(_, last)| Some(last?.answer.as_ref().err()?.door));
-        let speaks_tls = doors.collect::<Option<Vec<Door>>>()?.contains(&Door::SpeaksTls);
+        let handshakes = self.readings().map(|(_, last)| Some(last?.answer.as_ref().err()?.handshake));
+        let speaks_tls = handshakes.collect::<Option<Vec<Handshake>>>()?.contains(&Handshake::SpeaksTls);
         Some(if speaks_tls { Silence::SpeaksTls } else { Silence::Complete })
     }
 
     /// Whether a routine probe of an endpoint can leave out the members and the keys, since another fetches them.
     pub fn is_brief_enough(&self, endpoint: &Endpoint, now: Time) -> bool {
-        let is_proven = self
-            .readings
-            .get(endpoint)
-            .is_some_and(|last| last.standing == Standing::Ours && last.proof == Proof::Ours);
+        let is_proven =
+            self.readings.get(endpoint).is_some_and(|last| last.origin == Origin::Ours && last.proof == Proof::Ours);
         let is_listed = self.followed.listing.is_some_and(|listing| now < listing.began + LISTING_LASTS);
         is_proven && is_listed && self.writer() != Some(endpoint)
     }
 
     /// etcd's leader and where it is, while there is a member to ask it about.
-    pub fn witness(&self) -> Option<(MemberId, &Endpoint)> {
-        let (leader, _) = self.readings.leader(&self.followed).filter(|_| self.lives.need_witness())?;
+    pub fn traffic_source(&self) -> Option<(MemberId, &Endpoint)> {
+        let (leader, _) = self.readings.leader(&self.followed).filter(|_| self.lives.need_peer_traffic())?;
         Some((leader, self.endpoint_of(leader)?))
     }
 
     /// Whether probes that are asked for should come with the leader's word, which costs more than they all do.
-    pub fn needs_fresh_word(&self) -> bool {
-        self.lives.need_fresh_word()
+    pub fn needs_fresh_traffic(&self) -> bool {
+        self.lives.need_fresh_traffic()
     }
 
     /// Nothing unless a member with quorum says: one that is being defragmented says nothing at all.

@@ -8,7 +8,7 @@ use super::{
     followed::Followed,
     lease::{LeaseLog, Proof},
     reading::{Answer, Reading, endpoints},
-    readings::{Heard, Judged, Readings, Standing},
+    readings::{Heard, Judged, Origin, Readings},
 };
 use crate::cluster::Stranger;
 
@@ -32,9 +32,9 @@ impl<'a> Evidence<'a> {
     /// Call before the reading replaces the endpoint's last.
     pub fn judge(&self, endpoint: &Endpoint, reading: Reading) -> Judged {
         let last = self.readings.get(endpoint);
-        let was = last.map_or(Standing::Undecided, |last| last.standing);
+        let was = last.map_or(Origin::Undecided, |last| last.origin);
         let Ok(answer) = &reading.answer else {
-            return Judged { reading, proof: Proof::Unavailable, standing: Standing::Undecided };
+            return Judged { reading, proof: Proof::Unavailable, origin: Origin::Undecided };
         };
         // Only a linearizable read can be held against the Lease: any member may lag.
         let mut proof = if answer.healthy { self.lease.proof(answer, reading.started) } else { Proof::Unavailable };
@@ -43,18 +43,18 @@ impl<'a> Evidence<'a> {
         {
             proof = Proof::NotOurs;
         }
-        let standing = match proof {
-            _ if Some(answer.cluster) != self.followed.id => Standing::NotOurs,
+        let origin = match proof {
+            _ if Some(answer.cluster) != self.followed.id => Origin::NotOurs,
             // It shows nothing new, so a stranger stays one until it proves otherwise.
-            _ if was == Standing::NotOurs && (!answer.healthy || matches!(proof, Proof::Ahead(_))) => Standing::NotOurs,
-            _ if !answer.healthy => Standing::Ours,
-            _ if !self.could_be_ours(answer, proof) => Standing::NotOurs,
+            _ if was == Origin::NotOurs && (!answer.healthy || matches!(proof, Proof::Ahead(_))) => Origin::NotOurs,
+            _ if !answer.healthy => Origin::Ours,
+            _ if !self.could_be_ours(answer, proof) => Origin::NotOurs,
             // The next renewal will tell whether this is one on its way here, or another's Lease.
-            Proof::Ahead(_) if was == Standing::Undecided && self.can_afford_doubt() => Standing::Undecided,
-            _ if self.is_split_off(answer, proof) || self.is_contradicted(answer, reading.started) => Standing::NotOurs,
-            _ => Standing::Ours,
+            Proof::Ahead(_) if was == Origin::Undecided && self.can_afford_doubt() => Origin::Undecided,
+            _ if self.is_split_off(answer, proof) || self.is_contradicted(answer, reading.started) => Origin::NotOurs,
+            _ => Origin::Ours,
         };
-        Judged { reading, proof, standing }
+        Judged { reading, proof, origin }
     }
 
     /// The answer of a cluster to follow from now on, if it is time for a change.

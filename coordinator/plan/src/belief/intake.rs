@@ -18,8 +18,8 @@ use super::{
     learners::Learners,
     lease::Proof,
     life,
-    reading::{Answer, Reading, Testimony},
-    readings::{Judged, Standing},
+    reading::{Answer, Reading, TrafficSample},
+    readings::{Judged, Origin},
     state::{Belief, Hints, MOST_ENDPOINTS},
 };
 use crate::{
@@ -68,9 +68,9 @@ impl Belief {
         news
     }
 
-    pub fn take_testimony(&mut self, testimony: Testimony) {
-        self.lives.tick(testimony.finished);
-        self.lives.witness.take(testimony);
+    pub fn take_peer_traffic(&mut self, sample: TrafficSample) {
+        self.lives.tick(sample.finished);
+        self.lives.peer_traffic.take(sample);
         self.update_lives();
     }
 
@@ -128,9 +128,9 @@ impl Belief {
 
     fn judge_and_take(&mut self, endpoint: &Endpoint, reading: Reading) -> Option<News> {
         let judged = self.identity().judge(endpoint, reading);
-        let Judged { reading, proof, standing } = judged.clone();
+        let Judged { reading, proof, origin } = judged.clone();
         self.readings.0.insert(endpoint.clone(), Some(judged));
-        let answer = reading.answer.ok().filter(|_| standing == Standing::Ours)?;
+        let answer = reading.answer.ok().filter(|_| origin == Origin::Ours)?;
         if !answer.healthy {
             self.followed.take_own_copy(answer.content?, &self.program, self.lives.now);
             return None;

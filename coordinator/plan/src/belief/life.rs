@@ -9,10 +9,10 @@ use muster_common::{names::MemberId, time::Time};
 
 use super::{
     followed::Followed,
-    reading::Door,
-    readings::{Heard, Judged, Readings, Standing},
+    peer_traffic::{PeerActivity, PeerTraffic},
+    reading::Handshake,
+    readings::{Heard, Judged, Origin, Readings},
     steadiness::Steadiness,
-    witness::{Witness, Word},
 };
 use crate::cluster::{Contact, Member, Sign};
 
@@ -21,16 +21,16 @@ const GAP: Duration = Duration::from_secs(5);
 /// A read can fail in the instant that the leadership moves, and that is no fault of the member's.
 const BLIP: Duration = Duration::from_millis(900);
 /// Longer than an election, and than one failed call to etcd's leader.
-const WITNESS_RETURNS_IN: Duration = Duration::from_secs(3);
+const LEADER_ANSWERS_IN: Duration = Duration::from_secs(3);
 /// The leader is asked every second.
-const WORD_LASTS: Duration = Duration::from_millis(1250);
+const SAMPLE_LASTS: Duration = Duration::from_millis(1250);
 /// A probe that fails within this long was refused, and did not time out.
 const AT_ONCE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Lives {
     members: BTreeMap<MemberId, Life>,
-    pub witness: Witness,
+    pub peer_traffic: PeerTraffic,
     pub awake_since: Time,
     /// When the last reading of any endpoint ended.
     pub now: Time,
@@ -47,7 +47,7 @@ struct Life {
     silent_since: Option<Time>,
     without_quorum_since: Option<Time>,
     /// Since when etcd's leader could not be asked about it.
-    unwitnessed_since: Option<Time>,
+    leader_unavailable_since: Option<Time>,
     /// It is silent, and its machine refuses connections, so a probe would show at once that it is back.
     is_refused: bool,
     steadiness: Steadiness,
@@ -68,14 +68,14 @@ impl Lives {
     /// Call first for each reading.
     pub fn tick(&mut self, now: Time) {
         if now.saturating_sub(self.now) > GAP {
-            (self.awake_since, self.witness) = (now, Witness::default());
+            (self.awake_since, self.peer_traffic) = (now, PeerTraffic::default());
         }
         self.now = self.now.max(now);
     }
 
     /// After a restore every member has been restarted on purpose, and none of them is flapping.
     pub fn forget(&mut self) {
-        (self.members, self.witness) = Default::default();
+        (self.members, self.peer_traffic) = Default::default();
     }
 
     pub fn of(&self, member: MemberId) -> (Contact, Steadiness) {
@@ -92,12 +92,12 @@ impl Lives {
     }
 
     /// Whether there is a member that only etcd's leader could vouch for.
-    pub fn need_witness(&self) -> bool {
+    pub fn need_peer_traffic(&self) -> bool {
         self.members.values().any(|life| life.silent_since.is_some())
     }
 
     /// Whether a fresh look at every member takes the leader's word too.
-    pub fn need_fresh_word(&self) -> bool {
+    pub fn need_fresh_traffic(&self) -> bool {
         self.members.values().any(|life| life.silent_since.is_some() && !life.is_refused)
     }
 
@@ -114,15 +114,15 @@ impl Lives {
             (member.id, life)
         });
         self.members = lives.collect();
-        if !self.need_witness() {
+        if !self.need_peer_traffic() {
             // A count from before a member failed would later make it look as if it had been heard since.
-            self.witness = Witness::default();
+            self.peer_traffic = PeerTraffic::default();
         }
     }
 
     fn answered(&self, life: &mut Life, member: &Member, heard: Heard, evidence: &Evidence) {
-        (life.silent_since, life.unwitnessed_since) = (None, None);
-        if heard.answer.healthy && heard.standing == Standing::Ours {
+        (life.silent_since, life.leader_unavailable_since) = (None, None);
+        if heard.answer.healthy && heard.origin == Origin::Ours {
             (life.contact, life.without_quorum_since) = (Contact::Healthy { at: heard.at }, None);
             return life.steadiness.healthy(self.now);
         }
@@ -147,24 +147,27 @@ impl Lives {
 
         let leader = evidence.readings.leader(evidence.followed);
         let can_ask = |leader: MemberId| evidence.readings.best_from(evidence.followed, leader).is_some();
-        let word = match leader {
-            Some((leader, _)) if can_ask(leader) => self.witness.word_on(member.id, leader),
-            _ => Word::CannotBeAsked,
+        let activity = match leader {
+            Some((leader, _)) if can_ask(leader) => self.peer_traffic.activity_of(member.id, leader),
+            _ => PeerActivity::Unavailable,
         };
-        let is_unwitnessed = matches!(word, Word::CannotBeAsked);
-        life.unwitnessed_since = is_unwitnessed.then(|| life.unwitnessed_since.unwrap_or(self.now));
-        let handshake = probes.iter().find(|last| door(last) == Door::SpeaksTls).map(|last| last.reading.started);
-        let sign = match (handshake, leader, &word) {
+        let is_leader_unavailable = matches!(activity, PeerActivity::Unavailable);
+        life.leader_unavailable_since =
+            is_leader_unavailable.then(|| life.leader_unavailable_since.unwrap_or(self.now));
+        let spoke_tls_at =
+            probes.iter().find(|last| handshake(last) == Handshake::SpeaksTls).map(|last| last.reading.started);
+        let sign = match (spoke_tls_at, leader, &activity) {
             (Some(at), ..) => Some((at, Sign::SpeaksTls)),
             (_, Some((leader, at)), _) if leader == member.id && at >= since => Some((at, Sign::Leads)),
-            (.., Word::HeardAfter(at)) => Some((*at, Sign::HeardByLeader)),
-            (.., Word::CannotBeAsked) if evidence.attended.contains(&member.id) => Some((self.now, Sign::Agent)),
+            (.., PeerActivity::HeardAfter(at)) => Some((*at, Sign::HeardByLeader)),
+            (.., PeerActivity::Unavailable) if evidence.attended.contains(&member.id) => Some((self.now, Sign::Agent)),
             _ => None,
         };
         if let Some((at, sign)) = sign {
             // An agent outlives its etcd, and a hold for the living never comes off. So the leader gets time to answer.
-            let is_early = |since: Time| self.now < since + WITNESS_RETURNS_IN;
-            let is_weak = sign == Sign::Agent && life.unwitnessed_since.max(self.quorum_since).is_some_and(is_early);
+            let is_early = |since: Time| self.now < since + LEADER_ANSWERS_IN;
+            let is_weak =
+                sign == Sign::Agent && life.leader_unavailable_since.max(self.quorum_since).is_some_and(is_early);
             life.contact =
                 if is_weak { Contact::Unanswered { at: probed_at } } else { Contact::OutOfReach { at, sign } };
             life.silent_since = Some(since.max(at));
@@ -174,19 +177,19 @@ impl Lives {
         // Without a quorum in sight, it may be muster that is cut off.
         let since = since.max(self.awake_since).max(self.quorum_since.unwrap_or(self.now));
         // A member with only `unix://` URLs has no door to try. One with no URL at all has never started.
-        let has_doors = !probes.is_empty() || member.client_urls.is_empty();
-        let every_door_is_shut = has_doors && probes.iter().all(|last| door(last) == Door::Shut);
+        let can_be_probed = !probes.is_empty() || member.client_urls.is_empty();
+        let every_handshake_failed = can_be_probed && probes.iter().all(|last| handshake(last) == Handshake::Failed);
         let led_when_last_known = leader.is_some_and(|(leader, _)| leader == member.id);
         let failed_at_once = |last: &&Judged| last.reading.finished < last.reading.started + AT_ONCE;
-        life.is_refused = matches!(word, Word::NotHeard(at) if self.now <= at + WORD_LASTS)
-            && every_door_is_shut
+        life.is_refused = matches!(activity, PeerActivity::QuietAt(at) if self.now <= at + SAMPLE_LASTS)
+            && every_handshake_failed
             && probes.iter().all(failed_at_once);
-        life.contact = match word {
+        life.contact = match activity {
             _ if led_when_last_known => Contact::Unanswered { at: probed_at },
-            Word::NotHeard(at) if life.is_refused => Contact::Silent { at: at.max(probed_at), since },
-            Word::NotHeard(at) => Contact::Silent { at, since },
+            PeerActivity::QuietAt(at) if life.is_refused => Contact::Silent { at: at.max(probed_at), since },
+            PeerActivity::QuietAt(at) => Contact::Silent { at, since },
             // Only its agent could have vouched for it, and a standby hears no agents.
-            Word::CannotBeAsked if every_door_is_shut && self.now >= self.agents_due => {
+            PeerActivity::Unavailable if every_handshake_failed && self.now >= self.agents_due => {
                 Contact::Silent { at: probed_at, since: since.max(self.agents_due) }
             }
             _ => Contact::Unanswered { at: probed_at },
@@ -195,11 +198,11 @@ impl Lives {
 }
 
 /// For a probe that the member itself did not answer.
-fn door(last: &Judged) -> Door {
+fn handshake(last: &Judged) -> Handshake {
     match &last.reading.answer {
-        Err(failure) => failure.door,
-        Ok(_) if last.standing == Standing::Undecided => Door::Awaited,
+        Err(failure) => failure.handshake,
+        Ok(_) if last.origin == Origin::Undecided => Handshake::Pending,
         // What speaks there is proved to be something else.
-        Ok(_) => Door::Shut,
+        Ok(_) => Handshake::Failed,
     }
 }

@@ -27,18 +27,18 @@ pub struct Reading {
 /// A probe that etcd's Status did not answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
-    pub door: Door,
+    pub handshake: Handshake,
     /// For people only.
     pub words: String,
 }
 
 /// What a new connection to the endpoint met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Door {
+pub enum Handshake {
     /// It is too early to say.
-    Awaited,
+    Pending,
     /// A refusal, or no handshake within the deadline.
-    Shut,
+    Failed,
     /// A handshake, even one that ended over a certificate. A hung process cannot do that, though its kernel accepts.
     SpeaksTls,
 }
@@ -72,7 +72,7 @@ pub struct Content {
 
 /// What etcd's leader says about its followers. It hears from each live one several times a second.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Testimony {
+pub struct TrafficSample {
     pub leader: MemberId,
     pub started: Time,
     pub finished: Time,

@@ -25,12 +25,12 @@ pub(super) struct Readings(pub BTreeMap<Endpoint, Option<Judged>>);
 pub(super) struct Judged {
     pub reading: Reading,
     pub proof: Proof,
-    pub standing: Standing,
+    pub origin: Origin,
 }
 
 /// Whether an answer speaks for the cluster that muster follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum Origin {
     Ours,
     NotOurs,
     /// Or there was no answer.
@@ -44,7 +44,7 @@ pub(super) struct Heard<'a> {
     pub at: Time,
     pub answer: &'a Answer,
     pub proof: Proof,
-    pub standing: Standing,
+    pub origin: Origin,
 }
 
 impl Readings {
@@ -68,9 +68,9 @@ impl Readings {
 
     pub fn answers(&self) -> impl Iterator<Item = Heard<'_>> {
         self.0.iter().filter_map(|(from, last)| {
-            let Judged { reading, proof, standing } = last.as_ref()?;
+            let Judged { reading, proof, origin } = last.as_ref()?;
             let answer = reading.answer.as_ref().ok()?;
-            Some(Heard { from, at: reading.started, answer, proof: *proof, standing: *standing })
+            Some(Heard { from, at: reading.started, answer, proof: *proof, origin: *origin })
         })
     }
 
@@ -78,7 +78,7 @@ impl Readings {
     pub fn ours<'a>(&'a self, followed: &Followed) -> impl Iterator<Item = Heard<'a>> {
         let is_member =
             |answer: &Answer| Some(answer.cluster) == followed.id && followed.members.contains_key(&answer.member);
-        self.answers().filter(move |heard| heard.standing == Standing::Ours && is_member(heard.answer))
+        self.answers().filter(move |heard| heard.origin == Origin::Ours && is_member(heard.answer))
     }
 
     /// A member is known by the ID in its answer, never by the address that gave it.

@@ -20,7 +20,7 @@ use super::{
     lease::LeaseLog,
     life::Lives,
     reading::endpoints,
-    readings::{Heard, ROUND, Readings, Standing},
+    readings::{Heard, Origin, ROUND, Readings},
 };
 use crate::{
     cluster::{Member, Stranger},
@@ -57,13 +57,13 @@ pub struct Belief {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hints {
     /// Where members may be: the addresses of each Node with a role label.
-    pub nodes: BTreeMap<NodeName, Whereabouts>,
+    pub nodes: BTreeMap<NodeName, NodeAddresses>,
     /// The Nodes have been listed, and none has muster's finalizer.
     pub is_first_install: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Whereabouts {
+pub struct NodeAddresses {
     /// Its member's address, as muster last wrote it on the Node.
     pub marked: Option<IpAddr>,
     pub own: Vec<IpAddr>,
@@ -137,7 +137,7 @@ impl Belief {
                 && self.followed.listing.is_some_and(|last| heard.at < last.changed)
         };
         let strangers =
-            self.readings.answers().filter(move |heard| heard.standing == Standing::NotOurs && !is_outdated(heard));
+            self.readings.answers().filter(move |heard| heard.origin == Origin::NotOurs && !is_outdated(heard));
         strangers.map(|heard| (heard, self.identity().stranger(heard)))
     }
 

@@ -97,6 +97,7 @@ fn means_this_member(view: &View, epoch: Epoch, node: &Node, claim: &Claim) -> b
     let name = claim.name.as_str();
     let names_it_alone = node.marks.name.as_deref() == Some(name) && has_random_suffix(name, &node.name);
     // A restore brings back annotations that were taken off, and an uninstall leaves them to be forgotten.
-    let was_uninstalled = view.world.stint.as_ref().is_some_and(|stint| stint.follows == Some(Mode::Release));
+    let was_uninstalled =
+        view.world.enforce_period.as_ref().is_some_and(|period| period.follows == Some(Mode::Release));
     names_it_alone && epoch == Epoch::default() && !was_uninstalled
 }

@@ -5,7 +5,7 @@ use muster_common::names::{MemberName, NodeUid};
 use super::{begin::bind, claims};
 use crate::{
     action::{Action, Unbinding},
-    ask::{Ask, NodeState},
+    ask::{NodeState, RemovalRequest},
     cluster::Member,
     marks,
     node::NodeRef,
@@ -69,7 +69,7 @@ pub(super) fn spare(view: &View, draft: &mut Draft, member: &Member) {
     let Some((uid, keep)) = draft.records.holder(member.id).map(|(uid, record)| (uid.clone(), record.keep)) else {
         return;
     };
-    let ask = Ask::of(view, &draft.records, member.id);
+    let ask = RemovalRequest::of(view, &draft.records, member.id);
     if keep && ask.deleted_at().is_some() {
         return draft.unbind(view, &uid, Unbinding::KeepAnnotation);
     }

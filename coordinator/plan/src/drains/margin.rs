@@ -32,7 +32,7 @@ pub enum Absence {
 }
 
 /// A voter, with its Node and its guard if it has them.
-pub(super) struct Post<'a> {
+pub(super) struct GuardedVoter<'a> {
     pub member: &'a Member,
     pub node: Option<&'a Node>,
     pub pod: Option<&'a GuardPod>,
@@ -40,7 +40,7 @@ pub(super) struct Post<'a> {
 }
 
 pub(crate) struct Margin<'a> {
-    pub(super) posts: Vec<Post<'a>>,
+    pub(super) voters: Vec<GuardedVoter<'a>>,
     /// Zero for one or two voters. They could never spare one, and a guard that never opens is only switched off.
     pub(super) needed: usize,
     has_guard: bool,
@@ -51,7 +51,7 @@ impl<'a> Margin<'a> {
         let effect = |member: &Member| {
             records.ledger().get(member.id).filter(|change| change.intent.is_some()).map(|change| change.kind.effect())
         };
-        let posts = view.cluster.voters().map(|member| {
+        let voters = view.cluster.voters().map(|member| {
             let holder = records.holder(member.id);
             let node = holder.and_then(|(uid, record)| view.node(&record.node, uid));
             let absence = match holder.zip(node) {
@@ -64,32 +64,32 @@ impl<'a> Margin<'a> {
                 }
                 _ => effect(member).map(|_| Absence::Changing),
             };
-            Post { member, node, pod: node.and_then(|node| pod_on(view, member.id, node)), absence }
+            GuardedVoter { member, node, pod: node.and_then(|node| pod_on(view, member.id, node)), absence }
         });
-        let posts: Vec<Post> = posts.collect();
+        let voters: Vec<GuardedVoter> = voters.collect();
         let joining = view.members().values().filter(|member| member.learner && effect(member) == Some(Effect::Joins));
         // Otherwise removing a dead one of three would release the drains that its death had stopped.
-        let is_short = posts.len() == 2 && size::expected(view, records) > Some(2);
-        let needed = if posts.len() > 2 || is_short { (posts.len() + joining.count()) / 2 + 1 } else { 0 };
-        Self { posts, needed, has_guard: view.world.guard.is_some() }
+        let is_short = voters.len() == 2 && size::expected(view, records) > Some(2);
+        let needed = if voters.len() > 2 || is_short { (voters.len() + joining.count()) / 2 + 1 } else { 0 };
+        Self { voters, needed, has_guard: view.world.guard.is_some() }
     }
 
     /// The Nodes of working voters that a drain would find no running guard on.
     pub fn unguarded(&self) -> Vec<NodeName> {
-        let lacks_guard = |post: &&Post| post.pod.is_none_or(|pod| pod.phase != Phase::Running);
-        let exposed = self.posts.iter().filter(|post| self.needed > 0 && post.absence.is_none()).filter(lacks_guard);
-        exposed.filter_map(|post| Some(post.node?.name.clone())).collect()
+        let lacks_guard = |voter: &&GuardedVoter| voter.pod.is_none_or(|pod| pod.phase != Phase::Running);
+        let exposed = self.voters.iter().filter(|voter| self.needed > 0 && voter.absence.is_none()).filter(lacks_guard);
+        exposed.filter_map(|voter| Some(voter.node?.name.clone())).collect()
     }
 
     /// Nothing if a voter can be spared. Without the guard, this is what it would say.
     pub fn blockers(&self) -> Option<Vec<Absentee>> {
-        let absentees = self.posts.iter().filter_map(|post| {
-            let lacks_guard = self.has_guard && post.node.is_some() && !post.pod.is_some_and(|pod| pod.is_ready);
-            let why = post.absence.or(lacks_guard.then_some(Absence::GuardNotReady))?;
-            Some(Absentee { member: post.member.id, node: post.node.map(|node| node.name.clone()), why })
+        let absentees = self.voters.iter().filter_map(|voter| {
+            let lacks_guard = self.has_guard && voter.node.is_some() && !voter.pod.is_some_and(|pod| pod.is_ready);
+            let why = voter.absence.or(lacks_guard.then_some(Absence::GuardNotReady))?;
+            Some(Absentee { member: voter.member.id, node: voter.node.map(|node| node.name.clone()), why })
         });
         let absentees: Vec<Absentee> = absentees.collect();
-        (self.needed > 0 && self.posts.len() - absentees.len() <= self.needed).then_some(absentees)
+        (self.needed > 0 && self.voters.len() - absentees.len() <= self.needed).then_some(absentees)
     }
 }
 

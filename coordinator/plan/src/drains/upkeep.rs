@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::margin::{Absence, Margin, Post, pod_on};
+use super::margin::{Absence, GuardedVoter, Margin, pod_on};
 use crate::{
     cluster::{Contact, Member},
     guard::{Budget, Guard, GuardAction, GuardPod, Phase},
@@ -35,22 +35,22 @@ pub(crate) fn actions(view: &View, next: &Records) -> Vec<GuardAction> {
     };
     let margin = Margin::of(view, next);
     // A voter with no Node cannot be drained, and counts for as long as it is steady.
-    let unguarded = margin.posts.iter().filter(|post| post.node.is_none() && post.absence.is_none()).count();
+    let unguarded = margin.voters.iter().filter(|voter| voter.node.is_none() && voter.absence.is_none()).count();
     let minimum = if budget.is_lifted { 0 } else { margin.needed.saturating_sub(unguarded) };
 
-    let is_posted = |pod: &GuardPod| margin.posts.iter().any(|post| post.pod == Some(pod));
-    let strays = guard.pods.iter().filter(|(_, pod)| !is_posted(pod));
+    let has_voter = |pod: &GuardPod| margin.voters.iter().any(|voter| voter.pod == Some(pod));
+    let strays = guard.pods.iter().filter(|(_, pod)| !has_voter(pod));
     let mut actions: Vec<GuardAction> =
         strays.map(|(&member, pod)| GuardAction::Remove { member, uid: pod.uid.clone() }).collect();
     let has_strays = !actions.is_empty();
     let may_vouch = budget.minimum >= Some(minimum);
-    actions.extend(margin.posts.iter().filter_map(|post| for_pod(view, guard, post, may_vouch)));
+    actions.extend(margin.voters.iter().filter_map(|voter| for_pod(view, guard, voter, may_vouch)));
 
     // A stray still counts, so the minimum must not come down before it has gone.
     if budget.minimum < Some(minimum) || (budget.minimum > Some(minimum) && !has_strays) {
         actions.push(GuardAction::SetMinimum { version: budget.version.clone(), minimum });
     } else if minimum > 0 {
-        let counted = margin.posts.iter().filter(|post| post.pod.is_some() && !is_in_doubt(post));
+        let counted = margin.voters.iter().filter(|voter| voter.pod.is_some() && !is_in_doubt(voter));
         actions.extend(spend(budget, counted.count()));
     }
     actions
@@ -66,12 +66,12 @@ fn doubts(view: &View, guard: &Guard) -> Vec<GuardAction> {
     counted.map(|(&member, pod)| GuardAction::Vouch { member, uid: pod.uid.clone(), is_vouched_for: false }).collect()
 }
 
-fn for_pod(view: &View, guard: &Guard, post: &Post, may_vouch: bool) -> Option<GuardAction> {
-    let (member, node) = (post.member.id, post.node?);
+fn for_pod(view: &View, guard: &Guard, voter: &GuardedVoter, may_vouch: bool) -> Option<GuardAction> {
+    let (member, node) = (voter.member.id, voter.node?);
     let guarded_by = view.stored.nodes.get(&node.uid).and_then(|record| record.guarded_by.as_ref());
     let is_on_record = guarded_by.is_some_and(|install| guard.is_installed_as(install));
-    let Some(pod) = post.pod else {
-        let is_due = post.absence != Some(Absence::Drained) && !(node.cordoned && is_on_record);
+    let Some(pod) = voter.pod else {
+        let is_due = voter.absence != Some(Absence::Drained) && !(node.cordoned && is_on_record);
         let has_room = guard.template.is_some() && !guard.pods.contains_key(&member);
         return (is_due && has_room).then(|| GuardAction::Place {
             member,
@@ -81,8 +81,8 @@ fn for_pod(view: &View, guard: &Guard, post: &Post, may_vouch: bool) -> Option<G
     };
     let uid = pod.uid.clone();
     // Under a spent budget even a Pod that is not ready stays, and a dead member's Node must always be drainable.
-    let is_protected = !post.member.is_dead(view.now, view.policy.dead_member_delay);
-    if is_in_doubt(post) && (pod.is_vouched_for || pod.is_ready) {
+    let is_protected = !voter.member.is_dead(view.now, view.policy.dead_member_delay);
+    if is_in_doubt(voter) && (pod.is_vouched_for || pod.is_ready) {
         Some(GuardAction::Vouch { member, uid, is_vouched_for: false })
     } else if is_spent(view, guard, pod) {
         // While the record stands, its going would look like a drain.
@@ -90,14 +90,14 @@ fn for_pod(view: &View, guard: &Guard, post: &Post, may_vouch: bool) -> Option<G
     } else if pod.is_protected != is_protected {
         Some(GuardAction::Protect { member, uid, is_protected })
     } else {
-        let is_due = post.absence.is_none() && !pod.is_vouched_for && is_on_record && may_vouch;
+        let is_due = voter.absence.is_none() && !pod.is_vouched_for && is_on_record && may_vouch;
         is_due.then_some(GuardAction::Vouch { member, uid, is_vouched_for: true })
     }
 }
 
 /// A replica that has yet to probe a member has nothing against it.
-fn is_in_doubt(post: &Post) -> bool {
-    post.absence.is_some() && post.member.contact != Contact::Unknown
+fn is_in_doubt(voter: &GuardedVoter) -> bool {
+    voter.absence.is_some() && voter.member.contact != Contact::Unknown
 }
 
 /// One that runs is not replaced for a new image: a drain could pass while there was none.

@@ -10,7 +10,7 @@ use crate::{
     cluster::{Member, Outage, Sign, Silence, Stranger},
     finding::{Doubt, Finding},
     store::Unreadable,
-    world::Rival,
+    world::OtherInstall,
 };
 
 impl fmt::Display for Finding {
@@ -42,13 +42,13 @@ impl fmt::Display for Finding {
                 doubt.iter().try_for_each(|doubt| write!(f, ". It has not been fenced, because {doubt}"))
             }
             Self::OldClusterFenced { old, .. } => write!(f, "{old}, is fenced: it refuses its kube-apiservers"),
-            Self::OtherInstall(Rival { namespace, leads: true }) => {
+            Self::OtherInstall(OtherInstall { namespace, leads: true }) => {
                 write!(
                     f,
                     "the muster in the namespace {namespace} was here first, so this one changes nothing while it runs"
                 )
             }
-            Self::OtherInstall(Rival { namespace, leads: false }) => {
+            Self::OtherInstall(OtherInstall { namespace, leads: false }) => {
                 write!(f, "a second muster runs in the namespace {namespace}, and stands down for this one")
             }
             Self::MaybeWiped => {

@@ -6,7 +6,7 @@ use muster_common::names::MemberId;
 
 use super::remedy::{Command, Remedy};
 use crate::{
-    learner::{Care, Learner, LearnerState},
+    learner::{Learner, LearnerState, Management},
     policy::Mode,
 };
 
@@ -38,7 +38,7 @@ impl Learner {
 
     /// What `--manage-learners` will do.
     fn plan(self) -> Option<&'static str> {
-        let Care::Managed { is_bound, may_remove } = self.care else { return None };
+        let Management::Managed { is_bound, may_remove } = self.management else { return None };
         match self.state {
             LearnerState::CaughtUp if is_bound => {
                 Some("muster promotes it once it has kept up for --learner-delay, if every voter is steady.")

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::proposal::{Proposal, Stage, Wish};
+use super::proposal::{Conditions, Proposal, Stage};
 use crate::{change::NEWCOMER, records::Records, view::View};
 
 /// A learner that nobody starts blocks every other join, so a request is not left to outlast whoever made it.
@@ -14,5 +14,5 @@ pub(super) fn propose(view: &View, records: &Records) -> Option<Proposal> {
         return Some(Proposal::over(NEWCOMER, change));
     }
     let stands = change.requester.is_some() && view.now.unix.abs_diff(change.asked_at) < REQUEST_LASTS.as_secs();
-    stands.then(|| Proposal { member: NEWCOMER, change: change.clone(), stage: Stage::Wanted(Wish::routine()) })
+    stands.then(|| Proposal { member: NEWCOMER, change: change.clone(), stage: Stage::Wanted(Conditions::routine()) })
 }

@@ -1,6 +1,6 @@
 //! Giving a voter its Node's address. Only a person asks for it.
 
-use super::proposal::{Proposal, Stage, Wish};
+use super::proposal::{Conditions, Proposal, Stage};
 use crate::{drift::Drift, records::Records, view::View};
 
 pub(super) fn propose<'a>(view: &'a View, records: &'a Records) -> impl Iterator<Item = Proposal> + 'a {
@@ -18,6 +18,6 @@ pub(super) fn propose<'a>(view: &'a View, records: &'a Records) -> impl Iterator
         };
         // etcd takes an update of a learner's address for a promotion.
         let stands = change.requester.is_some() && is_as_asked && !member.learner;
-        stands.then(|| Proposal { member: id, change: change.clone(), stage: Stage::Wanted(Wish::routine()) })
+        stands.then(|| Proposal { member: id, change: change.clone(), stage: Stage::Wanted(Conditions::routine()) })
     })
 }

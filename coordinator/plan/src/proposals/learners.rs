@@ -1,11 +1,11 @@
 //! Finishing a join: promoting a learner that is ready, and removing one that has stalled.
 
-use super::proposal::{Proposal, Stage, Wish};
+use super::proposal::{Conditions, Proposal, Stage};
 use crate::{
     change::{Change, Kind, Trigger},
     cluster::Member,
     drains,
-    learner::{self, Care},
+    learner::{self, Management},
     records::Records,
     view::View,
 };
@@ -26,8 +26,8 @@ pub(super) fn propose<'a>(view: &'a View, records: &'a Records) -> impl Iterator
             Some(asked) => asked.clone(),
             None => timed(view, records, member)?,
         };
-        let wish = Wish { rests_on_silence: change.kind.removes(), ..Wish::routine() };
-        Some(Proposal { member: member.id, change, stage: Stage::Wanted(wish) })
+        let conditions = Conditions { rests_on_silence: change.kind.removes(), ..Conditions::routine() };
+        Some(Proposal { member: member.id, change, stage: Stage::Wanted(conditions) })
     })
 }
 
@@ -40,9 +40,9 @@ fn timed(view: &View, records: &Records, member: &Member) -> Option<Change> {
     let is_ready = has_kept_up(view, member) || is_begun(Kind::Promotion);
     let shows_nothing = !member.has_started() || member.is_silent(view.now);
     let is_stuck = learner::has_stalled(view, member) || (is_begun(Kind::LearnerRemoval) && shows_nothing);
-    let kind = match learner::care(view, records, member) {
-        Care::Managed { is_bound: true, .. } if is_ready && has_steady_voters(view, records) => Kind::Promotion,
-        Care::Managed { may_remove: true, .. } if is_stuck => Kind::LearnerRemoval,
+    let kind = match learner::management(view, records, member) {
+        Management::Managed { is_bound: true, .. } if is_ready && has_steady_voters(view, records) => Kind::Promotion,
+        Management::Managed { may_remove: true, .. } if is_stuck => Kind::LearnerRemoval,
         _ => return None,
     };
     Some(learner::new_change(view, records, kind, member, Trigger::Timer))

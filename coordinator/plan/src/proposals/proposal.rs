@@ -16,7 +16,7 @@ pub(crate) struct Proposal {
 }
 
 pub(crate) enum Stage {
-    Wanted(Wish),
+    Wanted(Conditions),
     /// It was asked for outright, of the last voter. The request is dropped.
     Refused,
     /// It is pending, and nothing is to be sent for it now, so no hold applies.
@@ -26,7 +26,7 @@ pub(crate) enum Stage {
     },
 }
 
-pub(crate) struct Wish {
+pub(crate) struct Conditions {
     /// The approval holds that apply now. Those already on record stay whatever this says.
     pub holds: Vec<Approval>,
     pub is_approved: bool,
@@ -44,7 +44,7 @@ impl Proposal {
     }
 }
 
-impl Wish {
+impl Conditions {
     /// One that needs only the safety check and its turn.
     pub fn routine() -> Self {
         Self {

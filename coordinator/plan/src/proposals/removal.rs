@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use muster_common::{names::MemberId, time::Time};
 
-use super::proposal::{Proposal, Stage, Urgency, Wish};
+use super::proposal::{Conditions, Proposal, Stage, Urgency};
 use crate::{
     api_servers,
-    ask::{Ask, NodeState},
+    ask::{NodeState, RemovalRequest},
     change::{Change, Kind, Trigger},
     cluster::{Contact, Member},
     progress::Step,
@@ -21,9 +21,9 @@ pub(super) fn propose(view: &View, records: &Records) -> Vec<Proposal> {
     let mut in_flight = view.in_flight(records);
     in_flight.retain(|&id, _| records.ledger().removal(id).is_some());
     let mut proposals: Vec<Proposal> = departures(view, records).collect();
-    let mut asked: Vec<(&Member, Ask, Change)> = Vec::new();
+    let mut asked: Vec<(&Member, RemovalRequest, Change)> = Vec::new();
     for member in view.members().values() {
-        let mut ask = Ask::of(view, records, member.id);
+        let mut ask = RemovalRequest::of(view, records, member.id);
         if in_flight.contains_key(&member.id) {
             asked.extend(records.ledger().removal(member.id).map(|change| (member, ask, change.clone())));
             continue;
@@ -41,24 +41,24 @@ pub(super) fn propose(view: &View, records: &Records) -> Vec<Proposal> {
 
     for (member, ask, change) in asked {
         let urgency = if member.is_silent(view.now) { Urgency::Relief } else { Urgency::Routine };
-        let wish = if in_flight.contains_key(&member.id) {
+        let conditions = if in_flight.contains_key(&member.id) {
             // It cannot be called back, so the only way to be sure of its end is to finish it.
-            Wish { urgency, ..Wish::routine() }
+            Conditions { urgency, ..Conditions::routine() }
         } else {
             // Until a probe says which it is, a hold for the living could fall on the dead, and would never come off.
             let rests_on_silence = ask.is_bare_deletion() && member.is_silent(view.now);
             let is_judged = rests_on_silence || ask.is_bare_deletion_of_live(member);
             let holds = if is_judged { approval::holds(view, records, member, &leaving) } else { Vec::new() };
             let awaiting = awaiting(view, member, ask);
-            Wish { holds, is_approved: ask.is_explicit(), awaiting, urgency, rests_on_silence }
+            Conditions { holds, is_approved: ask.is_explicit(), awaiting, urgency, rests_on_silence }
         };
-        proposals.push(Proposal { member: member.id, change, stage: Stage::Wanted(wish) });
+        proposals.push(Proposal { member: member.id, change, stage: Stage::Wanted(conditions) });
     }
     proposals
 }
 
 /// The removal that a member's Node or an operator is asking for.
-fn request(view: &View, records: &Records, member: &Member, ask: Ask) -> Option<Change> {
+fn request(view: &View, records: &Records, member: &Member, ask: RemovalRequest) -> Option<Change> {
     // A request was about the member as that Node's. If the binding has ended, it may mean something else now.
     let holder = records.holder(member.id);
     let was_unbound = view.stored.holder(member.id).is_some_and(|(uid, _)| holder.is_none_or(|(now, _)| now != uid));
@@ -78,7 +78,7 @@ fn request(view: &View, records: &Records, member: &Member, ask: Ask) -> Option<
     Some(Change { epoch, ..view.new_change(records, Kind::Removal, (member.id, &member.name), trigger) })
 }
 
-fn awaiting(view: &View, member: &Member, ask: Ask) -> Option<Step> {
+fn awaiting(view: &View, member: &Member, ask: RemovalRequest) -> Option<Step> {
     match ask.deleted_at() {
         _ if ask.is_explicit() => None,
         Some(deleted_at) => delay(view, member, deleted_at),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::proposal::{Proposal, Stage, Wish};
+use super::proposal::{Conditions, Proposal, Stage};
 use crate::{
     api_servers,
     change::{Change, Kind, Trigger},
@@ -49,7 +49,7 @@ pub(super) fn propose(view: &View, records: &Records) -> Vec<Proposal> {
     }
     for (member, change) in unbegun {
         let is_next = proposals.iter().all(|earlier| matches!(earlier.stage, Stage::Over { .. }));
-        let stage = if is_next { Stage::Wanted(Wish::routine()) } else { Stage::Idle(Step::AwaitingTurn) };
+        let stage = if is_next { Stage::Wanted(Conditions::routine()) } else { Stage::Idle(Step::AwaitingTurn) };
         proposals.push(Proposal { member: member.id, change, stage });
     }
     proposals

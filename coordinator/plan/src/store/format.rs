@@ -45,8 +45,8 @@ pub(super) struct Cluster {
     history: Vec<Past>,
     #[serde(default, skip_serializing_if = "is_default")]
     raft_index: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    stint: Option<String>,
+    #[serde(rename = "stint", default, skip_serializing_if = "is_default")]
+    enforce_period: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     kept: BTreeMap<MemberId, Kept>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -209,7 +209,7 @@ impl From<&ClusterRecord> for Cluster {
             had_three_voters,
             ledger,
             raft_index,
-            stint,
+            enforce_period,
             kept,
             demoted,
             spared,
@@ -231,7 +231,7 @@ impl From<&ClusterRecord> for Cluster {
             removals: removals.map(|(&member, change)| (member, change.into())).collect(),
             history: past_removals.map(Into::into).collect(),
             raft_index,
-            stint,
+            enforce_period,
             kept: kept.into_iter().map(|(member, kept)| (member, kept.into())).collect(),
             changes,
             past_changes: past_changes.collect(),
@@ -266,7 +266,7 @@ impl From<Cluster> for ClusterRecord {
             peaks: stored.peaks,
             had_three_voters: stored.had_three_voters,
             raft_index: stored.raft_index,
-            stint: stored.stint,
+            enforce_period: stored.enforce_period,
             kept: stored.kept.into_iter().map(|(member, kept)| (member, kept.into())).collect(),
             demoted: stored.demoted,
             spared: stored.spared,

@@ -25,7 +25,7 @@ use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 use muster_common::{address::Endpoint, names::ClusterId, report::Role};
 use muster_plan::{
     Contact, Details, Member, Time,
-    belief::{Answer, Belief, Content, Door, Entry, Failure, Hints, Keys, Reading, Testimony, Whereabouts},
+    belief::{Answer, Belief, Content, Entry, Failure, Handshake, Hints, Keys, NodeAddresses, Reading, TrafficSample},
     store::{CLUSTER_KEY, LEADER_KEY, RECORDS_PREFIX},
 };
 use serde_json::json;
@@ -67,7 +67,7 @@ fn belief_follows_each_reading_as_its_scenarios_say() {
             [kind @ ("nodes" | "new-nodes"), ref machines @ ..] => {
                 let nodes = machines.iter().map(|word| {
                     let (node, machine) = word.split_once('@').unwrap_or((word, word));
-                    (node.parse().unwrap(), Whereabouts { marked: None, own: vec![ip(machine)] })
+                    (node.parse().unwrap(), NodeAddresses { marked: None, own: vec![ip(machine)] })
                 });
                 belief.hint(Hints { nodes: nodes.collect(), is_first_install: kind == "new-nodes" });
             }
@@ -85,11 +85,15 @@ fn belief_follows_each_reading_as_its_scenarios_say() {
                 belief.wrote([write].into(), belief.keys().revision + 1, finished);
             }
             [leader, kind @ ("hears" | "is-mute"), ref counts @ ..] => {
-                assert_eq!(belief.witness().map(|(asked, _)| asked), Some(id(leader)), "nobody is asking it: {line}");
+                assert_eq!(
+                    belief.traffic_source().map(|(asked, _)| asked),
+                    Some(id(leader)),
+                    "nobody is asking it: {line}"
+                );
                 let counts = counts.iter().map(|count| count.split_once('=').unwrap());
                 let received =
                     (kind == "hears").then(|| counts.map(|(of, bytes)| (id(of), bytes.parse().unwrap())).collect());
-                belief.take_testimony(Testimony { leader: id(leader), started, finished, received });
+                belief.take_peer_traffic(TrafficSample { leader: id(leader), started, finished, received });
             }
             [machine, state, ref settings @ ..] => {
                 assert!(belief.readings().any(|(at, _)| *at == endpoint(machine)), "nobody is probing there: {line}");
@@ -121,12 +125,12 @@ fn machine(at: &Endpoint) -> String {
 fn answer(machine: &str, state: &str, settings: &[&str]) -> Result<Answer, Failure> {
     let mut settings: BTreeMap<&str, &str> = settings.iter().map(|word| word.split_once('=').unwrap()).collect();
     let mut setting = |name: &str, usual: &str| settings.remove(name).unwrap_or(usual).to_owned();
-    let fails = |door| Err(Failure { door, words: String::new() });
+    let fails = |handshake| Err(Failure { handshake, words: String::new() });
     let healthy = match state {
         "healthy" | "answering" => state == "healthy",
-        "silent" => return fails(Door::Shut),
-        "overdue" => return fails(Door::Awaited),
-        "tls" => return fails(Door::SpeaksTls),
+        "silent" => return fails(Handshake::Failed),
+        "overdue" => return fails(Handshake::Pending),
+        "tls" => return fails(Handshake::SpeaksTls),
         _ => panic!("no such state: {state}"),
     };
     let (learner, unstarted) = (setting("learner", ""), setting("unstarted", ""));

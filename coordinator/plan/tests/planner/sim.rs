@@ -12,8 +12,8 @@ use muster_common::{
     report::{Report, Role},
 };
 use muster_plan::{
-    Action, Cluster, Contact, Fault, Mode, Node, Now, Outbox, Outcome, Plan, Policy, Sign, Stint, Store, Subject, Time,
-    World, advice,
+    Action, Cluster, Contact, EnforcePeriod, Fault, Mode, Node, Now, Outbox, Outcome, Plan, Policy, Sign, Store,
+    Subject, Time, World, advice,
     command::{self, Accepted, Order, Refusal, Request, Wanted},
     explain::Remedy,
     plan,
@@ -55,7 +55,7 @@ impl Sim {
         let world = World {
             nodes_current: true,
             nodes_listed: true,
-            stint: Some(Stint::default()),
+            enforce_period: Some(EnforcePeriod::default()),
             cluster: Some(cluster),
             store: Some(Store::default()),
             ..World::default()
@@ -119,9 +119,12 @@ impl Sim {
             ["disarm"] => self.world.cluster.as_mut()?.alarms.clear(),
             ["deny-calls"] | ["allow-calls"] => self.denies = words[0].starts_with("deny"),
             ["after-observing"] => {
-                self.world.stint = Some(Stint { name: format!("{:?}", self.time), follows: Some(Mode::Observe) })
+                self.world.enforce_period =
+                    Some(EnforcePeriod { name: format!("{:?}", self.time), follows: Some(Mode::Observe) })
             }
-            ["reinstall"] => self.world.stint = Some(Stint { name: format!("{:?}", self.time), follows: None }),
+            ["reinstall"] => {
+                self.world.enforce_period = Some(EnforcePeriod { name: format!("{:?}", self.time), follows: None })
+            }
             ["jump-clock", seconds] => self.clock_error += seconds.trim_end_matches('s').parse::<u64>().unwrap(),
             ["corrupt-record"] => self.world.store.as_mut()?.read_record("muster/v1/records/nodes/x", b"{", 1),
             ["delete-cluster-record"] => {

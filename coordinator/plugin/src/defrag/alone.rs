@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use muster_api::{refusal, space};
 use muster_common::clock;
 use muster_plan::{
-    Mode, Policy, Subject, Sweep, Warrant, World,
+    Mode, Policy, Subject, Sweep, SweepTrigger, World,
     command::{Defrag, Outlook},
     sweeper::{self, SweepStep},
 };
 use muster_proto::v1::{self, DefragmentResponse, Verdict};
-use muster_status::{refusal, space};
 use tokio::time::timeout;
 
 use super::progress::{End, show_sweep, take_present_sizes};
@@ -50,7 +50,7 @@ impl Alone {
         if !report.accepted {
             return Ok(End::Held(report.holds.clone()));
         }
-        let end = self.sweep(Sweep::new(Some(Warrant::Direct(outlook.only)), clock::time())).await;
+        let end = self.sweep(Sweep::new(Some(SweepTrigger::Direct(outlook.only)), clock::time())).await;
         take_present_sizes(report, &self.status(), matches!(end, End::Done));
         Ok(end)
     }
@@ -87,6 +87,6 @@ impl Alone {
 
     fn status(&self) -> v1::Status {
         let belief = self.etcd.belief.borrow();
-        muster_status::of_etcd(&belief, &belief.world(), &self.policy, clock::now())
+        muster_api::of_etcd(&belief, &belief.world(), &self.policy, clock::now())
     }
 }

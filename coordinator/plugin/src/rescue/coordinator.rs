@@ -1,12 +1,12 @@
 //! What `rejoin` asks of the coordinator. Each call can be repeated, and fails in a way that passes until it is done.
 
+use muster_api::refusal;
 use muster_common::{
     address::Endpoint,
     names::{ClusterId, MemberId},
 };
 use muster_plan::{Subject, command::RefusalKind};
 use muster_proto::v1::{self, Decision, Removability, promote_member_request, remove_member_request};
-use muster_status::refusal;
 use tonic::Status;
 
 use crate::{

@@ -100,7 +100,7 @@ impl<'a> Recovery<'a> {
         let cluster = entry.sidecar.as_ref().map(|sidecar| sidecar.cluster_id);
         if let Some(sidecar) = &entry.sidecar {
             session.run.snapshot = Some(Data { cluster, revision: sidecar.revision, ..Data::default() });
-            session.widen(|scout| scout.add(sidecar.client_urls.iter().flat_map(|url| url.parse()))).await;
+            session.widen(|discovery| discovery.add(sidecar.client_urls.iter().flat_map(|url| url.parse()))).await;
             session.next().await?;
         }
         let (folders, place) = (&session.machine.folders, storage.locate(&entry.name));
@@ -117,7 +117,7 @@ impl<'a> Recovery<'a> {
         }
         self.about = Some(format!("The snapshot is {place}. {about} Every write since then will be lost."));
         self.source = Some(source);
-        session.widen(|scout| scout.add_members_of(&data)).await;
+        session.widen(|discovery| discovery.add_members_of(&data)).await;
         session.run.snapshot = Some(data);
         Ok(())
     }
@@ -139,7 +139,8 @@ impl<'a> Recovery<'a> {
     fn seal(&self, session: &mut Session<'_>) -> Result<()> {
         let (journal, restored) =
             session.machine.journal.as_ref().zip(self.restored).context("nothing has been restored")?;
-        let own_user = session.scout.credentials.as_ref().and_then(|it| it.borrow().certificate.clone()?.common_name);
+        let own_user =
+            session.discovery.credentials.as_ref().and_then(|it| it.borrow().certificate.clone()?.common_name);
         let access = session.machine.fence_access(own_user)?;
         let lineage = plan::lineage::of(&session.run, journal, &session.survey, restored, unix_now(), access);
         Ok(session.machine.seal(&lineage)?)
@@ -272,7 +273,7 @@ impl Work for Recovery<'_> {
                 session.machine.update_journal(|journal| journal.is_restored = false)?;
             }
             Step::AwaitEtcd => {
-                let serves = async || match session.scout.own().await {
+                let serves = async || match session.discovery.own().await {
                     Sight::Seen(own) if own.has_quorum => Ok(Sight::Seen(own)),
                     _ => Err(Failure::passing("etcd does not answer yet; its log is under /var/log/pods")),
                 };
@@ -300,7 +301,7 @@ impl Work for Recovery<'_> {
 /// Before kube-apiserver starts, so that no coordinator ever sees the new cluster without it.
 async fn store_lineage(session: &Session<'_>) -> Result<()> {
     let lineage = session.survey.files.data.as_ref().and_then(Data::own_lineage).context("the data has no lineage")?;
-    let (own, credentials) = (&session.machine.etcd.client_url, &session.scout.credentials);
+    let (own, credentials) = (&session.machine.etcd.client_url, &session.discovery.credentials);
     let store = async {
         // Data from a fenced cluster brings the fence along, and that would shut this host's kube-apiserver out.
         Admin::connect(own, credentials.clone(), Some(&lineage.fence)).await?.forget_fence().await?;

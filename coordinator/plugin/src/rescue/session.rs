@@ -8,7 +8,7 @@ use kube::{Api, Client, api::ListParams};
 use muster_common::address::Endpoint;
 use muster_etcd::Sight;
 use muster_host::{
-    machine::{Machine, Programs, Purpose, Scout},
+    machine::{Discovery, Machine, Programs, Purpose},
     plan::{self, Journal, Program, Request, Run, Step, Survey},
 };
 use muster_kube::call;
@@ -46,7 +46,7 @@ pub struct Session<'a> {
     pub flags: &'a OnHost,
     pub report: Report<'a>,
     pub machine: Machine,
-    pub scout: Scout,
+    pub discovery: Discovery,
     pub run: Run,
     pub survey: Survey,
     surveyed_at: Instant,
@@ -71,11 +71,11 @@ impl<'a> Session<'a> {
             Failure::new(Exit::Usage, format!("{error:#}. {hint}"))
         })?;
         let files = machine.files(true).await?;
-        let mut scout = Scout::new(&machine, &files, credentials);
+        let mut discovery = Discovery::new(&machine, &files, credentials);
         run.named = flags.etcd_endpoints.iter().filter(|named| **named != machine.etcd.client_url).cloned().collect();
-        scout.add(run.named.iter().cloned());
+        discovery.add(run.named.iter().cloned());
         let admin = as_admin(global, &machine);
-        let ((own, others), addresses) = tokio::join!(scout.survey(), control_plane_addresses(&admin));
+        let ((own, others), addresses) = tokio::join!(discovery.survey(), control_plane_addresses(&admin));
         let (survey, now) = (Survey { files, own, others, listed: None }, Instant::now());
         let report = Report::new(global);
         let mut session = Self {
@@ -83,22 +83,22 @@ impl<'a> Session<'a> {
             flags,
             report,
             machine,
-            scout,
+            discovery,
             run,
             survey,
             surveyed_at: now,
             timed_from: now,
             is_past_return: false,
         };
-        session.widen(|scout| scout.add_addresses(addresses.unwrap_or_default())).await;
+        session.widen(|discovery| discovery.add_addresses(addresses.unwrap_or_default())).await;
         Ok(session)
     }
 
     /// Tells the scout of more members, and looks again if any is new.
-    pub async fn widen(&mut self, add: impl FnOnce(&mut Scout)) {
-        let known = self.scout.others().len();
-        add(&mut self.scout);
-        if self.scout.others().len() > known {
+    pub async fn widen(&mut self, add: impl FnOnce(&mut Discovery)) {
+        let known = self.discovery.others().len();
+        add(&mut self.discovery);
+        if self.discovery.others().len() > known {
             self.look().await;
         }
     }
@@ -227,7 +227,7 @@ impl<'a> Session<'a> {
     }
 
     async fn look(&mut self) {
-        (self.survey.own, self.survey.others) = self.scout.survey().await;
+        (self.survey.own, self.survey.others) = self.discovery.survey().await;
         self.surveyed_at = Instant::now();
     }
 }

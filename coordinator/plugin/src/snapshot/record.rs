@@ -25,7 +25,7 @@ pub fn notice(flags: &Save, sidecar: &Sidecar, place: &str) -> RecordSnapshotReq
         revision: sidecar.revision,
         size_bytes: sidecar.size_bytes,
         place: place.to_owned(),
-        node: muster_status::wire::text(flags.on_node.as_ref()),
+        node: muster_api::wire::text(flags.on_node.as_ref()),
         host: host.unwrap_or_default(),
         // A copy on someone's laptop must not silence the alert for a schedule that has stopped.
         one_off: is_local && flags.keep.is_none() && flags.on_node.is_none(),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use muster_api::wire;
 use muster_backup::object;
 use muster_common::{clock, names::MemberId, tls};
 use muster_etcd::{Currency, Snapshot};
@@ -12,7 +13,6 @@ use muster_plan::{
     plan,
 };
 use muster_proto::v1::{self, SnapshotSource, snapshots_client::SnapshotsClient};
-use muster_status::wire;
 use tokio::time::timeout;
 use tonic::{Streaming, transport::Channel};
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use muster_common::names::{NodeName, NodeUid};
 use muster_plan::{
     Ledger, Node, Outbox, Time, World,
-    belief::{Belief, Door, Hints, Reading, Testimony, Whereabouts},
+    belief::{Belief, Handshake, Hints, NodeAddresses, Reading, TrafficSample},
 };
 
 use super::truth::{C, NAMES, Truth, endpoint};
@@ -14,7 +14,7 @@ use crate::fixtures::ip;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter)]
 pub enum Guard {
     /// Without it etcd's leader hears from nobody.
-    Witness,
+    PeerTraffic,
     /// Without it no member says who leads.
     Leads,
     /// Without it no handshake works.
@@ -34,7 +34,7 @@ pub enum Guard {
     /// Without it no member gives its raft index.
     RaftIndex,
     /// Without it the Lease seems to name no stint.
-    Stint,
+    EnforcePeriod,
 }
 
 #[derive(Clone)]
@@ -83,7 +83,7 @@ impl Replica {
         };
         (self.nodes, self.nodes_current) = (truth.etcd.nodes.iter().map(seen).collect(), true);
         let with_role = self.nodes.values().filter(|node| node.marks.has_role_label());
-        let whereabouts = |node: &Node| Whereabouts { marked: None, own: node.addresses.iter().copied().collect() };
+        let whereabouts = |node: &Node| NodeAddresses { marked: None, own: node.addresses.iter().copied().collect() };
         let nodes = with_role.map(|node| (node.name.clone(), whereabouts(node))).collect();
         self.belief.hint(Hints { nodes, is_first_install: self.nodes.values().all(|node| !node.marks.finalizer) });
     }
@@ -98,15 +98,15 @@ impl Replica {
                 Ok(answer) if !self.has(Guard::Leads) && truth.machines[truth.leader].is_cut => answer.leader.0 = 0,
                 Ok(answer) if !self.has(Guard::RaftIndex) => answer.details.raft_index = 0,
                 Ok(answer) if !self.has(Guard::LeaseProof) => answer.lease = None,
-                Err(failure) if !self.has(Guard::Handshake) => failure.door = Door::Shut,
+                Err(failure) if !self.has(Guard::Handshake) => failure.handshake = Handshake::Failed,
                 _ => {}
             }
             self.belief.take(&endpoint(machine), Reading { started: now, finished: now, answer });
         }
-        if let Some((leader, _)) = self.belief.witness() {
-            let received = if self.has(Guard::Witness) { truth.received.clone() } else { BTreeMap::new() };
+        if let Some((leader, _)) = self.belief.traffic_source() {
+            let received = if self.has(Guard::PeerTraffic) { truth.received.clone() } else { BTreeMap::new() };
             let received = has_metrics.then_some(received);
-            self.belief.take_testimony(Testimony { leader, started: now, finished: now, received });
+            self.belief.take_peer_traffic(TrafficSample { leader, started: now, finished: now, received });
         }
     }
 
@@ -125,7 +125,7 @@ impl Replica {
             vanished: self.vanished.clone(),
             reports: (0..3).filter_map(report).collect(),
             outbox: self.outbox.clone(),
-            stint: self.has(Guard::Stint).then(|| truth.etcd.stint.clone()),
+            enforce_period: self.has(Guard::EnforcePeriod).then(|| truth.etcd.enforce_period.clone()),
             api_addresses: [(ip("a"), 6443).into()].into(),
             ..self.belief.world()
         };

@@ -8,8 +8,8 @@ use muster_common::{
     report::{Claim, Report, Role},
 };
 use muster_plan::{
-    Details, Marks, Member, Node, Stint,
-    belief::{Answer, Content, Door, Entry, Failure, Keys},
+    Details, EnforcePeriod, Marks, Member, Node,
+    belief::{Answer, Content, Entry, Failure, Handshake, Keys},
     store::{Revision, Writes},
 };
 
@@ -42,7 +42,7 @@ pub struct Etcd {
     pub keys: Keys,
     pub raft_index: u64,
     pub lease: Revision,
-    pub stint: Stint,
+    pub enforce_period: EnforcePeriod,
     pub nodes: BTreeMap<NodeName, Node>,
 }
 
@@ -77,7 +77,7 @@ impl Truth {
             keys: Keys { revision: 1_000, ..Keys::default() },
             raft_index: 1_000_000,
             lease: 1_000,
-            stint: Stint::default(),
+            enforce_period: EnforcePeriod::default(),
             nodes: BTreeMap::new(),
         };
         let mut truth = Self { machines, etcd, leader: 0, received: BTreeMap::new(), ids_used: 10 };
@@ -145,8 +145,8 @@ impl Truth {
     pub fn probe(&self, machine: usize) -> Result<Answer, Failure> {
         let Machine { member, is_on, is_wiped, is_cut, is_defragmenting, .. } = self.machines[machine];
         if !is_on || is_cut || is_defragmenting || !(is_wiped || self.lives(machine)) {
-            let door = if is_on && !is_cut && is_defragmenting { Door::SpeaksTls } else { Door::Shut };
-            return Err(Failure { door, words: String::new() });
+            let handshake = if is_on && !is_cut && is_defragmenting { Handshake::SpeaksTls } else { Handshake::Failed };
+            return Err(Failure { handshake, words: String::new() });
         }
         let listed = |(&id, &at): (&MemberId, &usize)| {
             let (name, client_urls) = (NAMES[at].to_owned(), vec![endpoint(at).to_string()]);

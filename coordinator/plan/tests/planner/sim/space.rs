@@ -6,7 +6,7 @@ use muster_common::names::MemberId;
 use muster_plan::{
     Action, Alarm, Contact, Fault, Member, Outcome, Space, Subject, Sweep, SweepCall, Time,
     command::{Defrag, Outlook, Refusal, Request},
-    sweeper::{self, Standing, SweepStep},
+    sweeper::{self, ReplicaState, SweepStep},
 };
 
 use super::Sim;
@@ -106,10 +106,10 @@ impl Sim {
             let sweep = self.world.sweep.take().unwrap_or(Sweep::new(None, now.time));
             self.world.sweep = is_on.then_some(sweep);
             self.world.sweep.iter_mut().for_each(|sweep| sweep.watch(self.world.cluster.as_ref().unwrap(), now));
-            let standing = Standing { had_token: !self.spaces.lacks_token, is_checked: true, stagger: Time::ZERO };
-            let warrant = sweeper::warrant(&self.world, &self.policy, now, standing);
-            self.world.sweep.iter_mut().for_each(|sweep| sweep.warrant = warrant);
-            match warrant.and(sweeper::next(&self.world, &self.policy, now)) {
+            let replica = ReplicaState { had_token: !self.spaces.lacks_token, is_checked: true, stagger: Time::ZERO };
+            let trigger = sweeper::trigger(&self.world, &self.policy, now, replica);
+            self.world.sweep.iter_mut().for_each(|sweep| sweep.trigger = trigger);
+            match trigger.and(sweeper::next(&self.world, &self.policy, now)) {
                 Some(SweepStep::Call(call)) => {
                     let outcome = self.carry_out(call);
                     self.world.sweep.as_mut().unwrap().finish(call, &outcome, self.time);

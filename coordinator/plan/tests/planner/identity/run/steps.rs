@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muster_common::names::{ClusterId, MemberId};
-use muster_plan::{Mode, Stint, Subject, command::Request};
+use muster_plan::{EnforcePeriod, Mode, Subject, command::Request};
 
 use super::Run;
 use crate::identity::{
@@ -140,7 +140,8 @@ impl Run {
                 (api_is_up && !is_any_going && !self.judge.meant.contains(&member)).then_some(())?;
                 truth.etcd.nodes.remove(&c.node)?;
                 c.is_on = false;
-                truth.etcd.stint = Stint { name: truth.new_id().to_string(), follows: Some(Mode::Observe) };
+                truth.etcd.enforce_period =
+                    EnforcePeriod { name: truth.new_id().to_string(), follows: Some(Mode::Observe) };
                 self.restart();
             }
         }

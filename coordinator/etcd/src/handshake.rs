@@ -6,23 +6,23 @@ use muster_common::{
     address::Endpoint,
     tls::{self, Server},
 };
-use muster_plan::belief::Door;
+use muster_plan::belief::Handshake;
 use tokio::{net::TcpStream, time::timeout};
 
 /// Two round trips to a member that is well over a second away.
 const DEADLINE: Duration = Duration::from_secs(4);
 
 /// On a new connection, since an old one stays open to a machine that has lost power.
-pub async fn knock(endpoint: &Endpoint, credentials: Option<&tls::Source>) -> Door {
+pub async fn try_handshake(endpoint: &Endpoint, credentials: Option<&tls::Source>) -> Handshake {
     // Without TLS there is nothing that a live process does and a hung one's kernel does not.
-    let Some(credentials) = credentials.filter(|_| endpoint.tls) else { return Door::Shut };
+    let Some(credentials) = credentials.filter(|_| endpoint.tls) else { return Handshake::Failed };
     let handshake = async {
         let tcp = TcpStream::connect(endpoint.authority()).await?;
         tls::handshake(tcp, &endpoint.host, credentials, Server::Etcd).await
     };
     match timeout(DEADLINE, handshake).await {
-        Ok(Ok(_)) => Door::SpeaksTls,
-        Ok(Err(error)) if error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()) => Door::SpeaksTls,
-        _ => Door::Shut,
+        Ok(Ok(_)) => Handshake::SpeaksTls,
+        Ok(Err(error)) if error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()) => Handshake::SpeaksTls,
+        _ => Handshake::Failed,
     }
 }

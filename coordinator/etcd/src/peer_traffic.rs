@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 
 use muster_common::{clock, names::MemberId};
-use muster_plan::belief::Testimony;
+use muster_plan::belief::TrafficSample;
 
 use crate::{client::Client, page};
 
 const RECEIVED: &str = "etcd_network_peer_received_bytes_total{From=\"";
 const LEADS: &str = "etcd_server_is_leader 1";
 
-pub async fn ask(client: &Client, leader: MemberId) -> Testimony {
+pub async fn ask(client: &Client, leader: MemberId) -> TrafficSample {
     let started = clock::time();
     let received = page::fetch(client).await.and_then(|page| received(&page));
-    Testimony { leader, started, finished: clock::time(), received }
+    TrafficSample { leader, started, finished: clock::time(), received }
 }
 
 /// Nothing unless it is a leader's page: followers hear nothing from each other, and an error page lists nobody.

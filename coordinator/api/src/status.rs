@@ -43,7 +43,7 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
     let (removals, changes): (Vec<&Pending>, Vec<&Pending>) = pending.iter().partition(|one| one.change.kind.removes());
     let (history, past_changes): (Vec<&Past>, Vec<&Past>) =
         store.records.ledger().history().iter().partition(|past| past.change.kind.removes());
-    let is_sweeping = world.sweep.as_ref().is_some_and(|sweep| sweep.warrant.is_some());
+    let is_sweeping = world.sweep.as_ref().is_some_and(|sweep| sweep.trigger.is_some());
     let mut status = v1::Status {
         recovery: sweep.filter(|_| is_sweeping).map(|step| space::recovery(&step, policy.mode)),
         last_snapshot: wire::last_snapshot(&store.records.cluster.snapshots),

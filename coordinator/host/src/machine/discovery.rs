@@ -14,7 +14,7 @@ use crate::plan::{Data, Files};
 
 const MOST_ENDPOINTS: usize = 64;
 
-pub struct Scout {
+pub struct Discovery {
     own: Endpoint,
     own_peer: Endpoint,
     pub credentials: Option<tls::Source>,
@@ -23,18 +23,18 @@ pub struct Scout {
     others: BTreeSet<Endpoint>,
 }
 
-impl Scout {
+impl Discovery {
     /// `--initial-cluster` names only the hosts that came before this one, so every other source on the host is used too.
     pub fn new(machine: &Machine, files: &Files, credentials: Option<tls::Source>) -> Self {
         let (own, own_peer) = (machine.etcd.client_url.clone(), machine.etcd.peer_url.clone());
-        let mut scout = Self { own, own_peer, credentials, prefix: machine.etcd_prefix(), others: BTreeSet::new() };
-        scout.add_peers(&machine.etcd.first_peers);
+        let mut discovery = Self { own, own_peer, credentials, prefix: machine.etcd_prefix(), others: BTreeSet::new() };
+        discovery.add_peers(&machine.etcd.first_peers);
         // With nothing parked, the journal may be from long ago.
-        scout.add(
+        discovery.add(
             machine.journal.iter().filter(|_| !files.parked.is_empty()).flat_map(|journal| journal.others.clone()),
         );
-        files.data.iter().chain(&files.set_aside).for_each(|data| scout.add_members_of(data));
-        scout
+        files.data.iter().chain(&files.set_aside).for_each(|data| discovery.add_members_of(data));
+        discovery
     }
 
     pub fn add(&mut self, endpoints: impl IntoIterator<Item = Endpoint>) {
