@@ -104,12 +104,13 @@ impl Discovery {
         });
         match searched {
             Ok(()) => {
-                // A wrong guess would look like a member that has moved.
+                // If the settings could not be read, don't guess from the default route. A wrong guess would look like
+                // a member that has moved.
                 let may_guess = facts.unseen.is_none() || flags.etcd_name.is_some();
                 facts.address = facts.address.or(network.default_address().filter(|_| may_guess));
                 self.problems.succeeded();
             }
-            // A later source, or the default route, would only be a guess at what this one meant.
+            // Keep the last good values. A later source, or the default route, could only guess at this one's.
             Err(problem) => {
                 facts.unseen = Some(problem.to_string());
                 facts.fill(self.last_good.clone());

@@ -47,7 +47,7 @@ impl Enrolment {
                 let due = publish.borrow().certificate.as_ref().map(tls::Certificate::renew_in).unwrap_or_default();
                 tokio::select! {
                     () = sleep(due) => {}
-                    // The CA that signed ours may be the one that has gone.
+                    // Renew when the CA bundle changes: the CA that signed our certificate may have been dropped.
                     Ok(()) = self.trust.changed() => {}
                     () = rejected.notified() => sleep(Duration::from_secs(1)).await,
                 }
@@ -81,7 +81,7 @@ impl Enrolment {
             .context("the new certificate is unusable")
     }
 
-    /// Read each time, because the kubelet rotates it.
+    /// Reads the token file afresh each time, because the kubelet rotates the token.
     fn token(&self) -> anyhow::Result<String> {
         files::read(&self.token_file).with_context(|| format!("cannot read --token-file {}", self.token_file.display()))
     }

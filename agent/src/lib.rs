@@ -25,7 +25,7 @@ pub mod session;
 
 pub use flags::Flags;
 
-/// The drain guard's Pod only has to exist.
+/// Runs the drain guard's Pod, which only has to exist. It waits for a signal and does nothing else.
 pub async fn guard() -> anyhow::Result<()> {
     shutdown::on_signal().context("cannot listen for signals")?.cancelled().await;
     Ok(())
@@ -45,7 +45,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let has_credentials = Arc::new(AtomicBool::new(false));
     if let Some(address) = flags.http_listen {
         let is_ready = has_credentials.clone();
-        // It shares the one thread with everything else, so an answer shows that nothing is stuck.
+        // The probe server shares the agent's only thread, so any answer shows that nothing is stuck.
         tokio::spawn(http::serve(http::listen("--http-listen", address)?.try_into()?, move |path| match path {
             "/readyz" if !is_ready.load(Ordering::Relaxed) => Answer::Unwell("not enrolled yet"),
             "/livez" | "/readyz" => Answer::Well,

@@ -17,9 +17,9 @@ use tokio::{
 use tonic::{Code, Status, Streaming, transport::Channel};
 
 const DEADLINE: Duration = Duration::from_secs(10);
-/// Two replicas can each name the other for a moment.
+/// Redirects are limited because two replicas can briefly each name the other as the leader.
 const MOST_REDIRECTS: usize = 3;
-/// So that two agents on one node do not take the report from each other in a tight loop.
+/// This pause stops two agents on one node from replacing each other's report in a tight loop.
 const PAUSE_WHEN_REPLACED: Duration = Duration::from_secs(5);
 const SPREAD: Duration = Duration::from_secs(4);
 
@@ -71,7 +71,7 @@ impl Session {
 
     async fn connect(&mut self, target: &Endpoint, retry: &mut Retry) -> Result<Next, Status> {
         self.credentials.mark_unchanged();
-        // Thousands of workers may be pinging, and nothing waits on their reports.
+        // Workers ping less often: there may be thousands of them, and nothing waits on their reports.
         let ping = Duration::from_secs(if self.reports.borrow().claims_anything() { 3 } else { 8 });
         let channel = tls::channel(target, Some(self.credentials.clone()), Server::Coordinator { ping })?;
         let mut stream = self.send(&channel).await?;

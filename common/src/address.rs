@@ -85,7 +85,8 @@ impl Endpoint {
     }
 }
 
-/// Not the `url` crate: manifests write `https://[$(POD_IP)]:9443` for either family, so IPv4 may come in brackets.
+/// Parsed by hand, because the `url` crate rejects an IPv4 address in brackets. Manifests write
+/// `https://[$(POD_IP)]:9443` for either address family, so that form must be accepted.
 impl FromStr for Endpoint {
     type Err = Invalid;
 

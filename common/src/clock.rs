@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::time::{Now, Time};
 
-/// Taken from the real clock, so that it is the same whichever test's paused runtime asks first.
+/// Read from the real clock, so that it does not depend on which test's paused runtime asks first.
 static START: LazyLock<Instant> = LazyLock::new(|| std::time::Instant::now().into());
 
 pub fn time() -> Time {

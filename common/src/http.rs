@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 const DEADLINE: Duration = Duration::from_secs(10);
 const HEAD_BYTES: usize = 16 * 1024;
 const MOST_CONNECTIONS: usize = 128;
-/// Every agent reconnects at once after a failover.
+/// The listen backlog is large because every agent reconnects at once after a failover.
 const BACKLOG: u32 = 4096;
 const TEXT: &str = "text/plain; charset=utf-8";
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -40,7 +40,7 @@ pub struct ListenError {
     error: io::Error,
 }
 
-/// The socket is std's, so that any runtime may take it.
+/// Binds a listening socket. Returns std's type, so that any runtime can adopt the socket.
 pub fn listen(flag: &'static str, address: SocketAddr) -> Result<std::net::TcpListener, ListenError> {
     let bind = |address: SocketAddr| {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -54,7 +54,7 @@ pub fn listen(flag: &'static str, address: SocketAddr) -> Result<std::net::TcpLi
     bind(address).map_err(|error| ListenError { flag, address, error })
 }
 
-/// Never returns. `answer` takes a path.
+/// Serves for ever. `answer` maps a request's path to its response.
 pub async fn serve(listener: TcpListener, answer: impl Fn(&str) -> Answer + Clone + Send + 'static) {
     let mut open: VecDeque<AbortOnDropHandle<()>> = VecDeque::new();
     loop {
@@ -62,7 +62,7 @@ pub async fn serve(listener: TcpListener, answer: impl Fn(&str) -> Answer + Clon
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        // The oldest makes room, so idle connections cannot lock the kubelet's probe out.
+        // At the limit, drop the oldest connection, so that idle ones cannot lock out the kubelet's probe.
         open.retain(|task| !task.is_finished());
         open.truncate(MOST_CONNECTIONS - 1);
         let answer = answer.clone();

@@ -36,7 +36,7 @@ impl FromStr for Identity {
             Some(("coordinator", name)) => Some(Self::Coordinator(name.parse()?)),
             _ => None,
         };
-        // Names forgive quotes and padding. An identity must be exactly what the CA signed.
+        // Name parsing accepts quotes and padding, but an identity must be exactly what the CA signed.
         identity.filter(|identity| identity.uri() == uri).ok_or_else(|| {
             Invalid::new(
                 "identity",

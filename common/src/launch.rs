@@ -3,18 +3,18 @@
 use std::{collections::BTreeMap, path::Path};
 
 const SHELLS: [&str; 4] = ["sh", "bash", "ash", "dash"];
-/// Variables that each repeat the last could otherwise fill the memory.
+/// Bounds an expansion, in bytes. Variables that each repeat the previous one could otherwise fill the memory.
 const LONGEST: usize = 4096;
 
 #[derive(Clone, Debug, Default)]
 pub struct Launch {
     words: Vec<String>,
     variables: BTreeMap<String, String>,
-    /// A shell runs it, from a script in the command.
+    /// Whether the command is a shell script (`sh -c ...`) that starts the program.
     pub is_scripted: bool,
 }
 
-/// It does not quote the value, which may hold anything.
+/// A setting that depends on something unknown until the Pod runs. The error omits the value, which may be secret.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("--{0} is known only when the Pod runs")]
 pub struct Unknowable(String);
@@ -39,17 +39,17 @@ impl Launch {
         Self { words: [&words[..], rest].concat(), variables, is_scripted: true }
     }
 
-    /// If not, whatever starts it may give it settings of its own.
+    /// Whether the command is `program` itself. A wrapper or script could add settings that we cannot see.
     pub fn starts_directly(&self, program: &str) -> bool {
         !self.is_scripted && is_program(&self.words, program)
     }
 
-    /// Whether the setting is given at all, as a switch is.
+    /// Whether the setting is present at all. Use this for switches, which need no value.
     pub fn has(&self, flag: &str) -> bool {
         self.words.iter().any(|word| after_flag(word, flag).is_some()) || self.variable(flag).is_some()
     }
 
-    /// As etcd reads it: from the command line, and otherwise from the environment.
+    /// A setting's value, as etcd reads it: from the command line, or else from the environment.
     pub fn setting(&self, flag: &str) -> Result<Option<String>, Unknowable> {
         let words: Vec<&str> = self.words.iter().map(String::as_str).collect();
         match flag_value(&words, flag).or(self.variable(flag)) {
@@ -58,13 +58,13 @@ impl Launch {
         }
     }
 
-    /// etcd takes an empty one for unset.
+    /// The flag's environment variable. etcd treats an empty variable as unset.
     fn variable(&self, flag: &str) -> Option<&str> {
         self.variables.get(&variable_for(flag)).map(String::as_str).filter(|value| !value.is_empty())
     }
 }
 
-/// As the kubelet does it: `$(NAME)` is replaced if there is such a variable, and `$$` is `$`.
+/// Expands variables as the kubelet does: `$(NAME)` is replaced if that variable exists, and `$$` becomes `$`.
 pub fn expand(text: &str, variables: &BTreeMap<String, String>) -> String {
     replace_dollars(text, |rest| match rest.strip_prefix('$') {
         Some(rest) => Some(("$", rest)),
@@ -85,7 +85,7 @@ fn expand_in_shell(word: &str, variables: &BTreeMap<String, String>) -> String {
     })
 }
 
-/// `resolve` takes what follows a `$`, and gives its value and what is left. Otherwise the `$` stays.
+/// `resolve` maps the text after a `$` to its value and the remaining text. If it returns `None`, the `$` stays.
 fn replace_dollars<'a>(mut text: &'a str, resolve: impl Fn(&'a str) -> Option<(&'a str, &'a str)>) -> String {
     let mut expanded = String::new();
     while let Some((before, after)) = text.split_once('$').filter(|_| expanded.len() < LONGEST) {
@@ -104,7 +104,7 @@ fn is_in_name(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 
-/// As Go reads it: one dash or two, `=` or a space, and the last one wins.
+/// A flag's value, as Go parses it: one dash or two, `=` or a space, and the last occurrence wins.
 fn flag_value<'a>(words: &[&'a str], flag: &str) -> Option<&'a str> {
     words.iter().enumerate().rev().find_map(|(at, word)| match after_flag(word, flag)? {
         "" => words.get(at + 1).map(|next| next.trim()),
@@ -112,7 +112,7 @@ fn flag_value<'a>(words: &[&'a str], flag: &str) -> Option<&'a str> {
     })
 }
 
-/// If the word is this flag, the rest of it: nothing, or `=` and the value.
+/// If `word` is this flag, returns what follows the flag's name: either "" or `=` and the value.
 pub fn after_flag<'a>(word: &'a str, flag: &str) -> Option<&'a str> {
     let rest = word.trim().strip_prefix('-')?.trim_start_matches('-').strip_prefix(flag)?;
     (rest.is_empty() || rest.starts_with('=')).then_some(rest)

@@ -6,5 +6,5 @@ pub const ADDRESSES: usize = 64;
 pub const REASON: usize = 300;
 /// Bytes in one gRPC request.
 pub const MESSAGE_BYTES: usize = 16 * 1024;
-/// Bytes in any file that muster reads.
+/// Bytes in a text file that muster reads, such as a manifest or a certificate.
 pub const FILE_BYTES: u64 = 1024 * 1024;

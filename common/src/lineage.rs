@@ -15,7 +15,7 @@ use crate::{
 pub const KEY: &str = "muster/v1/lineage";
 pub const VERSION: u32 = 1;
 const MOST_BYTES: usize = 64 << 10;
-/// Each of them is probed every second.
+/// Old members are limited in number because each is probed every second.
 pub const MOST_OLD_MEMBERS: usize = 64;
 
 /// A stored format: a field may be added only if it is optional.
@@ -25,15 +25,15 @@ pub struct Lineage {
     pub version: u32,
     /// The cluster that the recovery made. A restore by hand can carry this record into another one.
     pub cluster_id: ClusterId,
-    /// The stamp of the run that made it.
+    /// The stamp of the `recover` run that made the cluster.
     pub run: String,
     /// In Unix seconds.
     pub recovered_at: u64,
     /// Every earlier cluster, through all the recoveries before this one.
     pub replaces: BTreeSet<ClusterId>,
-    /// Their members. A snapshot from another tool names these, and no cluster.
+    /// The members of those clusters. Another tool's snapshot has member IDs but no cluster ID to match on.
     pub old_member_ids: BTreeSet<MemberId>,
-    /// By client URL.
+    /// The other hosts' members at the time of the recovery, by client URL.
     pub old_members: BTreeMap<Endpoint, OldMember>,
     pub from_snapshot: bool,
     /// The revision of the data that was restored.
@@ -53,11 +53,11 @@ pub enum OldMember {
     Running,
 }
 
-/// Who may still use the old cluster once it is fenced. A user of etcd is the common name of a certificate.
+/// Who may still use the old cluster once it is fenced. etcd takes a certificate's common name as the user name.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FenceAccess {
-    /// For etcd's user `root`. It lets muster undo a fence even where etcd takes no user from a certificate.
+    /// The password of etcd's user `root`. With it muster can unfence even if etcd ignores certificates' names.
     pub password: String,
     /// The user that `recover` ran as.
     pub host_user: Option<String>,
@@ -66,7 +66,7 @@ pub struct FenceAccess {
 }
 
 impl Lineage {
-    /// Nothing if it is damaged, or from a later release.
+    /// Returns `None` if the record is damaged, or was written by a later release.
     pub fn parse(stored: &[u8]) -> Option<Self> {
         let lineage: Self = serde_json::from_slice(stored.get(..MOST_BYTES).unwrap_or(stored)).ok()?;
         (lineage.version == VERSION && lineage.old_members.len() <= MOST_OLD_MEMBERS).then_some(lineage)
@@ -83,7 +83,7 @@ impl Lineage {
     }
 }
 
-/// Without the password.
+/// Written by hand to keep the password out of logs.
 impl fmt::Debug for FenceAccess {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("FenceAccess").field("host_user", &self.host_user).finish_non_exhaustive()

@@ -7,7 +7,7 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use crate::text;
 
-/// Of a line of text, or of one string in JSON.
+/// The size limit for a text log line, or for one string in a JSON log line.
 const MOST_BYTES: usize = 2_000;
 
 #[derive(Debug, clap::Args)]
@@ -58,7 +58,7 @@ impl Write for OneLine {
     }
 }
 
-/// Outside its strings a line has no quotes and little else, so every piece between two quotes is treated alike.
+/// Shortens each string in a JSON line. It just splits at quotes: the pieces between strings are short anyway.
 fn with_short_strings(json: &str) -> String {
     let (mut out, mut from) = (String::new(), 0);
     for quote in boundaries(json).filter(|&at| json[at..].starts_with('"')) {
@@ -69,7 +69,7 @@ fn with_short_strings(json: &str) -> String {
     out + &json[from..]
 }
 
-/// Keeps both ends, because the other fields follow the message.
+/// Cuts the middle out of a long text. The end is kept because the other fields follow the message.
 fn shortened(text: &str) -> String {
     if text.len() <= MOST_BYTES {
         return text.to_owned();
@@ -79,7 +79,7 @@ fn shortened(text: &str) -> String {
     format!("{}[{} bytes left out]{}", &text[..head], tail - head, &text[tail..])
 }
 
-/// Where each character starts, if an escape counts as one.
+/// The offset of each character. An escape sequence counts as one character, so that a cut never splits it.
 fn boundaries(text: &str) -> impl Iterator<Item = usize> {
     let mut characters = text.char_indices();
     std::iter::from_fn(move || {

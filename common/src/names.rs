@@ -126,7 +126,7 @@ name!(
     |text: &str| text.len() <= 63 && is_label(text)
 );
 name!(
-    /// The name of an operator, a viewer or a coordinator.
+    /// The name of an operator, a viewer, a backup identity or a coordinator.
     Principal,
     "name",
     "use 1 to 253 letters, digits and any of -_.@:",

@@ -107,7 +107,7 @@ impl Pod {
         }
         let words = container.command.iter().chain(&container.args).flatten();
         let words = words.map(|word| launch::expand(word, &variables)).collect();
-        // The runtime sets this one, so a shell has it and the kubelet does not.
+        // The container runtime sets HOSTNAME, so a shell can expand it but the kubelet's `$(NAME)` cannot.
         if let Some(name) = node.host_name.clone().filter(|_| self.is_on_host_network()) {
             variables.entry("HOSTNAME".to_owned()).or_insert(name);
         }

@@ -12,7 +12,7 @@ pub struct Report {
     pub role: Role,
     pub member: Option<Claim>,
     pub addresses: BTreeSet<IpAddr>,
-    /// Why there is no claim, if a member may run there all the same. It is never recorded.
+    /// Why `member` is `None` although a member may run on the node. This is never stored in etcd.
     pub unseen: Option<String>,
 }
 

@@ -17,7 +17,7 @@ impl Invalid {
     }
 }
 
-/// A value as someone typed it, less a byte-order mark, padding and one pair of quotes.
+/// Strips a byte-order mark, surrounding whitespace and one pair of quotes from a typed value.
 pub fn tidy(typed: &str) -> &str {
     let bare = typed.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     ['"', '\''].iter().find_map(|&quote| bare.strip_prefix(quote)?.strip_suffix(quote)).map_or(bare, str::trim)
@@ -36,7 +36,7 @@ fn after_age_prefix(text: &str) -> Option<usize> {
     text.as_bytes().windows(PREFIX.len() + 1).position(is_start).map(|at| at + PREFIX.len())
 }
 
-/// People paste a secret key where a file's name or a public key belongs, and errors quote what was typed.
+/// Masks age secret keys. People paste one in place of a file name or a public key, and errors quote what was typed.
 fn without_age_keys(mut text: &str) -> String {
     let mut out = String::new();
     while let Some((before, secret)) = after_age_prefix(text).map(|at| text.split_at(at)) {

@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
-/// Without the parser's own message, which quotes the file: k3s's holds the cluster's token.
+/// Omits the parser's own message, because that quotes the file, and k3s's file holds the cluster's token.
 #[derive(Debug, thiserror::Error)]
 #[error("the YAML{} is malformed, or not what belongs in this file", .line.map(|line| format!(" at line {line}")).unwrap_or_default())]
 pub struct Malformed {

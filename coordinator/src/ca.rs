@@ -40,7 +40,7 @@ mod authorities;
 use authorities::Authorities;
 
 const AUTHORITIES: &str = "authorities.json";
-/// On the Secret, with any value, it starts a rotation.
+/// Setting this annotation on the Secret, to any value, starts a rotation.
 const ROTATE: &str = "etcd-muster.dev/rotate";
 
 #[derive(Clone)]
@@ -54,7 +54,7 @@ pub struct Ca {
 
 struct State {
     authorities: Authorities,
-    /// This replica's own.
+    /// This replica's own certificate and key.
     credentials: watch::Sender<Arc<Credentials>>,
 }
 
@@ -122,7 +122,7 @@ impl Ca {
                 }
             }
         };
-        // Apart from the above, because it must go on while the API is down.
+        // Renewal is separate from `reconcile`, because it must continue while the API is down.
         let renew = async {
             loop {
                 sleep(self.lifetime / 3).await;
@@ -168,7 +168,7 @@ impl Ca {
         Ok(())
     }
 
-    /// Signs with these from now on, beginning with a new certificate for this replica.
+    /// Switches to these authorities, and issues this replica a new certificate from them.
     fn adopt(&self, authorities: Authorities) -> anyhow::Result<()> {
         let key = KeyPair::generate()?;
         let certificate =

@@ -64,7 +64,7 @@ enum Lane {
 }
 
 impl Lane {
-    /// Its writes show only through a watch, and its objects come and go.
+    /// Whether the lane is for a Kubernetes object. Those come and go, and writes to them show only through a watch.
     fn is_watched(&self) -> bool {
         matches!(self, Self::Node(_) | Self::Guard(_))
     }
@@ -72,13 +72,13 @@ impl Lane {
 
 struct Slot {
     action: Action,
-    /// When the same action may run again. Absent while it runs.
+    /// When the same action may run again. `None` while it is running.
     again_at: Option<Time>,
     retry: Retry,
     caller: Option<(Command, Accepted)>,
 }
 
-/// What the work under way belongs to. When this changes, all of that work is dropped.
+/// The leadership and the restore count that running work was planned under. If either changes, it is all dropped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct WorkScope {
     token: String,
@@ -137,7 +137,8 @@ impl Control {
     }
 
     fn scope_in(&self, facts: &Facts) -> Option<WorkScope> {
-        // Observing writes nothing, and finalizers must come off even when etcd is out of reach.
+        // Only enforce mode needs the token. Observe mode writes nothing, and release mode must take finalizers off
+        // even when etcd is out of reach.
         let needs_token = self.policy.mode == Mode::Enforce;
         let stands_down = facts.rival.as_ref().is_some_and(|rival| rival.leads);
         let leadership = facts.leadership().filter(|_| !stands_down && (!needs_token || facts.holds_token()))?;
@@ -159,13 +160,13 @@ impl Control {
 
         let is_settled = !plan.actions.iter().any(|action| matches!(action, Action::Record(_)));
         let mut wake_at: Vec<Time> = plan.wake_at.into_iter().collect();
-        // A command goes before the plan's steps: `keep` must not lose a race that it has not yet lost.
+        // Take a command before the plan's actions, so that a `keep` that arrives in time stops the removal.
         if is_settled && self.is_idle(&Lane::Records) && self.take_command(&world) {
             return wake_at;
         }
         let now = clock::time();
         let due: Vec<Lane> = plan.actions.iter().filter_map(lane).collect();
-        // The other lanes keep their backoff between plans.
+        // Forget idle slots of Nodes and guards that have no work left. Other lanes keep their backoff.
         self.slots
             .retain(|lane, slot| !lane.is_watched() || due.contains(lane) || slot.again_at.is_none_or(|at| at > now));
         for action in plan.actions {

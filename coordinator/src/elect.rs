@@ -36,7 +36,7 @@ const RENEW_EVERY: Duration = Duration::from_secs(2);
 const RENEW_DEADLINE: Duration = Duration::from_secs(4);
 /// A standby that has seen no renewal for this long checks that its own watch is not to blame.
 const OVERDUE: Duration = Duration::from_secs(3);
-/// A replica that cannot reach etcd leads for at most this long, and gives others a head start.
+/// A replica that cannot reach etcd leads for at most `MOST_BLIND`, and waits `HEAD_START` before taking the Lease.
 const MOST_BLIND: Duration = Duration::from_secs(15);
 const HEAD_START: Duration = Duration::from_secs(2);
 
@@ -101,7 +101,7 @@ impl Elector {
         }
     }
 
-    /// Returns once this replica has the Lease, with the time at which it asked.
+    /// Returns once this replica holds the Lease, with the time at which it sent the winning write.
     async fn stand_by(&mut self, events: &mut watch::Receiver<Option<Lease>>) -> Time {
         let mut checked_at: Time = Time::ZERO;
         let mut must_read = true;
@@ -145,7 +145,7 @@ impl Elector {
         }
     }
 
-    /// Returns why it stopped.
+    /// Renews the Lease until the leadership ends, and returns why it ended.
     async fn lead(&mut self, mut renewed: Time, events: &mut watch::Receiver<Option<Lease>>) -> &'static str {
         let began = renewed;
         let mut heard_at = renewed;

@@ -14,16 +14,16 @@ use tokio::{sync::Mutex, time::sleep};
 use crate::observe::Observer;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// Nothing is urgent then, and each look costs the old cluster a few raft entries.
+/// Look less often at a fenced cluster. Nothing is urgent, and each look costs that cluster a few raft entries.
 const LOOK_AT_FENCED_EVERY: Duration = Duration::from_secs(3);
-/// A doubt that is shorter may be no more than one member that was slow to answer.
+/// How long a doubt must last before a split brain is recorded. A shorter one may be just one slow member.
 const LASTING: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Fencing {
     observer: Observer,
     credentials: Option<tls::Source>,
-    /// Held from a look to the change that rests on it, so that a fence cannot land just after a person's `unfence`.
+    /// Held from a look until the change based on it, so that a fence cannot land just after a person's `unfence`.
     turn: Arc<Mutex<()>>,
 }
 
@@ -73,7 +73,7 @@ impl Fencing {
         Ok(())
     }
 
-    /// For a person's request. Returns the old cluster as it was found, or nothing if none has quorum.
+    /// Fences or unfences at a person's request. Returns the old cluster as found, or `None` if none has quorum.
     pub async fn set(&self, is_fenced: bool, is_dry_run: bool) -> Result<Option<OldCluster>, Error> {
         let _turn = self.turn.lock().await;
         let world = self.look().await;
@@ -91,7 +91,7 @@ impl Fencing {
             None => None,
         };
         self.observer.note(|facts| facts.old_cluster.clone_from(&old_cluster));
-        // Taken again, because muster may have come to follow another cluster during the look.
+        // Read the world again, because muster may have switched to another cluster during the look.
         World { old_cluster, ..self.observer.facts.borrow().etcd.world() }
     }
 

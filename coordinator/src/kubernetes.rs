@@ -82,10 +82,10 @@ impl Kubernetes {
     }
 }
 
-/// kube's own stack speaks only HTTP/1.1, with a connection for each watch.
+/// Builds an HTTP/2 client by hand. kube's own speaks only HTTP/1.1, with a connection for each watch.
 async fn connect(kubeconfig: Option<PathBuf>) -> anyhow::Result<Client> {
     let config = config(kubeconfig.as_deref()).await?;
-    // It fails only if a provider is already installed.
+    // Ignore the error, which only means that a provider is already installed.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);

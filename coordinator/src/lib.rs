@@ -133,7 +133,8 @@ fn host_name() -> anyhow::Result<Principal> {
     rustix::system::uname().nodename().to_string_lossy().parse().context("the host name will not do; give --identity")
 }
 
-/// With no capabilities, even user 0 cannot read another user's file. RKE2's CIS profile gives etcd's to the user etcd.
+/// Adds advice to a permission error. Without capabilities even root cannot read another user's file, and RKE2's CIS
+/// profile gives etcd's files to the user `etcd`.
 fn advise_on_owner(error: anyhow::Error) -> anyhow::Error {
     match error.downcast_ref::<muster_common::tls::FileError>() {
         Some(file) if file.is_denied => {

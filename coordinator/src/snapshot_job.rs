@@ -25,7 +25,7 @@ impl upkeep::Task for SnapshotJob {
         let cron_job = call("get_cron_job", DEADLINE, cron_jobs.get(CRON_JOB)).await?;
         let Some(job) = self.needed_since(&cron_job).and_then(|since| new_job(&cron_job, since)) else { return Ok(()) };
         let jobs: Api<Job> = Api::namespaced(self.kubernetes.client(), &self.namespace);
-        // Asked first, because a Job that is running or has failed would otherwise count as an error at every look.
+        // Check for the Job first. Creating one that already exists would count as an error at every look.
         if call("get_job", DEADLINE, jobs.get_metadata_opt(&job.name_any())).await?.is_none() {
             call("create_job", DEADLINE, jobs.create(&PostParams::default(), &job)).await?;
             tracing::info!(job = job.name_any(), "started a snapshot Job");
@@ -45,7 +45,8 @@ impl SnapshotJob {
     }
 }
 
-/// As `kubectl create job --from=cronjob` makes one. The CronJob owns it, and so notes its success and deletes it later.
+/// Builds a Job as `kubectl create job --from=cronjob` does. The CronJob owns the Job, and so records its success and
+/// deletes it later.
 fn new_job(cron_job: &CronJob, needed_since: u64) -> Option<Job> {
     let template = cron_job.spec.clone()?.job_template;
     let mut job = Job { metadata: template.metadata.unwrap_or_default(), spec: template.spec, status: None };

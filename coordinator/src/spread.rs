@@ -23,7 +23,7 @@ pub struct Spread {
     observer: Observer,
     kubernetes: Kubernetes,
     namespace: String,
-    /// This replica's Pod.
+    /// The name of this replica's Pod.
     own_name: String,
     last: Option<Eviction>,
 }
@@ -32,7 +32,7 @@ struct Eviction {
     /// The Node that had no replica.
     vacant: NodeName,
     at: Time,
-    /// How long until another may be made for the same Node.
+    /// How long to wait before another eviction for the same Node.
     pause: Duration,
 }
 
@@ -84,8 +84,8 @@ impl Spread {
         Ok(None)
     }
 
-    /// Nothing while the last pause lasts. The scheduler may shun a Node for a reason that muster cannot see, and a
-    /// standby must not then be restarted every few seconds for ever. So each try for the same Node doubles the pause.
+    /// The next pause, or `None` while the last one still runs. The pause doubles with each try for the same Node: the
+    /// scheduler may avoid it for a reason that muster cannot see, and standbys must not be evicted every few seconds.
     fn pause_after_evicting_for(&self, vacant: &NodeName) -> Option<Duration> {
         match self.last.as_ref().filter(|last| last.vacant == *vacant) {
             Some(last) => (clock::time() >= last.at + last.pause).then(|| LONGEST_PAUSE.min(2 * last.pause)),
@@ -94,14 +94,14 @@ impl Spread {
     }
 }
 
-/// A standby on a Node that has another replica. Nothing unless all are ready, so that only one is ever missing.
+/// A standby that shares a Node with another replica. `None` unless all are ready, so at most one is ever missing.
 fn crowded_standby<'a>(replicas: &[&'a Pod], leader: &str) -> Option<&'a Pod> {
     let is_crowded = |pod: &Pod| replicas.iter().filter(|other| node_of(other) == node_of(pod)).count() > 1;
     let standby = replicas.iter().copied().find(|pod| pod.name_any() != leader && is_crowded(pod));
     standby.filter(|_| replicas.iter().all(|pod| is_ready(pod)))
 }
 
-/// By its taints, labels and images. A Node that is not ready has a taint for that.
+/// Whether the Node's taints, labels and images allow the Pod. The taints also cover a Node that is not ready.
 fn could_run_on(pod: &PodSpec, node: &Node) -> bool {
     let is_tolerated = |taint: &Taint| pod.tolerations.iter().flatten().any(|toleration| tolerates(toleration, taint));
     let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
@@ -132,7 +132,7 @@ fn node_of(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref()
 }
 
-/// A Pod on a dead Node stays terminating for as long as the Node exists, and has been replaced long before.
+/// Counts a terminating Pod as ended. On a dead Node it stays terminating long after it has been replaced.
 fn has_ended(pod: &Pod) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     pod.metadata.deletion_timestamp.is_some() || matches!(phase, Some("Succeeded" | "Failed"))

@@ -10,10 +10,10 @@ use crate::observe::Observer;
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 
 pub trait Task {
-    /// For the log, after "cannot".
+    /// What the task does, worded to follow "cannot" in a log line.
     const PURPOSE: &str;
 
-    /// Takes one step, if one is due. A replica that has just lost the Lease may take it too, so it must bear repeating.
+    /// Takes one step, if one is due. The step must be safe to repeat, since an outgoing leader may take it too.
     fn look(&mut self) -> impl Future<Output = Result<(), Error>> + Send;
 }
 

@@ -1,4 +1,4 @@
-//! The host's files, read so that one that is missing for a moment changes nothing.
+//! Reads the host's files, and keeps using a file's last text while the file is briefly missing.
 
 use std::{
     collections::HashMap,
@@ -10,7 +10,8 @@ use std::{
 use muster_common::{files, yaml};
 use serde::de::DeserializeOwned;
 
-/// kubeadm moves manifests away during an upgrade, and editors empty a file before they write it.
+/// How long a missing or blank file keeps its last text. kubeadm moves manifests away during an upgrade, and editors
+/// empty a file before they write it.
 const GRACE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +33,7 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// A file's text, or nothing if it has been missing or blank for a while.
+    /// A file's text, or `None` once the file has been missing or blank for `GRACE`.
     pub fn text(&mut self, path: &Path) -> Result<Option<String>, Problem> {
         self.last_seen.retain(|_, (at, _)| at.elapsed() < GRACE);
         if let Some(text) = read_now(path)?.filter(|text| !text.trim().is_empty()) {

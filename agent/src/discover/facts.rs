@@ -20,7 +20,7 @@ pub struct Facts {
     pub name: Option<MemberName>,
     pub address: Option<IpAddr>,
     pub role: Option<Role>,
-    /// Why the name or the address is out of sight, though a member runs here.
+    /// Why the member's name or address cannot be read, although a member runs here.
     pub unseen: Option<String>,
 }
 
@@ -55,7 +55,7 @@ impl Facts {
     }
 }
 
-/// The hosts in a comma-separated list of URLs, less names and wildcards.
+/// The IP addresses in a comma-separated list of URLs. Host names and wildcard addresses are skipped.
 fn ips(urls: &str) -> Result<Vec<IpAddr>, muster_common::Invalid> {
     let urls = tidy(urls).split(',').map(tidy).filter(|url| !url.is_empty() && !url.starts_with("unix"));
     let endpoints: Vec<Endpoint> = urls.map(str::parse).collect::<Result<_, _>>()?;

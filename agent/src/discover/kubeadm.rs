@@ -16,9 +16,9 @@ use super::{
 
 pub const ETCD: &str = "etc/kubernetes/manifests/etcd.yaml";
 const API_SERVER: &str = "etc/kubernetes/manifests/kube-apiserver.yaml";
-/// The kubelet takes any.
+/// The manifest extensions to try. The kubelet itself accepts any extension.
 const ENDINGS: [&str; 4] = ["yaml", "yml", "json", "manifest"];
-/// etcd's own, when it is given none.
+/// The name that etcd uses when it is given no `--name`.
 const DEFAULT_NAME: &str = "default";
 
 pub fn read(disk: &mut Disk, root: &Path, node: &NodeFacts) -> Result<Facts, Problem> {
@@ -55,7 +55,7 @@ fn from_launch(path: &Path, launch: &Launch) -> Result<Facts, Problem> {
     Ok(Facts { unseen: why.map(|why| Problem::new(path, why).to_string()), ..facts })
 }
 
-/// With such a file, etcd ignores every flag and variable.
+/// Reads etcd's `--config-file`. When etcd has one, it ignores every flag and environment variable.
 fn from_config_file(
     disk: &mut Disk,
     root: &Path,

@@ -17,7 +17,7 @@ pub fn read(disk: &mut Disk, root: &Path) -> Result<Facts, Problem> {
     Facts::from_etcd(&path, |flag| lookup(&text, &variable_for(flag)))
 }
 
-/// Not a dotenv crate: those expand variables, and give up on lines that systemd skips. The last assignment wins.
+/// The last value assigned. The dotenv crates won't do: they expand variables, and fail on lines that systemd skips.
 fn lookup(text: &str, variable: &str) -> Option<String> {
     text.lines().rev().find_map(|line| {
         let (key, value) = line.split_once('=')?;

@@ -91,7 +91,7 @@ impl Network {
     }
 }
 
-/// `default` picks the metric and interface out of a row that is a default route.
+/// The interface of the lowest-metric default route. `default` parses a row, if that row is a default route.
 fn default_interface(table: &str, default: impl for<'a> Fn(&[&'a str]) -> Option<(u32, &'a str)>) -> Option<String> {
     let routes = table.lines().filter_map(|row| default(&row.split_whitespace().collect::<Vec<_>>()));
     routes.min_by_key(|(metric, _)| *metric).map(|(_, name)| name.to_owned())

@@ -32,7 +32,7 @@ pub fn paths(root: &Path, program: &str) -> [PathBuf; 3] {
 /// The member whose files are under a server's data folder.
 pub fn member(disk: &mut Disk, dir: &Path) -> Result<Facts, Problem> {
     let (name_file, config_file) = (dir.join(NAME), dir.join(CONFIG));
-    // A blank name is worth a complaint, where a blank config only means "not yet".
+    // A blank name file is reported as an error. A blank config file only means that it is not written yet.
     let name = disk.text(&name_file)?.or(disk::read_now(&name_file)?);
     let name = name.map(|name| name.parse()).transpose().map_err(|error| Problem::new(&name_file, error))?;
     let config: Settings = disk.yaml(&config_file)?.unwrap_or_default();
@@ -47,12 +47,12 @@ pub fn read(disk: &mut Disk, root: &Path, program: &str) -> Result<Facts, Proble
         data_dir.filter(|dir| dir.is_dir()).unwrap_or(root.join("var/lib/rancher").join(program)).join("server");
     let facts = member(disk, &server)?;
 
-    // The folder alone is no sign: mounting a host path creates it.
+    // The folder's existence doesn't show that this is a server, because mounting a host path creates it.
     let is_server = facts.name.is_some() || server.join("token").is_file();
     let is_on = |value: String| ["true", "t", "1", "yes", "on"].contains(&tidy(&value).to_ascii_lowercase().as_str());
     let is_set = |switch: &str| settings.get(switch).and_then(text).is_some_and(is_on);
     let role = is_server.then_some(if is_set("disable-apiserver") { Role::EtcdOnly } else { Role::ControlPlane });
-    // Such a server still writes a name, for a member that it never starts.
+    // A server with `disable-etcd` still writes a name file, for a member that it never starts.
     let member = if is_set("disable-etcd") { Facts::default() } else { facts };
     Ok(Facts { role, ..member })
 }

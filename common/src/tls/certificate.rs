@@ -16,10 +16,10 @@ pub const NODE_UID_OID: [u64; 7] = [0, 9, 2342, 19200300, 100, 1, 1];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Certificate {
-    /// Absent unless exactly one URI SAN is muster's, and is well formed.
+    /// The caller's identity. `None` unless the certificate has exactly one well-formed muster URI SAN.
     pub identity: Option<Identity>,
     pub node_uid: Option<NodeUid>,
-    /// etcd takes this for the name of the user.
+    /// etcd uses the common name as the user name.
     pub common_name: Option<String>,
     /// Seconds since the Unix epoch.
     pub not_after: u64,
@@ -47,12 +47,12 @@ impl Certificate {
         Some(Self { identity, node_uid, common_name: common_name.map(str::to_owned), not_after })
     }
 
-    /// The first one in the text.
+    /// Parses the first certificate in a PEM text.
     pub fn from_pem(pem: &str) -> Option<Self> {
         Self::parse(&CertificateDer::from_pem_slice(pem.as_bytes()).ok()?)
     }
 
-    /// When to get the next one, counted from now: halfway, which leaves time to ride out an outage.
+    /// How long until renewal: half the remaining lifetime, which leaves time to ride out an outage.
     pub fn renew_in(&self) -> Duration {
         (Duration::from_secs(self.not_after.saturating_sub(unix_now())) / 2).max(Duration::from_secs(1))
     }

@@ -23,9 +23,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// What is at the other end.
 #[derive(Clone, Copy, Debug)]
 pub enum Server {
-    /// Never pinged: etcd hangs up on clients that do, and probes notice a dead connection anyway.
+    /// etcd is never pinged: it disconnects clients that ping, and the probes notice a dead connection anyway.
     Etcd,
-    /// Pinged this often while a call is open, and given as long again to answer.
+    /// A coordinator is pinged every `ping` while a call is open, and has the same time to answer.
     Coordinator { ping: Duration },
 }
 
@@ -71,7 +71,7 @@ pub async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
     TlsConnector::from(config).connect(name, stream).await
 }
 
-/// A failed call in words. For a transport failure that is its root cause, without the wrappers.
+/// Describes a failed call. For a transport failure, gives only the root cause, without the wrapping errors.
 pub fn describe(status: &tonic::Status) -> String {
     match std::iter::successors(status.source(), |&cause| cause.source()).last() {
         Some(root) => text::excerpt(&root.to_string(), 400),

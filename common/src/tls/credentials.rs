@@ -42,7 +42,7 @@ pub struct Credentials {
     pub ca_not_after: u64,
     roots: Vec<CertificateDer<'static>>,
     pub certificate: Option<Certificate>,
-    /// Absent without a certificate.
+    /// The TLS server configuration. `None` if there is no certificate to present.
     pub server: Option<Arc<ServerConfig>>,
     pub(super) to_coordinator: Arc<ClientConfig>,
     pub(super) to_etcd: Arc<ClientConfig>,
@@ -102,7 +102,7 @@ fn server(
     key: Arc<SingleCertAndKey>,
     provider: Arc<CryptoProvider>,
 ) -> Result<Arc<ServerConfig>, Error> {
-    // Enrolment comes without a certificate. The authorization layer refuses such a caller everything else.
+    // A caller that enrols has no certificate yet. The authorization layer refuses it every other call.
     let clients = WebPkiClientVerifier::builder_with_provider(roots, provider.clone())
         .allow_unauthenticated()
         .build()
@@ -132,13 +132,13 @@ fn pair(chain: &str, key: &str, provider: &CryptoProvider) -> Result<(Certificat
     Ok((leaf, Arc::new(certified.into())))
 }
 
-/// Every certificate in the text, or nothing if one is cut short.
+/// Every certificate in the text. `None` if there are none, or if any is truncated.
 fn certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {
     let all: Vec<_> = CertificateDer::pem_slice_iter(unindent(pem).as_bytes()).collect::<Result<_, _>>().ok()?;
     (!all.is_empty()).then_some(all)
 }
 
-/// PEM pasted out of YAML keeps its indentation.
+/// Strips the indentation that PEM keeps when it is pasted out of YAML.
 fn unindent(pem: &str) -> String {
     pem.lines().flat_map(|line| [line.trim(), "\n"]).collect()
 }

@@ -33,7 +33,7 @@ const KEYS: [(&str, AmazonS3ConfigKey); 3] = [
 /// A profile with one of these gets its keys by signing in, which muster leaves to AWS's own tool.
 const SIGN_INS: [&str; 4] = ["role_arn", "sso_session", "sso_start_url", "login_session"];
 const ANSWERS_IN: Duration = Duration::from_mins(1);
-/// Temporary keys last a quarter of an hour at the least.
+/// How long a program's keys are cached. AWS's temporary keys last at least 15 minutes.
 const KEYS_LAST: Duration = Duration::from_mins(5);
 
 pub struct Settings {
@@ -41,7 +41,7 @@ pub struct Settings {
     profile: BTreeMap<String, String>,
 }
 
-/// A program that prints keys, and the last that it printed.
+/// An external program that prints AWS keys, with its latest keys cached.
 struct KeyProgram {
     words: Vec<String>,
     last: Mutex<Option<(Instant, Arc<AwsCredential>)>>,
@@ -75,7 +75,7 @@ impl Settings {
         let pairs = sections.into_iter().flatten().flat_map(|section| section.iter());
         let mut profile: BTreeMap<String, String> =
             pairs.map(|(key, value)| (key.to_ascii_lowercase(), tidy(value).to_owned())).collect();
-        // Such a section has an `endpoint_url` under the name of each service.
+        // A `[services NAME]` section has an `endpoint_url` line under the name of each service.
         let services = profile.get("services").and_then(|name| config.section(Some(format!("services {name}"))));
         let for_s3 = services.into_iter().flat_map(|section| section.iter().skip_while(|(key, _)| *key != "s3").nth(1));
         profile.extend(for_s3.map(|(key, value)| (key.to_owned(), tidy(value).to_owned())));
@@ -91,7 +91,7 @@ impl Settings {
         let has_keys =
             ["AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"].into_iter().any(|name| variable(name).is_some());
         let program = self.key_program()?.filter(|_| !has_keys);
-        // One source gives all the keys or none. A session token from another would spoil them.
+        // Take all the keys from one source. A session token from a different source would invalidate them.
         let keys = KEYS.into_iter().filter(|_| !has_keys && program.is_none());
         let places = [("region", AmazonS3ConfigKey::DefaultRegion), ("endpoint_url", AmazonS3ConfigKey::Endpoint)];
         let from_profile = keys.chain(places).filter_map(|(name, key)| Some((key, self.profile.get(name)?.clone())));
@@ -126,13 +126,13 @@ impl KeyProgram {
         let (program, arguments) = self.words.split_first().context("the AWS profile's credential_process is empty")?;
         let what = format!("`{}`, which the AWS profile gets its keys from,", excerpt(program, 200));
         let mut command = Command::new(program);
-        // Its errors go to the terminal as they are, since they may ask the person to sign in.
+        // The program's stderr goes straight to the terminal, since it may ask the person to sign in.
         let child = command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true).spawn();
         let output = timeout(ANSWERS_IN, async { child?.wait_with_output().await }).await;
         let output = output.with_context(|| format!("{what} gave none in a minute"))?;
         let output = output.with_context(|| format!("{what} cannot be run; install it, or set AWS_ACCESS_KEY_ID"))?;
         ensure!(output.status.success(), "{what} failed with {}", output.status);
-        // The parser's own message could quote a key.
+        // Drop the parser's own message, which could quote a secret key.
         let keys: Printed = serde_json::from_slice(&output.stdout).map_err(|_| anyhow!("{what} printed none"))?;
         Ok(AwsCredential { key_id: keys.access_key_id, secret_key: keys.secret_access_key, token: keys.session_token })
     }
@@ -153,19 +153,19 @@ impl CredentialProvider for KeyProgram {
     }
 }
 
-/// Without its arguments, which may hold a secret.
+/// Omits the program's arguments, which may hold a secret.
 impl std::fmt::Debug for KeyProgram {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("KeyProgram")
     }
 }
 
-/// Tidied, since a Secret that was made from a file usually ends in a newline.
+/// A non-empty environment variable, trimmed: a Secret that was made from a file usually ends in a newline.
 fn variable(name: &str) -> Option<String> {
     Some(tidy(&env::var(name).ok()?).to_owned()).filter(|value| !value.is_empty())
 }
 
-/// One that is not there, or is another user's, is empty.
+/// Reads an AWS settings file. A missing file counts as empty, as does a default one that this user may not read.
 fn file(variable_name: &str, name: &str) -> anyhow::Result<Ini> {
     let path = variable(variable_name).map(PathBuf::from).or(env::home_dir().map(|home| home.join(".aws").join(name)));
     let Some(path) = path.filter(|path| path.is_file()) else { return Ok(Ini::new()) };

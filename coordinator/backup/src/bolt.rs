@@ -15,11 +15,11 @@ use page::{HEADER_BYTES, Header, Kind, Page};
 
 /// A real tree of 8 GiB is five or six pages deep. The limit keeps a hostile one from exhausting the stack.
 const DEEPEST: usize = 16;
-/// A page runs on into those after it to hold large values. etcd's are under 10 MiB, and a leaf has a few at most.
+/// A leaf overflows into later pages to hold large values. etcd's values are under 10 MiB, and a leaf has few.
 const LARGEST_LEAF: u64 = 128 << 20;
-/// A branch has only keys.
+/// A branch page holds only keys, so its limit is much lower.
 const LARGEST_BRANCH: u64 = 1 << 20;
-/// etcd has about a dozen.
+/// etcd has about a dozen buckets.
 const MOST_BUCKETS: usize = 256;
 const LONGEST_BUCKET_RECORD: usize = 64 << 10;
 
@@ -32,7 +32,7 @@ pub struct Reader<R> {
 
 pub struct Bucket {
     pub name: Vec<u8>,
-    /// The number of its root page, its sequence, and, if that number is zero, its only page.
+    /// The bucket's root page number and sequence. If the page number is zero, its only page follows inline.
     record: Vec<u8>,
 }
 
@@ -40,7 +40,7 @@ pub struct Bucket {
 struct Pass<'a> {
     visit: &'a mut dyn FnMut(page::Record) -> Result<()>,
     last_key: Option<Vec<u8>>,
-    /// The branch above says that the next key is at least this.
+    /// The lower bound that the parent branch gives for the next key.
     lowest_next: Vec<u8>,
 }
 
@@ -54,7 +54,7 @@ impl<R: Read + Seek> Reader<R> {
         Ok(reader)
     }
 
-    /// Call once.
+    /// Lists the buckets. Call it only once, because a page that is read twice counts as damage.
     pub fn buckets(&mut self) -> Result<Vec<Bucket>> {
         let mut buckets: Vec<Bucket> = Vec::new();
         let mut visit = |record: page::Record| {
@@ -108,7 +108,7 @@ impl<R: Read + Seek> Reader<R> {
         Ok(())
     }
 
-    /// A page, with those that it runs on into.
+    /// Reads a page together with its overflow pages.
     fn load(&mut self, number: u64) -> Result<Vec<u8>> {
         self.reach(number, 1)?;
         let page_size = self.meta.page_size;
@@ -158,7 +158,7 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    /// etcd finds keys by binary search, so one that is out of order is as good as lost.
+    /// Checks that keys ascend. etcd finds keys by binary search, so a key that is out of order is in effect lost.
     fn check_order(&self, key: &[u8], page: u64) -> Result<()> {
         match self.last_key.as_deref() < Some(key) && self.lowest_next.as_slice() <= key {
             true => Ok(()),

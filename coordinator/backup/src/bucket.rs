@@ -22,9 +22,9 @@ use crate::{aws::Settings, listing::Listed, progress::Progress, sidecar::Sidecar
 
 /// S3 takes up to 10,000 parts, of at least 5 MiB.
 const PART: u64 = 8 << 20;
-/// Enough for one part on a slow link.
+/// The read timeout. It is long enough to send one part over a slow link.
 const LONGEST_SILENCE: Duration = Duration::from_mins(5);
-/// For a call that moves no snapshot.
+/// The deadline for a call that transfers no snapshot data.
 const ANSWERS_IN: Duration = Duration::from_secs(30);
 const MOST_KEYS: usize = 100_000;
 
@@ -34,7 +34,7 @@ pub struct Bucket {
     with_checksums: AmazonS3,
     name: String,
     prefix: Path,
-    /// It is kept here, so that it can still be aborted once the future that began it has been dropped.
+    /// The upload in progress. Kept here so that it can be aborted after the future that began it is dropped.
     upload: Mutex<Option<Box<dyn MultipartUpload>>>,
 }
 
@@ -77,7 +77,7 @@ impl Bucket {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// `size` is what the listing said, and what there is room for.
+    /// Fails if the object exceeds `size`, which is its listed size and all that there is known to be room for.
     pub async fn download(&self, name: &str, size: u64, mut to: &File) -> anyhow::Result<()> {
         let mut pieces = promptly(self.store.get(&self.key(name))).await?.into_stream();
         while let Some(piece) = pieces.try_next().await? {
@@ -89,7 +89,7 @@ impl Bucket {
 
     pub async fn publish(&self, name: &str, file: &File, sidecar: &str, progress: &Progress) -> anyhow::Result<()> {
         let Err(error) = self.upload(&self.store, name, file, sidecar, progress).await else { return Ok(()) };
-        // A bucket with Object Lock refuses an upload that has no checksum, and some providers refuse one that has.
+        // Retry with checksums. A bucket with Object Lock requires them, but some providers reject them.
         let is_answered = !error.chain().any(|cause| cause.is::<HttpError>());
         match error.downcast_ref() {
             Some(object_store::Error::Generic { .. }) if is_answered => {
@@ -100,7 +100,7 @@ impl Bucket {
         }
     }
 
-    /// Nothing if there is no such object.
+    /// The object's size, or `None` if there is no such object.
     pub async fn size(&self, name: &str) -> anyhow::Result<Option<u64>> {
         promptly(async {
             match self.store.head(&self.key(name)).await {
@@ -111,7 +111,7 @@ impl Bucket {
         .await
     }
 
-    /// The parts of an upload that was left are hidden, and are paid for.
+    /// Aborts any unfinished upload. Its parts would otherwise stay in the bucket, unlisted but still billed.
     pub async fn abort_upload(&self) -> anyhow::Result<()> {
         let Some(mut upload) = self.upload.lock().await.take() else { return Ok(()) };
         promptly(upload.abort()).await
@@ -130,7 +130,7 @@ impl Bucket {
         sidecar: &str,
         progress: &Progress,
     ) -> anyhow::Result<()> {
-        // An earlier try may have left one. If it cannot be aborted, this try fails for the same reason and says so.
+        // Abort any upload left by an earlier try. If that fails, this try will fail too, and report the cause.
         let _ = self.abort_upload().await;
         let (mut slot, size) = (self.upload.lock().await, file.metadata()?.len());
         let upload = slot.insert(promptly(store.put_multipart(&self.key(name))).await?);
@@ -163,7 +163,7 @@ fn client_options(ca_bundle: Option<PathBuf>) -> anyhow::Result<ClientOptions> {
         let pem = files::read(&path).context("cannot read AWS_CA_BUNDLE")?;
         roots.extend(Certificate::from_pem_bundle(pem.as_bytes()).context("cannot use AWS_CA_BUNDLE")?);
     }
-    // As in AWS's own tools, to write http:// in the endpoint is to ask for it.
+    // As in AWS's own tools, an endpoint that starts with http:// is enough to allow plain HTTP.
     let options = ClientOptions::new().with_allow_http(true).with_timeout_disabled().with_read_timeout(LONGEST_SILENCE);
     Ok(roots.into_iter().fold(options, ClientOptions::with_root_certificate))
 }

@@ -1,4 +1,4 @@
-//! What a folder or a bucket holds, and which snapshot it stands for.
+//! Lists the snapshots in a folder or a bucket, and picks the one to use when none is named.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -21,14 +21,14 @@ pub struct Entry {
     pub size: u64,
     /// When the file was last written, in Unix seconds.
     pub modified: u64,
-    /// Absent for one that another tool saved.
+    /// `None` for a snapshot that another tool saved.
     pub sidecar: Option<Sidecar>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pick {
     Newest,
-    /// It is to be restored, so there must be no doubt that it is the one that is meant.
+    /// The newest, but only if no other snapshot could be the one meant. Used for a restore.
     Unmistakable,
 }
 
@@ -37,7 +37,7 @@ impl Entry {
         self.sidecar.as_ref().is_none_or(|sidecar| sidecar.size_bytes == self.size)
     }
 
-    /// Nothing if it has no sidecar.
+    /// Describes the snapshot from its sidecar. `None` if it has no sidecar.
     pub fn describe(&self) -> Option<String> {
         let Sidecar { time, revision, cluster_id, etcd_version, may_be_behind, .. } = self.sidecar.as_ref()?;
         let doubt = if *may_be_behind { " Its member may have been behind." } else { "" };
@@ -48,13 +48,13 @@ impl Entry {
     }
 }
 
-/// Newest first. With `only`, that file whatever it is called.
+/// Lists the snapshots, newest first. With `only`, lists just that file, even if it is not named like a snapshot.
 pub async fn list(storage: &Storage, only: Option<&str>) -> anyhow::Result<Vec<Entry>> {
     let files: BTreeMap<String, Listed> =
         storage.files().await?.into_iter().map(|file| (file.name.clone(), file)).collect();
     let beside = |name: &str| files.get(&Sidecar::name_beside(name));
     let is_snapshot = |Listed { name, size, .. }: &Listed| {
-        // People give etcdctl any name. A dot begins that of a save which is under way.
+        // A snapshot from etcdctl can have any name, so go by size too. Dot files are saves still under way.
         let has_hash = checksum::has_room_for_hash(*size) && !name.starts_with('.') && !name.ends_with(".json");
         beside(name).is_some() || is_named_as_a_snapshot(name) || has_hash
     };
@@ -110,16 +110,16 @@ pub async fn pick(storage: &Storage, name: Option<&str>, pick: Pick) -> Result<E
 /// Another snapshot that could be the one that is meant, and why.
 fn rival<'a>(newest: &Entry, all: &'a [Entry], now: u64) -> Option<(&'a Entry, &'static str)> {
     let chosen = newest.sidecar.as_ref()?;
-    // A time in the future is from a clock that was ahead, and shows nothing.
+    // Ignore a time in the future: it comes from a clock that was ahead, and proves nothing.
     let is_more_recent = |other: &Sidecar| (chosen.unix_time() + 1..=now).contains(&other.unix_time());
     all.iter().find_map(|entry| match &entry.sidecar {
         None if entry.modified >= chosen.unix_time().min(newest.modified) => {
             Some((entry, "has no .json beside it, and may be newer"))
         }
-        // One from before the recovery is simply older. One from after it shows that the old cluster was in use again.
+        // A replaced cluster's snapshot is a rival only if it is newer, which shows that cluster was used again.
         Some(other) if chosen.replaces.contains(&other.cluster_id) && !is_more_recent(other) => None,
         Some(other) if other.is_of_another_cluster(chosen) => Some((entry, "is of another cluster")),
-        // A restore by hand takes the revision back.
+        // A restore by hand lowers the revision, so the newest snapshot need not have the highest.
         Some(other) if other.revision > chosen.revision => Some((entry, "has a later revision")),
         Some(other) if is_more_recent(other) && !other.is_doubtful() => {
             Some((entry, "was saved later, with a lower revision"))

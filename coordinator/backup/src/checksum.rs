@@ -5,14 +5,14 @@ use std::io::{self, Write};
 use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 
 pub const HASH_BYTES: usize = SHA256_OUTPUT_LEN;
-/// A database is a whole number of these, so what is left over shows whether a hash follows it.
+/// A database's size is a multiple of this, so the remainder shows whether a hash is appended.
 pub const SECTOR: u64 = 512;
 
 pub fn has_room_for_hash(size: u64) -> bool {
     size > SECTOR && size % SECTOR == HASH_BYTES as u64
 }
 
-/// Checks etcd's own hash as the bytes go by. It holds the last few back, since any may turn out to be the end.
+/// Checks etcd's trailing hash on a stream. The latest 32 bytes are held back, since they may be the hash itself.
 pub struct Trailer {
     database: Context,
     last: Vec<u8>,
@@ -33,7 +33,7 @@ impl Trailer {
         self.bytes += piece.len() as u64;
     }
 
-    /// If etcd's hash is right, returns that of all the bytes.
+    /// Returns the SHA-256 of the whole stream, or `None` if etcd's trailing hash is wrong.
     pub fn finish(mut self) -> Option<String> {
         let is_right = self.bytes > HASH_BYTES as u64 && self.database.clone().finish().as_ref() == self.last;
         self.database.update(&self.last);

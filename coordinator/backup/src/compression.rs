@@ -23,7 +23,7 @@ pub fn is_compressed(start: &[u8]) -> bool {
     start.starts_with(GZIP) || start.starts_with(ZIP)
 }
 
-/// Into a file in `scratch` that has no name, because a database is not read in order.
+/// Decompresses into an unnamed file in `scratch`. A stream would not do, because reading a database needs seeks.
 pub fn expand(stored: impl Read + Seek, start: &[u8], scratch: &Path) -> Result<File> {
     if start.starts_with(GZIP) {
         return copy(MultiGzDecoder::new(stored), scratch);
@@ -38,7 +38,7 @@ pub fn expand(stored: impl Read + Seek, start: &[u8], scratch: &Path) -> Result<
 }
 
 fn copy(from: impl Read, scratch: &Path) -> Result<File> {
-    // Nothing says how large it is, and a small file can expand without end.
+    // Limit the output to the free space: its size is unknown, and a small file can expand without bound.
     let limit = Disk::of(scratch)?.free.saturating_sub(room::FOR_ETCD);
     let (mut file, mut from, mut buffer) = (room::nameless_file(scratch, 0)?, from.take(limit), vec![0; 1 << 18]);
     loop {

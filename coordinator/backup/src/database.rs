@@ -24,7 +24,7 @@ use crate::{
 };
 
 const MOST_PEER_URLS: usize = 64;
-/// Under any `--etcd-prefix`.
+/// The end of the kube-system Namespace's key, whatever the `--etcd-prefix` is.
 const KUBE_SYSTEM_ENDS_IN: &[u8] = b"/namespaces/kube-system";
 
 /// What a database says of itself.
@@ -37,15 +37,15 @@ pub struct Contents {
     pub applied_index: u64,
     pub member_ids: BTreeSet<MemberId>,
     pub lineage: Option<Lineage>,
-    /// It has one of [`muster_common::used::SIGNS`].
+    /// Whether the database has a key that shows a used cluster. See [`muster_common::used::SIGNS`].
     pub is_used: bool,
     /// The oldest etcd that can read it, such as 3.5.0.
     pub version: Option<String>,
-    /// Of all its members. etcd 3.5 does not always store their client URLs here.
+    /// The peer URLs of all its members. etcd 3.5 does not always store their client URLs in the database.
     pub peer_urls: BTreeSet<String>,
     /// See [`object::KUBE_SYSTEM`].
     pub kubernetes_uid: Option<String>,
-    /// It has no key at all, as after a wipe.
+    /// Whether the database has no keys at all, as after a wipe.
     pub is_empty: bool,
 }
 
@@ -96,12 +96,12 @@ impl Contents {
         Ok(contents)
     }
 
-    /// As etcd is before its first write.
+    /// The contents of an etcd before its first write.
     fn new() -> Self {
         Self { revision: 1, is_empty: true, ..Self::default() }
     }
 
-    /// Nothing if etcd could not have written the record.
+    /// Takes in one record. Returns `None` if etcd could not have written it.
     fn take(&mut self, bucket: &[u8], key: &[u8], value: &[u8]) -> Option<()> {
         match (bucket, key) {
             (b"key", _) => self.take_change(key, value)?,
@@ -123,7 +123,7 @@ impl Contents {
         Some(())
     }
 
-    /// The bucket `key` has each write under its revision.
+    /// Takes in one record of the bucket `key`, which stores each write under its revision.
     fn take_change(&mut self, key: &[u8], value: &[u8]) -> Option<()> {
         let (revision, is_deletion) = revision(key)?;
         (self.revision, self.last_record) = (self.revision.max(revision), revision);
@@ -146,7 +146,8 @@ impl Contents {
     }
 }
 
-/// The revision, `_`, the place within its transaction, and `t` if it is a deletion. Returns the first and the last.
+/// Parses a stored revision, and whether it marks a deletion. The layout is 8 bytes of revision, `_`, 8 bytes of
+/// position within the transaction, and `t` if it is a deletion.
 fn revision(bytes: &[u8]) -> Option<(i64, bool)> {
     let (main, rest) = bytes.split_first_chunk()?;
     let is_deletion = match rest.strip_prefix(b"_")?.get(8..)? {

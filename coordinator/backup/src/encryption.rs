@@ -29,7 +29,7 @@ pub struct Identities(Vec<Box<dyn Identity + Send + Sync>>);
 #[derive(Default)]
 struct KeptKey(OnceLock<FileKey>);
 
-/// A recipient that shows the file's key to `kept` as it wraps it.
+/// A recipient that also copies the file's key into `kept` when it wraps that key.
 struct Keeping<'a> {
     recipient: &'a dyn Recipient,
     kept: &'a KeptKey,
@@ -52,7 +52,7 @@ impl Recipients {
         !self.0.is_empty()
     }
 
-    /// Also returns what opens this one file.
+    /// Returns an encrypting writer, and an identity that decrypts only this one file.
     pub(crate) fn wrap<W: Write>(&self, output: W) -> anyhow::Result<(StreamWriter<W>, Identities)> {
         let kept = KeptKey::default();
         let keeping: Vec<Keeping> = self.0.iter().map(|one| Keeping { recipient: one.as_ref(), kept: &kept }).collect();

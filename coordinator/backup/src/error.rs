@@ -4,13 +4,13 @@ use std::io;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// What was typed is wrong or unclear. The words include the remedy.
+    /// The user's input is wrong or ambiguous. The message includes the remedy.
     #[error("{0}")]
     Usage(String),
-    /// The bytes were read, and are not a sound database. The words are a clause, such as "page 7 is zeroed".
+    /// The bytes were read, but are not a sound database. The message is a clause, such as "page 7 is zeroed".
     #[error("{0}")]
     Damaged(String),
-    /// It says nothing about the snapshot: a disk or a server failed.
+    /// A disk or a server failed. This says nothing about whether the snapshot is sound.
     #[error(transparent)]
     Other(#[from] anyhow::Error),
 }
@@ -22,7 +22,7 @@ impl Error {
         Self::Damaged(why.into())
     }
 
-    /// For an error in reading. age and the decompressors report bytes that fail their own checks as bad data.
+    /// Classifies a read error. age and the decompressors report bytes that fail their checks as invalid data.
     pub(crate) fn unreadable(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput | io::ErrorKind::UnexpectedEof => {

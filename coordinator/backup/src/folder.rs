@@ -26,10 +26,10 @@ pub fn make(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-/// A file of mode 0600 that goes when it is dropped. Its lock tells a later save that it is not a leftover.
+/// A temporary file of mode 0600, deleted on drop. It is locked so that another save's `sweep` leaves it alone.
 pub fn spool(folder: &Path) -> io::Result<NamedTempFile> {
     let spool = Builder::new().prefix(PARTIAL.0).suffix(PARTIAL.1).tempfile_in(folder)?;
-    // Where a file system has no locks, nothing is swept either.
+    // Ignore a failure: on a file system without locks, `sweep` cannot lock the file either, and skips it.
     let _ = spool.as_file().try_lock();
     Ok(spool)
 }
@@ -45,9 +45,9 @@ pub fn sweep(folder: &Path) {
     }
 }
 
-/// The snapshot gets its name last, so that whatever has one is whole and has its sidecar.
+/// Names the snapshot last, so that any file with a snapshot's name is complete and has its sidecar.
 pub fn publish(folder: &Path, name: &str, snapshot: NamedTempFile, sidecar: &str) -> io::Result<()> {
-    // Its sidecar must not be replaced either.
+    // Check first, so that an existing snapshot's sidecar is not overwritten either.
     if folder.join(name).symlink_metadata().is_ok() {
         return Err(io::ErrorKind::AlreadyExists.into());
     }

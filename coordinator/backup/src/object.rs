@@ -28,7 +28,7 @@ struct Metadata {
     uid: String,
 }
 
-/// Nothing if the value is not a built-in object in the clear.
+/// The UID of a stored object. `None` unless the value is an unencrypted object of a built-in type.
 pub fn uid(value: &[u8]) -> Option<String> {
     let metadata = Envelope::decode(value.strip_prefix(PROTOBUF_PREFIX)?).ok()?.object?.metadata?;
     (!metadata.uid.is_empty()).then(|| excerpt(&metadata.uid, 64))

@@ -27,19 +27,19 @@ impl<T: Read + Seek + Send> Bytes for T {}
 
 /// A snapshot whose every page has been read.
 pub struct Checked {
-    /// Of the file as it is stored.
+    /// The SHA-256 of the file as it is stored.
     pub sha256: String,
     pub contents: Contents,
-    /// A copy of a member's own database file has none.
+    /// Whether the database ends in etcd's hash. A copy of a member's own database file does not.
     pub has_hash: bool,
-    /// Once it is decrypted and unpacked.
+    /// The database's size after decryption and decompression.
     pub size: u64,
     /// How much of the scratch disk it takes, until it is dropped or has been copied.
     pub scratch_bytes: u64,
     database: Box<dyn Bytes>,
 }
 
-/// `scratch` is for a download or an unpacked copy. Neither has a name, so nothing is left there.
+/// Verifies a snapshot. Downloads and unpacked copies go in unnamed files in `scratch`, so none is left behind.
 pub async fn check(
     (storage, entry): (&Storage, &Entry),
     identity: Option<&Path>,
@@ -59,7 +59,7 @@ pub async fn check(
         let (mut database, is_unpacked) = unwrap(stored, identity.as_deref(), &scratch)?;
         let size = database.seek(SeekFrom::End(0)).map_err(Error::unreadable)?;
         let has_hash = has_room_for_hash(size);
-        // Only the member's own file may lack it. Whatever muster saved had one.
+        // Only a copy of a member's database file may lack the hash. Every snapshot that muster saved has one.
         let is_sound =
             if has_hash { matches_its_hash(&mut database)? } else { size % SECTOR == 0 && entry.sidecar.is_none() };
         if !is_sound {
@@ -72,7 +72,7 @@ pub async fn check(
 }
 
 impl Checked {
-    /// Writes what etcdutl takes into a new file of mode 0600.
+    /// Writes the plain database, as etcdutl needs it, to a new file of mode 0600.
     pub async fn copy_to(mut self, path: &Path) -> anyhow::Result<()> {
         let file = File::options().write(true).create_new(true).mode(0o600).open(path);
         let copy = move || {
@@ -104,7 +104,7 @@ pub(crate) fn hash_as_stored(stored: &File, entry: &Entry, progress: &Progress) 
     }
 }
 
-/// Takes off the encryption and then the compression, where it has them. Also returns whether it made a copy.
+/// Decrypts and then decompresses, as needed. Also returns whether that made a copy in `scratch`.
 fn unwrap(stored: File, identity: Option<&Path>, scratch: &Path) -> Result<(Box<dyn Bytes>, bool)> {
     let mut bytes: Box<dyn Bytes> = Box::new(stored);
     if first_bytes(&mut bytes)? == encryption::MAGIC {
@@ -117,7 +117,7 @@ fn unwrap(stored: File, identity: Option<&Path>, scratch: &Path) -> Result<(Box<
     }
 }
 
-/// It is left at its start.
+/// Reads enough bytes to recognise the format, and rewinds.
 fn first_bytes(bytes: &mut dyn Bytes) -> Result<Vec<u8>> {
     let mut start: Vec<u8> = Vec::new();
     bytes.rewind().map_err(Error::unreadable)?;
@@ -132,7 +132,7 @@ fn matches_its_hash(database: &mut dyn Bytes) -> Result<bool> {
     Ok(trailer.finish().is_some())
 }
 
-/// From the start to the end.
+/// Rewinds, and passes the whole content to `take` piece by piece.
 fn each_piece(mut from: impl Read + Seek, mut take: impl FnMut(&[u8])) -> Result<()> {
     let mut buffer: Vec<u8> = vec![0; 1 << 18];
     from.rewind().map_err(Error::unreadable)?;

@@ -15,12 +15,12 @@ use crate::{
 };
 
 pub struct Packed {
-    /// Of the file as it is stored.
+    /// The SHA-256 of the file as it is stored.
     pub sha256: String,
     pub contents: Contents,
 }
 
-/// [`Error::Damaged`] means that the transfer was right, and the member's own database is not.
+/// Writes and verifies a snapshot. [`Error::Damaged`] means a good transfer of a member's damaged database.
 pub fn pack(pieces: impl Iterator<Item = Vec<u8>>, recipients: &Recipients, mut file: &File) -> Result<Packed> {
     let (sha256, key) = write(pieces, recipients, file)?;
     file.sync_all().context("cannot flush it")?;

@@ -14,7 +14,7 @@ impl FromStr for Place {
     type Err = Invalid;
 
     fn from_str(typed: &str) -> Result<Self, Invalid> {
-        // A URL's user part may be a key.
+        // Leave the URL's user part out of errors, because it may be a secret key.
         let invalid = |rule: &'static str| Invalid::new("place", typed.rsplit('@').next().unwrap_or_default(), rule);
         let text = tidy(typed);
         let is_bucket =
@@ -27,7 +27,7 @@ impl FromStr for Place {
                 let place = is_bucket(bucket).then(|| Self::Bucket { bucket: bucket.to_owned(), key: key.join("/") });
                 place.ok_or_else(|| invalid("write it as s3://BUCKET/PREFIX, with the server in AWS_ENDPOINT_URL"))
             }
-            // Otherwise every Secret would land in a local folder named `https:`.
+            // Reject other URLs, or the snapshot and all its Secrets would land in a local folder named `https:`.
             Some((scheme, _)) if !scheme.contains('/') => {
                 Err(invalid("use a path on this machine, or s3://BUCKET/PREFIX"))
             }

@@ -2,5 +2,5 @@
 
 use std::sync::Arc;
 
-/// It is called with each further count of bytes.
+/// A callback that is given the number of bytes handled since its last call.
 pub type Progress = Arc<dyn Fn(u64) + Send + Sync>;

@@ -1,4 +1,4 @@
-//! Deleting old snapshots. It never costs the last good one, or one of another cluster.
+//! Deletes old snapshots, but never the last good one, and never another cluster's.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::{
     storage::Storage,
 };
 
-/// Deletes what a new snapshot, which has been read and found sound, has made surplus. `pruned` gets each place as it goes.
+/// Deletes the snapshots that a new, verified one makes surplus. Adds each deleted one's location to `pruned`.
 pub async fn after_save(
     storage: &Storage,
     saved: &Sidecar,
@@ -32,8 +32,8 @@ pub enum Room {
     None,
 }
 
-/// Deletes now what the next snapshot would make surplus, if that frees `bytes`. One always stays, and it is read first:
-/// the save may yet fail, and then that one is all there is.
+/// Prunes before a save, if deleting what the next snapshot would make surplus frees `bytes`. One snapshot always
+/// stays. It is verified first, because it will be the only one left if the save fails.
 pub async fn before_save(
     storage: &Storage,
     next: &Sidecar,
@@ -63,7 +63,7 @@ async fn delete(storage: &Storage, entries: &[&Entry], pruned: &mut Vec<String>)
     Ok(())
 }
 
-/// Its sidecar, if the snapshot is still sound. An encrypted one must be the very bytes that were checked when it was saved.
+/// Returns the sidecar if the snapshot is still sound. An encrypted one must match the hash from its checked save.
 async fn read_again(storage: &Storage, entry: &Entry) -> Option<Sidecar> {
     let (sidecar, unseen): (Sidecar, Progress) = (entry.sidecar.clone()?, Arc::new(|_| {}));
     if sidecar.encrypted {
@@ -74,12 +74,12 @@ async fn read_again(storage: &Storage, entry: &Entry) -> Option<Sidecar> {
     Some(Sidecar { kubernetes_uid: checked.contents.kubernetes_uid, ..sidecar })
 }
 
-/// [`surplus`], less those that turn out to be another cluster's. An older sidecar does not name its Kubernetes
-/// cluster, so the file is asked. If it cannot be, it is spared where another cluster with this etcd ID has been seen.
+/// [`surplus`], without other clusters' snapshots. An old sidecar has no Kubernetes UID, so the snapshot itself is
+/// read. If that is impossible, the snapshot is kept whenever another cluster is known to share this etcd cluster ID.
 async fn own_surplus<'a>(storage: &Storage, entries: &'a [Entry], newest: &Sidecar, keep: usize) -> Vec<&'a Entry> {
     let with_this_id =
         || entries.iter().flat_map(|entry| &entry.sidecar).filter(|one| one.cluster_id == newest.cluster_id);
-    // This cluster has saved only checked snapshots since its first, so a later unchecked one is another's.
+    // Once a cluster saves checked snapshots it always does, so a later unchecked one is another cluster's.
     let first_checked = with_this_id().filter(|one| one.contents_checked).map(Sidecar::unix_time).min();
     let is_later_and_unchecked =
         |one: &Sidecar| !one.contents_checked && first_checked.is_some_and(|first| one.unix_time() > first);
@@ -116,15 +116,15 @@ fn surplus<'a>(entries: &'a [Entry], newest: &Sidecar, keep: usize) -> Vec<&'a E
 
 fn is_replaced_by(entry: &Entry, new: &Sidecar) -> bool {
     entry.sidecar.as_ref().is_some_and(|old| {
-        // One that a person has named is theirs.
+        // Never prune a snapshot that a person has named.
         let is_routine = old.file_name() == entry.name;
         let is_same_kubernetes = old.kubernetes_uid == new.kubernetes_uid || !old.contents_checked || old.empty;
-        // One with a later revision may have what the new one has lost.
+        // Keep a snapshot with a later revision: it may hold data that the new one has lost.
         is_routine && old.cluster_id == new.cluster_id && is_same_kubernetes && old.revision <= new.revision
     })
 }
 
-/// A doubtful one must not take the place of a good one.
+/// Whether a snapshot counts towards `--keep`. A truncated or doubtful one must not displace a good one.
 fn is_good(entry: &Entry) -> bool {
     entry.is_whole() && entry.sidecar.as_ref().is_some_and(|sidecar| !sidecar.is_doubtful())
 }

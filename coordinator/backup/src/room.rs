@@ -5,20 +5,20 @@ use std::{fs::File, path::Path};
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 
-/// etcd lays out its log in files of 64 MB, keeps the next one ready, and exits if it cannot make one.
+/// Space to leave for etcd. It preallocates its next 64 MB log file, and exits if it cannot.
 pub const FOR_ETCD: u64 = 256 << 20;
 /// By default a kubelet evicts Pods when less than this is free on the disk with its images.
 const KUBELET_EVICTS_AT_PERCENT: u64 = 15;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Disk {
-    /// The bytes that are free to anyone.
+    /// The bytes available to an unprivileged user.
     pub free: u64,
     size: u64,
 }
 
 impl Disk {
-    /// Where this folder is, or would be made.
+    /// The disk that holds this folder, or that would hold it once created.
     pub fn of(folder: &Path) -> anyhow::Result<Self> {
         let nearest = nearest(folder);
         let disk = rustix::fs::statvfs(nearest).with_context(|| format!("cannot look at {}", nearest.display()))?;
@@ -32,13 +32,13 @@ impl Disk {
     /// second copy of its database that a defragmentation makes.
     pub fn needed_to_save(self, snapshot: u64, is_on_a_node: bool) -> u64 {
         let evicts_at = self.size / 100 * KUBELET_EVICTS_AT_PERCENT;
-        // A node that is below that mark already has other settings, or has nothing more to lose by it.
+        // Ignore the mark if the node is already below it: it has other settings, or is evicting anyway.
         let for_kubelet = if is_on_a_node && self.free >= evicts_at { evicts_at } else { 0 };
         snapshot.saturating_add(snapshot.saturating_add(FOR_ETCD).max(for_kubelet))
     }
 }
 
-/// A file of mode 0600 for this many bytes, which goes when it is closed.
+/// Creates an unnamed file of mode 0600, if there is room for `bytes`. The file disappears when it is closed.
 pub(crate) fn nameless_file(folder: &Path, bytes: u64) -> anyhow::Result<File> {
     let (free, needed) = (Disk::of(folder)?.free, bytes.saturating_add(FOR_ETCD));
     let (shown, free_shown) = (folder.display(), ByteSize(free));

@@ -1,4 +1,4 @@
-//! What is written beside each snapshot, in clear, so that it can be told apart with the cluster and the key gone.
+//! The JSON file beside each snapshot. It is unencrypted, to identify the snapshot without the cluster or the key.
 
 use std::{
     collections::BTreeSet,
@@ -10,7 +10,7 @@ use muster_common::names::ClusterId;
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
-/// The last second that has a date.
+/// The last second of the year 9999, beyond which RFC 3339 has no dates.
 const END_OF_TIME: u64 = 253_402_300_799;
 
 /// A stored format: a field may be added only if it is optional.
@@ -23,7 +23,7 @@ pub struct Sidecar {
     pub revision: i64,
     pub cluster_id: ClusterId,
     pub etcd_version: String,
-    /// Both are of the file as it is stored, so `sha256sum` gives the same.
+    /// The size and the hash are of the file as stored, so `sha256sum` gives the same hash.
     pub size_bytes: u64,
     pub sha256: String,
     pub encrypted: bool,
@@ -32,13 +32,13 @@ pub struct Sidecar {
     /// See [`crate::object::KUBE_SYSTEM`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubernetes_uid: Option<String>,
-    /// Every page was read before it was saved.
+    /// Whether every page was read and verified during the save.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub contents_checked: bool,
-    /// It has no key at all.
+    /// Whether the snapshot has no keys at all.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub empty: bool,
-    /// The clusters that its own was recovered from.
+    /// The earlier clusters that this snapshot's cluster replaced through recoveries.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub replaces: BTreeSet<ClusterId>,
 }
@@ -72,7 +72,7 @@ impl Sidecar {
         serde_json::from_str::<Self>(text).ok().filter(|sidecar| sidecar.version == VERSION)
     }
 
-    /// It must neither take a sound snapshot's place, nor cast doubt on one.
+    /// Whether the snapshot may lack data. If so, it must not displace a sound one, or make the choice ambiguous.
     pub fn is_doubtful(&self) -> bool {
         self.may_be_behind || self.empty
     }
@@ -83,13 +83,13 @@ impl Sidecar {
         self.cluster_id != other.cluster_id || uids.is_some_and(|(own, other)| own != other)
     }
 
-    /// Zero if the time cannot be read.
+    /// The snapshot's time in Unix seconds, or zero if `time` cannot be parsed.
     pub fn unix_time(&self) -> u64 {
         let time = humantime::parse_rfc3339(&self.time).ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         time.unwrap_or(Duration::ZERO).as_secs().min(END_OF_TIME)
     }
 
-    /// The name that it gets in a folder or a bucket.
+    /// The snapshot's default name in a folder or a bucket.
     pub fn file_name(&self) -> String {
         let (time, age) = (self.time.replace(['-', ':'], ""), if self.encrypted { ".age" } else { "" });
         format!("etcd-{}-{time}-{}.db{age}", self.cluster_id, self.revision)

@@ -24,7 +24,7 @@ use crate::{
 const BUCKET_HINT: &str = "check the bucket's name, AWS_ENDPOINT_URL, AWS_REGION and the keys";
 /// How snapshots' names end, whichever tool saved them.
 const ENDINGS: [&str; 4] = [".db", ".age", ".gz", ".zip"];
-/// Where the database is in a copy of etcd's data folder. `kubeadm upgrade` leaves the last.
+/// Where the database is in a copy of etcd's data folder. The backups of `kubeadm upgrade` use the last layout.
 const IN_A_DATA_FOLDER: [&str; 3] = ["snap/db", "member/snap/db", "etcd/member/snap/db"];
 
 pub enum Storage {
@@ -35,7 +35,7 @@ pub enum Storage {
 /// How sure it is that a snapshot has arrived.
 pub enum Stored {
     Confirmed,
-    /// The server took it, and then would not say what it has. A key that may only write is treated so.
+    /// The server accepted the upload but would not confirm it. This happens with write-only credentials.
     Unconfirmed(String),
 }
 
@@ -44,7 +44,7 @@ pub(crate) fn is_named_as_a_snapshot(name: &str) -> bool {
 }
 
 impl Storage {
-    /// The storage that a place is or is in, and in the second case its name there.
+    /// Splits a place into its folder or bucket prefix and, if the place names a file, that file's name.
     pub fn at(place: &Place) -> anyhow::Result<(Self, Option<String>)> {
         match place {
             Place::Local(typed) => {
@@ -64,7 +64,7 @@ impl Storage {
         }
     }
 
-    /// The same, for reading. A copy of etcd's data folder stands for the database in it, unless it has snapshots too.
+    /// Like `at`, for reading. A copy of etcd's data folder resolves to its database, unless it holds snapshots too.
     pub fn of_source(place: &Place) -> anyhow::Result<(Self, Option<String>)> {
         let Place::Local(folder) = place else { return Self::at(place) };
         let has_snapshots =
@@ -89,7 +89,7 @@ impl Storage {
         }
     }
 
-    /// Nothing if the file is something else.
+    /// Reads a sidecar. Returns `None` if the file is not one.
     pub(crate) async fn sidecar(&self, file: &Listed) -> anyhow::Result<Option<Sidecar>> {
         let text = match self {
             _ if file.size > FILE_BYTES => return Ok(None),
@@ -113,7 +113,7 @@ impl Storage {
         file.await.with_context(|| format!("cannot read {}", self.locate(name)))
     }
 
-    /// Makes it ready for a save. `may_create` is for a folder that is not there.
+    /// Prepares for a save: deletes leftover spools, and creates a missing folder if `may_create` is set.
     pub fn prepare(&self, may_create: bool) -> anyhow::Result<()> {
         let spools = self.spools();
         if may_create {
@@ -169,7 +169,7 @@ impl Storage {
         }
     }
 
-    /// Asks a bucket whether it has what it has just taken.
+    /// After an upload, checks that the bucket has the object, at the right size.
     pub async fn confirm(&self, name: &str, size: u64) -> anyhow::Result<Stored> {
         let Self::Bucket(bucket) = self else { return Ok(Stored::Confirmed) };
         let place = self.locate(name);
@@ -191,7 +191,7 @@ impl Storage {
         }
     }
 
-    /// The sidecar goes last, so that nothing is left that has a snapshot's name and no sidecar.
+    /// Deletes the snapshot before its sidecar, so that an interruption never leaves a snapshot without one.
     pub(crate) async fn remove(&self, snapshot: &str) -> anyhow::Result<()> {
         for name in [snapshot, &Sidecar::name_beside(snapshot)] {
             let removed = match self {

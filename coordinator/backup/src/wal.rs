@@ -28,16 +28,16 @@ const MOST_MEMBERS: usize = 64;
 /// What a log says, as far as it could be read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Log {
-    /// Whose log it is.
+    /// The cluster and the member that the log belongs to.
     pub owner: Option<(ClusterId, MemberId)>,
     /// The last entry that the member knew to be committed.
     pub committed_index: u64,
-    /// By the index of the entry that added or changed each one: its ID and its peer URLs.
+    /// Members' IDs and peer URLs, keyed by the index of the entry that added or changed the member.
     pub members: BTreeMap<u64, (MemberId, Vec<String>)>,
-    /// Why the rest could not be read. A record that a loss of power tore at the very end is no damage.
+    /// Why the rest could not be read. A last record that was torn by a power loss does not count as damage.
     pub damage: Option<String>,
     last_index: u64,
-    /// The last entry that holds a request, and not only a leader's greeting or a change of members.
+    /// The index of the last request. A new leader's empty entry and membership changes don't count.
     last_request: u64,
     own_removal: Option<u64>,
     state: HardState,
@@ -87,7 +87,7 @@ impl Log {
         self.last_index.min(before_removal).max(self.committed_index)
     }
 
-    /// Whether it has requests that a database lacks, if that has applied the entries up to this one.
+    /// Whether the log has requests that are missing from a database that has applied up to `applied_index`.
     pub fn is_ahead_of(&self, applied_index: u64) -> bool {
         self.last_request.min(self.last_kept_index()) > applied_index
     }
@@ -107,7 +107,7 @@ impl Log {
         append().with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// The checksum runs through all the files. Each begins by stating it, and the oldest has no file before it.
+    /// One running checksum spans all the files. Each file starts by stating it, and the oldest's is taken on trust.
     fn has_right_checksum(&self, record: &Record) -> bool {
         match record.kind {
             record::CHECKSUM => self.checksum == 0 || self.checksum == record.checksum,
@@ -169,7 +169,7 @@ impl Log {
     }
 }
 
-/// Oldest first. Their names begin with a sequence number of fixed width.
+/// The log's files, oldest first. Their names sort correctly, as each begins with a fixed-width sequence number.
 pub fn files(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
     let listed = match fs::read_dir(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),

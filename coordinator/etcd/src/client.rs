@@ -22,9 +22,9 @@ use tokio::time::timeout;
 use tonic::{Code, transport::Channel};
 
 const WRITE_DEADLINE: Duration = Duration::from_secs(2);
-/// An answer that takes longer is too old to act on.
+/// The deadline for the checks before a learner's removal. A slower answer is too old to act on.
 const LAST_LOOK: Duration = Duration::from_secs(1);
-/// etcd goes on with a compaction or a defragmentation after this, and the probes then show its end.
+/// The deadline for a compaction or a defragmentation. etcd carries on past it, and the probes show when it ends.
 const LONG_WORK: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
@@ -48,7 +48,7 @@ pub enum Error {
     /// The user or role is already there, or has already gone.
     #[error("{0}")]
     AlreadySo(String),
-    /// etcd has turned it down for good.
+    /// etcd definitely rejected the call, so it cannot take effect later.
     #[error("{0}")]
     Refused(String),
     #[error("{0}")]
@@ -130,7 +130,7 @@ impl From<Condition> for Compare {
 #[derive(Clone)]
 pub struct Client {
     pub(crate) grpc: etcd_client::Client,
-    /// The same connection, for the one page that is plain HTTP.
+    /// The same connection, for fetching `/metrics`, which is not gRPC.
     pub(crate) channel: Channel,
 }
 
@@ -151,7 +151,7 @@ impl Client {
         call("status", deadline, self.grpc.maintenance_client().status()).await
     }
 
-    /// A Range, because a full etcd refuses even a transaction that only reads.
+    /// Reads with a Range call, because a full etcd refuses even a read-only transaction.
     pub(crate) async fn read(&self, key: &str, options: GetOptions, deadline: Duration) -> Result<Read, Error> {
         let response = call("range", deadline, self.grpc.kv_client().get(key, Some(options))).await?;
         let entry = |kv: &KeyValue| {
@@ -164,7 +164,7 @@ impl Client {
         Ok(Read { keys: Keys { revision, entries: response.kvs().iter().map(entry).collect() }, raft_term })
     }
 
-    /// This member's own belief, unless a linearizable read on it came just before.
+    /// This member's local copy of the member list. It may be stale unless a linearizable read came just before.
     pub(crate) async fn members(&self, deadline: Duration) -> Result<BTreeMap<MemberId, Member>, Error> {
         let response = call("member_list", deadline, self.grpc.cluster_client().member_list()).await?;
         let members = response.members().iter().map(|member| Member {
@@ -178,7 +178,7 @@ impl Client {
         Ok(members.map(|member| (member.id, member)).collect())
     }
 
-    /// Returns the revision of the write, or nothing if a condition failed.
+    /// Returns the revision of the write, or `None` if a condition failed.
     pub async fn write(&self, conditions: Vec<Condition>, writes: &Writes) -> Result<Option<Revision>, Error> {
         let operations = writes.iter().map(|(key, value)| match value {
             Some(value) => TxnOp::put(key.as_str(), value.as_str(), None),
@@ -191,7 +191,7 @@ impl Client {
         Ok(response.header().map(|header| header.revision()).filter(|_| response.succeeded()))
     }
 
-    /// This client must be the leader's.
+    /// Transfers raft leadership. This client must be connected to etcd's current leader.
     pub async fn move_leader(&self, to: MemberId) -> Result<(), Error> {
         call("move_leader", WRITE_DEADLINE, self.grpc.maintenance_client().move_leader(to.0)).await.map(drop)
     }
@@ -203,8 +203,8 @@ impl Client {
         }
     }
 
-    /// etcd has no "only if it is still a learner", and would remove one that has just been promoted. So this looks
-    /// first, which leaves one round trip for that to happen in.
+    /// Removes a member if it is still a learner. etcd has no conditional removal, so this checks the member list
+    /// first. A promotion can still slip in during the one round trip between the check and the removal.
     pub async fn remove_learner(&self, member: MemberId) -> Result<(), Error> {
         let look = async {
             self.read(LEADER_KEY, GetOptions::new().with_keys_only(), LAST_LOOK).await?;
@@ -235,7 +235,7 @@ impl Client {
         call("member_update", WRITE_DEADLINE, cluster.member_update(member.0, [url.to_string()])).await.map(drop)
     }
 
-    /// Returns once this member has freed the pages, even if another's call began it.
+    /// Returns once this member has freed the pages, even if another call began the compaction.
     pub(crate) async fn compact(&self, revision: Revision) -> Result<(), Error> {
         let options = Some(CompactionOptions::new().with_physical());
         match long_call("compact", self.grpc.kv_client().compact(revision, options)).await {
@@ -248,7 +248,7 @@ impl Client {
         long_call("defragment", self.grpc.maintenance_client().defragment()).await
     }
 
-    /// By name and by owner: `etcdctl alarm disarm` would take CORRUPT off too.
+    /// Clears only this member's NOSPACE alarm. `etcdctl alarm disarm` would clear CORRUPT too.
     pub(crate) async fn disarm_no_space(&self, owner: MemberId) -> Result<(), Error> {
         let (mut maintenance, mut options) = (self.grpc.maintenance_client(), AlarmOptions::new());
         options.with_member(owner.0);

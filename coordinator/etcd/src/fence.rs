@@ -21,9 +21,9 @@ use crate::{
 };
 
 const STEP: Duration = Duration::from_secs(2);
-/// muster makes this role only in an etcd that has no users. Where it exists, every user is therefore muster's.
+/// The role that marks a fence. muster creates it only in an etcd with no users, so all users there are muster's.
 const FENCED: &str = "muster-fenced";
-/// A person took the fence off, so it is not put back unasked.
+/// The role that records that a person removed the fence, so that muster does not put it back unasked.
 const UNFENCED: &str = "muster-unfenced";
 /// etcd's own name for the user and the role that may do anything.
 const ROOT: &str = "root";
@@ -38,12 +38,12 @@ pub struct Admin {
     pub revision: i64,
     member: MemberId,
     client: Client,
-    /// The same, known only by its certificate.
+    /// A client for the same member that uses only its certificate, and has not logged in.
     plain: Client,
     own_user: Option<String>,
 }
 
-/// Nothing unless a cluster that the lineage replaces has quorum at these endpoints.
+/// Finds a cluster that the lineage replaces. Returns `None` unless one has quorum at these endpoints.
 pub async fn find(lineage: &Lineage, endpoints: &[Endpoint], credentials: &Option<tls::Source>) -> Option<OldCluster> {
     let ask = async |endpoint: &Endpoint| {
         let admin = Admin::connect(endpoint, credentials.clone(), Some(&lineage.fence)).await.ok()?;
@@ -107,7 +107,7 @@ impl Admin {
         ensure("role_add", auth.role_add(ROOT)).await?;
         ensure("user_add", auth.user_add(ROOT, &keys.password, None)).await?;
         ensure("user_grant_role", auth.user_grant_role(ROOT, ROOT)).await?;
-        // muster may have been given kube-apiserver's own certificate. It then has only the password.
+        // Never let kube-apiserver's user in. If muster shares that certificate, it has to use the password.
         let is_api_server =
             |user: &&str| *user == KUBEADM_API_SERVERS || Some(*user) == keys.api_server_user.as_deref();
         let let_in = [self.own_user.as_deref(), keys.host_user.as_deref(), Some(KUBEADM_HOSTS)];
@@ -127,7 +127,7 @@ impl Admin {
         self.remove_users().await
     }
 
-    /// For a new cluster that was recovered from a fenced or an unfenced one, and has brought its roles along.
+    /// Deletes the fence's users and roles from a new cluster that was recovered from a fenced or unfenced one.
     pub async fn forget_fence(&self) -> Result<(), Error> {
         if self.access == Access::OwnUsers {
             return Ok(());
@@ -156,7 +156,7 @@ pub(crate) async fn is_on(client: &Client) -> bool {
         && roles(client).await.is_ok_and(|roles| roles.iter().any(|role| role == FENCED))
 }
 
-/// etcd 3.4 has no call for this. A login as a user that does not exist shows it.
+/// Whether authentication is on. etcd 3.4 has no call for that, so try to log in as a user that does not exist.
 async fn is_auth_on(client: &Client) -> Result<bool, Error> {
     match log_in(client, FENCED, "-").await {
         Err(Error::AuthIsOff(_)) => Ok(false),
@@ -175,7 +175,7 @@ async fn log_in(plain: &Client, user: &str, password: &str) -> Result<Client, Er
     Ok(Client { grpc: call("authenticate", STEP, login).await?, channel })
 }
 
-/// This goes through raft, so it also proves quorum.
+/// Lists the roles. The call goes through raft, so it also proves quorum.
 async fn roles(client: &Client) -> Result<Vec<String>, Error> {
     Ok(call("role_list", STEP, client.grpc.auth_client().role_list()).await?.roles().to_vec())
 }

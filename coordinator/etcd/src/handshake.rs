@@ -9,12 +9,12 @@ use muster_common::{
 use muster_plan::belief::Handshake;
 use tokio::{net::TcpStream, time::timeout};
 
-/// Two round trips to a member that is well over a second away.
+/// Long enough for two round trips to a member that is well over a second away.
 const DEADLINE: Duration = Duration::from_secs(4);
 
-/// On a new connection, since an old one stays open to a machine that has lost power.
+/// Tries a handshake on a new connection, because an old one stays open even after the machine loses power.
 pub async fn try_handshake(endpoint: &Endpoint, credentials: Option<&tls::Source>) -> Handshake {
-    // Without TLS there is nothing that a live process does and a hung one's kernel does not.
+    // Without TLS there is no test: the kernel accepts connections even for a hung process.
     let Some(credentials) = credentials.filter(|_| endpoint.tls) else { return Handshake::Failed };
     let handshake = async {
         let tcp = TcpStream::connect(endpoint.authority()).await?;

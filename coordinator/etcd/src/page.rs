@@ -1,4 +1,4 @@
-//! A member's metrics page, for what etcd says nowhere else. It serves the page on its client port.
+//! A member's metrics page, which has figures that etcd's API lacks. etcd serves it on the client port.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -42,7 +42,7 @@ fn figure(page: &str, name: &str) -> Option<f64> {
     page.lines().find_map(|line| line.strip_prefix(name))?.parse().ok()
 }
 
-/// A member that has no quota gives a negative one.
+/// The member's quota in bytes. A member with no quota reports a negative number, which gives `None`.
 pub fn quota(page: &str) -> Option<u64> {
     let bytes = figure(page, QUOTA)?;
     (bytes >= 1.0).then_some(bytes as u64)

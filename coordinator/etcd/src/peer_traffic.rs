@@ -1,4 +1,4 @@
-//! Asks etcd's leader which followers it hears from. Only its metrics say.
+//! Asks etcd's leader which followers it hears from. Only its metrics page has that information.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,8 @@ pub async fn ask(client: &Client, leader: MemberId) -> TrafficSample {
     TrafficSample { leader, started, finished: clock::time(), received }
 }
 
-/// Nothing unless it is a leader's page: followers hear nothing from each other, and an error page lists nobody.
+/// Bytes received from each peer, or `None` unless this is a leader's page. Followers hear nothing from each other, and
+/// an error page lists nobody.
 fn received(page: &str) -> Option<BTreeMap<MemberId, u64>> {
     let count = |line: &str| {
         let (member, bytes) = line.strip_prefix(RECEIVED)?.split_once("\"} ")?;

@@ -19,18 +19,18 @@ use crate::client::{Client, Error, Read, header};
 
 /// How long a member has for its first answer. Connecting has a shorter deadline of its own.
 const LONGEST: Duration = Duration::from_secs(6);
-/// How long a near member has for any one step.
+/// The deadline for one step of a probe, before any allowance for network lag.
 const STEP: Duration = Duration::from_secs(1);
-/// For a member that has already used up a step. Status must still be ready within 2 s.
+/// The deadline for a local read after the linearizable one failed. Short, since status must be ready within 2 s.
 const LAST_LOOK: Duration = Duration::from_millis(250);
-/// An answer that took longer than this was held up, and does not measure the path.
+/// The cap on measured lag. A slower answer was held up by something else, and does not measure the network path.
 const LONGEST_LAG: Duration = Duration::from_secs(2);
 
 /// The keys that lie outside muster's prefix.
 #[derive(Clone, Debug)]
 pub struct Wanted {
     pub list: String,
-    /// Absent where the Lease's namespace is not known.
+    /// The Lease's key. `None` if the Lease's namespace is not known.
     pub lease: Option<String>,
 }
 
@@ -42,7 +42,7 @@ pub fn patience(lag: Duration) -> Duration {
 /// A brief probe reads only the Lease's key. `has_answered` is notified as soon as the member has said who it is.
 pub async fn probe(client: &Client, wanted: &Wanted, is_brief: bool, has_answered: &Notify) -> Result<Answer, Error> {
     let started = clock::time();
-    // Both are linearizable, which is what proves quorum. They are sent at once with Status to save a round trip.
+    // The reads are linearizable, so they prove quorum. They are sent together with Status to save a round trip.
     let mut reads = pin!(linearizable(client, wanted, is_brief));
     let mut status = pin!(client.status(LONGEST));
     let (status, early) = tokio::select! {
@@ -51,7 +51,7 @@ pub async fn probe(client: &Client, wanted: &Wanted, is_brief: bool, has_answere
         reads = &mut reads => (status.await?, Some(reads)),
     };
     has_answered.notify_one();
-    // Status needs no quorum, so it measures the path, and the reads are given time to match.
+    // Status needs no quorum, so its time measures the network lag. The reads' deadline allows for that lag.
     let lag = (clock::time() - started).min(LONGEST_LAG);
     let reads = match early {
         Some(reads) => reads,
@@ -83,7 +83,7 @@ pub async fn probe(client: &Client, wanted: &Wanted, is_brief: bool, has_answere
     Ok(answer)
 }
 
-/// What was read, or why etcd would not give it. Either is absent if it was not asked for.
+/// The result of each linearizable read. A field is `None` if that read was not made.
 struct Reads {
     keys: Option<Result<Read, Unreadable>>,
     lease: Option<Result<Read, Unreadable>>,
@@ -101,7 +101,7 @@ async fn linearizable(client: &Client, wanted: &Wanted, is_brief: bool) -> Resul
     Ok(Reads { keys, lease })
 }
 
-/// etcd gives these two answers only after it has heard from a quorum, so neither is a sign of ill health.
+/// Counts "denied" and "too large" as healthy answers: etcd gives them only after it has heard from a quorum.
 fn served(read: Result<Read, Error>) -> Result<Result<Read, Unreadable>, Error> {
     match read {
         Err(Error::Denied(_)) => Ok(Err(Unreadable::Denied)),
@@ -136,7 +136,8 @@ async fn own_copy(client: &Client, wanted: &Wanted, deadline: Duration) -> Resul
     content(client, wanted, Ok(keys), deadline).await
 }
 
-/// The read that gave `keys` is the barrier for these two: etcd 3.4 has no linearizable member list.
+/// Reads the members and the list key locally. The earlier read of `keys` makes these current if it was linearizable,
+/// which matters because etcd 3.4 has no linearizable member list.
 async fn content(
     client: &Client,
     wanted: &Wanted,
@@ -164,7 +165,7 @@ fn details(status: &StatusResponse) -> Details {
     }
 }
 
-/// Status lists alarms as text, such as `memberID:42 alarm:NOSPACE`. Asking for them outright is a raft write.
+/// Parses an alarm from Status text, such as `memberID:42 alarm:NOSPACE`. The Alarm call would cost a raft write.
 pub fn alarm(error: &str) -> Option<(MemberId, Alarm)> {
     let field = |name: &str| error.split_whitespace().find_map(|word| word.strip_prefix(name));
     let member = field("memberID:").and_then(|id| id.parse().ok()).unwrap_or(0);

@@ -90,7 +90,7 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
         self.wait_for_all(asked + PATIENCE_WITH_OTHERS, is_in).await;
     }
 
-    /// Returns once every endpoint has a reading that will do, or at the given time.
+    /// Returns once every endpoint has a reading that `will_do` accepts, or at `until`.
     pub async fn wait_for_all(&self, until: Time, will_do: impl Fn(&Reading) -> bool) {
         let mut state = self.state.subscribe();
         let all = |state: &S| state.as_ref().readings().all(|(_, last)| last.is_some_and(&will_do));
@@ -139,7 +139,7 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
                         lag = answer.lag;
                         retry.succeeded();
                     }
-                    // One failure may be a member being removed.
+                    // Log only from the second failure on. A single one may just be a member being removed.
                     Err(failure) if last_failure.is_some() && self.belief(|belief| belief.misses(&endpoint)) => {
                         retry.failed(&failure.words);
                     }
@@ -147,7 +147,7 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
                 }
                 last_failure = answer.as_ref().err().cloned();
                 self.clients.lock().insert(endpoint.clone(), client.clone());
-                // A failure speaks for its last moments, however long it was waited for.
+                // Date a failure from at most one period ago: however long the wait, it shows the present state.
                 let from = if answer.is_ok() { started } else { started.max(clock::time().saturating_sub(PERIOD)) };
                 self.take(&endpoint, Reading { started: from, finished: clock::time(), answer });
                 if last_failure.is_none() && quota_task.is_none() {
@@ -155,7 +155,7 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
                     quota_task = Some(AbortOnDropHandle::new(tokio::spawn(task)));
                 }
                 is_routine = until_due(&mut due, started).await;
-                // A connection to a machine that lost power stays open, so silence calls for a new one.
+                // Reconnect after a failure, because a connection to a machine that lost power stays open.
                 if last_failure.is_some()
                     || credentials.as_mut().is_some_and(|source| source.borrow_and_update().has_changed())
                 {
@@ -165,8 +165,8 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
         }
     }
 
-    /// Waits for a probe. While it is overdue, belief is told so every second, and the member gets a knock. Giving up
-    /// at once would lose the connection, and a slow path would never have time to make another.
+    /// Waits for a probe. While it is overdue, tries a TLS handshake, and reports a failure to belief every second. The
+    /// probe is left running: cancelling it would drop the connection, and a slow path might never make another.
     async fn watch_over(
         &self,
         probe: impl Future<Output = Result<Answer, Error>>,
@@ -199,7 +199,7 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
         }
     }
 
-    /// For as long as some member does not answer.
+    /// Samples the peer traffic that etcd's leader receives, for as long as some member does not answer.
     async fn ask_the_leader(&self) {
         let (mut state, mut due) = (self.state.subscribe(), self.due.subscribe());
         while state.wait_for(|state| state.as_ref().traffic_source().is_some()).await.is_ok() {
@@ -210,7 +210,7 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
                 let sample = peer_traffic::ask(&client, leader).await;
                 self.state.send_modify(|state| state.as_mut().take_peer_traffic(sample));
             }
-            // The page is large, and however often status is asked for, etcd should not spend its time on it.
+            // Rate-limit the fetches. The metrics page is large, and frequent status calls should not load etcd.
             sleep_until(clock::instant(started + LEAST_BETWEEN_PAGES)).await;
             let is_wanted = async {
                 let _ = due.wait_for(|&since| since > started).await;
@@ -255,7 +255,7 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
     }
 }
 
-/// Returns whether it is only that the period is up. Whole periods keep the probes in step, which saves wake-ups.
+/// Waits for the next probe, and returns true if it is routine. Whole seconds align the probes, saving wake-ups.
 async fn until_due(due: &mut watch::Receiver<Time>, last_began: Time) -> bool {
     let next = Duration::from_secs((last_began + PERIOD).as_secs());
     timeout_at(clock::instant(next), due.wait_for(|&since| since > last_began)).await.is_err()

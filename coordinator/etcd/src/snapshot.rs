@@ -23,12 +23,12 @@ pub enum Currency {
 }
 
 pub struct Snapshot {
-    /// It holds everything up to this one, and perhaps a little more.
+    /// The snapshot holds every write up to this revision, and perhaps a few later ones.
     pub revision: i64,
     pub version: String,
-    /// Of the whole stream, with the hash at its end.
+    /// The size of the whole stream, including the hash at its end.
     pub size: u64,
-    /// The value of the key that was asked about, if it has one.
+    /// The value of the `sample` key that was passed to `open`, if that key exists.
     pub sampled: Option<Vec<u8>>,
     first: Option<SnapshotResponse>,
     stream: SnapshotStreaming,
@@ -37,7 +37,7 @@ pub struct Snapshot {
 impl Snapshot {
     const HASH_BYTES: usize = 32;
 
-    /// On a connection of its own, so that no probe queues behind the data. It also reads the key `sample`.
+    /// Starts a snapshot on its own connection, so that no probe queues behind the data. Also reads the key `sample`.
     pub async fn open(
         (endpoint, credentials): (&Endpoint, Option<tls::Source>),
         (cluster, member): (&Cluster, MemberId),
@@ -71,7 +71,7 @@ impl Snapshot {
         })
     }
 
-    /// To the very end: the hash comes after the message that says that nothing remains.
+    /// The next piece. Reads until the stream closes, because the hash follows the message that says 0 bytes remain.
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>, Error> {
         let message = match self.first.take() {
             Some(first) => Some(first),

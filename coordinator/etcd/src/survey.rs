@@ -29,16 +29,16 @@ const STEP: Duration = Duration::from_secs(3);
 /// Long enough for one lost packet.
 const CONNECTS_IN: Duration = Duration::from_secs(2);
 
-/// What is at an endpoint. The words are the error that came in place of an answer.
+/// What was found at an endpoint. Each `String` is the error that came instead of an answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sight {
-    /// Nothing takes a connection.
+    /// Nothing accepts a connection.
     Shut,
     /// The kernel takes connections, and no process answers on either port.
     Hung(String),
-    /// It answers its peers and not this client. That is how an etcd waits for quorum after a restart.
+    /// The member answers on its peer port only, as etcd does while it waits for quorum after a restart.
     Starting(String),
-    /// It speaks TLS and then fails, as it does when a certificate has expired. It may be working perfectly.
+    /// The member speaks TLS but the call fails, as with an expired certificate. It may still be working.
     Refusing(String),
     Seen(Box<Seen>),
 }
@@ -51,19 +51,19 @@ pub struct Seen {
     pub committed_index: u64,
     pub size: u64,
     pub has_quorum: bool,
-    /// It has been shown to hold nothing of a Kubernetes cluster, as after a wipe.
+    /// Whether the member is known to hold no Kubernetes data, as after a wipe.
     pub is_empty: bool,
     pub is_fenced: bool,
     pub alarms: BTreeSet<Alarm>,
     pub voters: usize,
-    /// Of all its members.
+    /// The client URLs of all the members of its cluster.
     pub client_urls: BTreeSet<Endpoint>,
-    /// Only if `recover` made this very cluster.
+    /// The stored lineage, but only if it describes this cluster and not an earlier one.
     pub lineage: Option<Lineage>,
 }
 
 impl Sight {
-    /// What it says, if it has any of the cluster's data.
+    /// The member's answer, if it answered and holds any of the cluster's data.
     pub fn survivor(&self) -> Option<&Seen> {
         match self {
             Self::Seen(seen) if !seen.is_empty => Some(seen),
@@ -128,7 +128,7 @@ async fn ask(endpoint: &Endpoint, credentials: Option<tls::Source>, prefix: &str
         client.read(lineage::KEY, GetOptions::new().with_serializable(), STEP),
         client.members(STEP),
     );
-    // An alarm or a denial fails the read, and only a member with a quorum behind it has a leader.
+    // An alarm or a denial fails the read even with quorum. In that case, having a leader shows quorum.
     let has_quorum = !status.is_learner()
         && (linearizable.is_ok() || (status.leader() != 0 && !matches!(linearizable, Err(Error::Timeout(_)))));
     let (cluster, members) = (ClusterId(header.cluster_id()), members.unwrap_or_default());

@@ -1,6 +1,6 @@
 //! The names by which clients find the built-in CA, and enrol with it.
 
-/// Of both the Secret and the ConfigMap.
+/// The name of both the CA's Secret and its ConfigMap.
 pub const NAME: &str = "muster-ca";
 pub const BUNDLE: &str = "ca.crt";
 /// The service accounts that may enrol.

@@ -24,14 +24,14 @@ impl Error {
         }
     }
 
-    /// Someone else changed, made or deleted the object first.
+    /// Whether the call failed because someone else changed, created or deleted the object first.
     pub fn is_race(&self) -> bool {
         matches!(self.code(), Some(404 | 409))
     }
 
     /// Whether another kube-apiserver, or fresh credentials, might do better.
     pub fn blames_connection(&self) -> bool {
-        // kube-apiserver passes this on as a 500 with etcd's words, and has no reason code for it.
+        // kube-apiserver reports a full etcd as a 500 with etcd's message, and has no reason code for it.
         let etcd_is_full = matches!(self, Self::Answer(status) if status.message.contains("space exceeded"));
         self.code().is_none_or(|code| code == 401 || code >= 500) && !etcd_is_full
     }

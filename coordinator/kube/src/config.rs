@@ -11,7 +11,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
-/// For the coordinator, which serves the cluster that it runs in unless it is told of another.
+/// The coordinator's config. It uses the cluster that its Pod runs in, unless it is given a kubeconfig.
 pub async fn config(path: Option<&Path>) -> anyhow::Result<Config> {
     if path.is_none() && is_in_pod() && env::var_os("KUBECONFIG").is_none() {
         return of_pod();
@@ -19,7 +19,7 @@ pub async fn config(path: Option<&Path>) -> anyhow::Result<Config> {
     config_as_kubectl(path, &KubeConfigOptions::default()).await
 }
 
-/// A Pod's own service account comes last, since a person may be working on another cluster from inside one.
+/// Finds the config as kubectl does. A Pod's service account comes last: the person may mean another cluster.
 pub async fn config_as_kubectl(path: Option<&Path>, options: &KubeConfigOptions) -> anyhow::Result<Config> {
     let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
     let (source, file) = match (path, listed) {
@@ -41,7 +41,7 @@ pub async fn config_as_kubectl(path: Option<&Path>, options: &KubeConfigOptions)
     Ok(without_retries(load.await.with_context(|| format!("cannot use {source}"))?))
 }
 
-/// Missing files are passed over. If all are missing it is a mistake, and no other cluster is tried in their place.
+/// Merges the `KUBECONFIG` files, skipping missing ones. Fails if all are missing, rather than try another cluster.
 fn merge(paths: Vec<PathBuf>) -> anyhow::Result<Kubeconfig> {
     let mut files = paths
         .iter()
@@ -53,7 +53,7 @@ fn merge(paths: Vec<PathBuf>) -> anyhow::Result<Kubeconfig> {
 
 fn read(path: &Path) -> anyhow::Result<Kubeconfig> {
     Kubeconfig::read_from(path).map_err(|error| match error {
-        // The parser quotes the file, which holds keys.
+        // Drop the parser's message, because it quotes the file, which holds keys.
         KubeconfigError::Parse(_) => anyhow!("it is not a valid kubeconfig"),
         other => other.into(),
     })
@@ -69,7 +69,7 @@ fn of_pod() -> anyhow::Result<Config> {
     config.map(without_retries)
 }
 
-/// kube would otherwise repeat a write for minutes, long after its leader has stepped down.
+/// Turns off kube's retries, which could repeat a write for minutes after this replica has stopped leading.
 fn without_retries(mut config: Config) -> Config {
     config.default_retry = false;
     config

@@ -16,9 +16,9 @@ use muster_common::{
 use muster_plan::guard::{Budget, GuardPod, Phase, Template};
 use serde_json::{Value, json};
 
-/// Of the budget and the template, which the chart makes.
+/// The name of the PodDisruptionBudget and of the PodTemplate. The chart creates both.
 pub const NAME: &str = "muster-guard";
-/// On every guard Pod. The budget selects those on which it is `true`.
+/// Every guard Pod has this label. The budget selects the Pods where its value is `true`.
 pub const LABEL: &str = "etcd-muster.dev/guard";
 const TEMPLATE: &str = "etcd-muster.dev/template";
 const LIFTED: &str = "etcd-muster.dev/lifted";
@@ -33,7 +33,7 @@ pub fn member_of(pod: &Pod) -> Option<MemberId> {
     pod.metadata.name.as_ref()?.strip_prefix(NAME)?.strip_prefix('-')?.parse().ok()
 }
 
-/// As if it had just been seen for the first time. Nothing if it is being deleted.
+/// Converts a guard Pod, with `seen_at` set to now. Returns `None` if the Pod is being deleted.
 pub fn read_pod(pod: &Pod) -> Option<GuardPod> {
     let status = pod.status.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
     let is_true = |kind: &str| status.conditions.iter().flatten().any(|one| one.type_ == kind && one.status == "True");
@@ -76,7 +76,7 @@ pub fn read_template(template: &PodTemplate) -> Template {
     Template { install: template.uid().unwrap_or_default(), generation }
 }
 
-/// It bypasses the scheduler, which would not put it on a Node that has always been cordoned.
+/// Builds a guard Pod. It names its Node directly, because the scheduler would not place it on a cordoned Node.
 pub fn new_pod(template: &PodTemplate, member: MemberId, node: &NodeName) -> Pod {
     let pattern = template.template.clone().unwrap_or_default();
     let mut pod = Pod { metadata: pattern.metadata.unwrap_or_default(), spec: pattern.spec, status: None };
@@ -92,7 +92,8 @@ pub fn new_pod(template: &PodTemplate, member: MemberId, node: &NodeName) -> Pod
     pod
 }
 
-/// A strategic merge patch of a Pod's status. Only its kubelet makes it ready, but one that has died cannot undo that.
+/// A strategic merge patch that sets the Pod's readiness gate. Closing the gate also clears `Ready`, because a dead
+/// kubelet would never do so. Only the kubelet sets `Ready` to true.
 pub fn vouch(uid: &str, is_vouched_for: bool) -> Value {
     let condition = |kind: &str, status: &str| json!({"type": kind, "status": status, "lastTransitionTime": Timestamp::now().to_string()});
     let conditions = match is_vouched_for {
@@ -106,15 +107,15 @@ pub fn protect(uid: &str, is_protected: bool) -> Value {
     json!({"metadata": {"uid": uid, "labels": {LABEL: is_protected.to_string()}}})
 }
 
-/// The chart sets neither field, so nothing that applies it again undoes them.
+/// The budget's spec for a minimum. The chart sets neither field, so applying the chart again does not undo them.
 pub fn spec(minimum: usize) -> Value {
-    // After an election no voter is steady for a while, and `AlwaysAllow` would then let every drain through at once.
-    // But without it, even a minimum of zero refuses a Pod that is not ready.
+    // Use `AlwaysAllow` only at zero, where an unready Pod could not otherwise be evicted. At any other minimum it
+    // would let every drain through after an election, when no voter is steady for a while.
     let policy = if minimum == 0 { ALWAYS_ALLOW } else { "IfHealthyBudget" };
     json!({"minAvailable": minimum, "unhealthyPodEvictionPolicy": policy})
 }
 
-/// Lifting takes effect with no coordinator. Only a coordinator can work out the minimum again.
+/// A patch that lifts or restores the guard. Lifting needs no coordinator, but only one can restore the minimum.
 pub fn lift(is_lifted: bool) -> Value {
     match is_lifted {
         true => json!({"metadata": {"annotations": {LIFTED: "true"}}, "spec": spec(0)}),

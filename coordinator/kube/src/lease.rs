@@ -12,7 +12,7 @@ pub const DURATION: Duration = Duration::from_secs(6);
 const URL: &str = "etcd-muster.dev/address";
 const VERSION: &str = "etcd-muster.dev/version";
 const MODE: &str = "etcd-muster.dev/mode";
-/// The name of the present stint: the mode before it, or `new`, and when it began.
+/// Names the current enforce period: the previous mode (or `new`), and the time when the period began.
 const ENFORCING_SINCE: &str = "etcd-muster.dev/enforcing-since";
 const HAD_THREE_VOTERS: &str = "etcd-muster.dev/had-three-voters";
 
@@ -31,7 +31,7 @@ pub fn enforce_period(lease: &Lease) -> EnforcePeriod {
     EnforcePeriod { follows: name.split(' ').next().and_then(|mode| mode.parse().ok()), name }
 }
 
-/// Call before an enforcer writes the Lease. Observe mode writes nothing else, so only this can show that it has run.
+/// Call before writing the Lease in enforce mode. Only the Lease shows that observe mode has run in between.
 pub fn begin_enforce_period_if_due(lease: &mut Lease, now: impl Display) {
     let follows = match lease.annotations().get(MODE).and_then(|mode| mode.parse::<Mode>().ok()) {
         Some(Mode::Enforce) => return,
@@ -45,7 +45,8 @@ pub fn had_three_voters(lease: &Lease) -> bool {
     lease.annotations().get(HAD_THREE_VOTERS).is_some_and(|value| value == "true")
 }
 
-/// Observe mode stores no records, and losing a node often changes the leader. So the Lease carries this one fact over.
+/// Stores this fact in the Lease, for the next leader. Observe mode stores no records, and the loss of a node often
+/// changes the leader, so the fact would otherwise be forgotten just when it is needed.
 pub fn note_had_three_voters(lease: &mut Lease, had_three: bool) {
     lease.annotations_mut().insert(HAD_THREE_VOTERS.to_owned(), had_three.to_string());
 }
@@ -77,7 +78,7 @@ impl Replica {
             .map(|(key, value)| (key.to_owned(), value.unwrap_or_default()))
     }
 
-    /// Two replicas given one identity by mistake still differ in their URLs.
+    /// Compares the URL too, so that two replicas that were given one identity by mistake still differ.
     pub fn is(&self, other: &Self) -> bool {
         self.identity == other.identity && self.url == other.url
     }

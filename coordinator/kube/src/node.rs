@@ -105,7 +105,7 @@ impl Keys {
         }
     }
 
-    /// The Node as if it had just been seen for the first time.
+    /// Converts a Node for the planner. Its times are set to now, as if it had not been seen before.
     pub fn read(&self, slim: Slim) -> Option<Node> {
         let metadata = slim.metadata;
         let (mut labels, mut notes) = (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
@@ -165,7 +165,7 @@ impl Keys {
 
 pub const DROP_FINALIZERS: &str = "$deleteFromPrimitiveList/finalizers";
 
-/// Whoever set `keep-member` at all was thinking of keeping the member, and a kept member can still be removed.
+/// Only a clear "no" turns `keep-member` off. Keeping is the safe guess, since a kept member can still be removed.
 fn is_plain_no(value: &str) -> bool {
     ["false", "no", "off", "0"].iter().any(|no| tidy(value).eq_ignore_ascii_case(no))
 }

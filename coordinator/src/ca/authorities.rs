@@ -23,10 +23,10 @@ const VERSION: u32 = 1;
 const YEAR: u64 = 365 * 24 * 60 * 60;
 const VALID_FOR: u64 = 10 * YEAR;
 const ROTATE_AFTER: u64 = YEAR;
-/// For nodes whose clocks are behind.
+/// Certificates start this many seconds in the past, for nodes whose clocks are behind.
 const BACKDATE: u64 = 60 * 60;
 
-/// Oldest first. There is no `Debug`, so that the keys cannot be logged.
+/// The CA's authorities, oldest first. The type has no `Debug`, so that the keys cannot be logged.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Authorities {
     version: u32,
@@ -48,7 +48,7 @@ impl Authorities {
         struct Header {
             version: u32,
         }
-        // serde's message may quote a key.
+        // Drop serde's own message, which may quote a private key.
         let corrupt = |error: serde_json::Error| anyhow!("it is corrupt at column {}", error.column());
         let Header { version } = serde_json::from_slice(stored).map_err(corrupt)?;
         ensure!(version == VERSION, "it has format version {version}, and this muster reads version {VERSION}");
@@ -87,7 +87,7 @@ impl Authorities {
         Ok(Self { version: VERSION, authorities: self.authorities.split_off(first_needed) })
     }
 
-    /// The certificate says `identity`, whatever the request asked for.
+    /// Signs a certificate for `identity`. Any names that the signing request asked for are ignored.
     pub fn issue(
         &self,
         key: &impl PublicKeyData,

@@ -59,7 +59,7 @@ impl Announcer {
 
     fn send(&self, event: Option<Event>) {
         if let Some(event) = event.filter(|_| self.mode == Mode::Enforce) {
-            // The log has it too, so a full queue loses little.
+            // Drop the Event if the queue is full. The log has the same information.
             let _ = self.events.try_send(event);
         }
     }

@@ -36,7 +36,7 @@ pub struct Applier {
 }
 
 impl Applier {
-    /// `token` is that of the leadership in which the action was planned.
+    /// Carries out an action. `token` belongs to the leadership under which the action was planned.
     pub async fn apply(self: Arc<Self>, action: Action, token: String) -> Outcome {
         match action {
             Action::Record(write) if self.mode == Mode::Observe => {
@@ -44,7 +44,7 @@ impl Applier {
                 Outcome::Done
             }
             Action::Record(RecordWrite { revisions, from, to, .. }) => {
-                // No record has been written since the plan, by hand or otherwise.
+                // Write only if no record has changed since the plan was made, by hand or otherwise.
                 let conditions = vec![
                     Condition::Unchanged { key: CLUSTER_KEY.to_owned(), revision: revisions.cluster },
                     Condition::NothingNewer { prefix: RECORDS_PREFIX, revision: revisions.newest },

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use crate::kubernetes::Kubernetes;
 
-/// Not kube's Recorder, which merges Events that differ only in their message.
+/// Creates each Event directly. kube's Recorder would merge Events that differ only in their message.
 pub async fn send_events(kubernetes: Kubernetes, mut queue: mpsc::Receiver<Event>) {
     let mut retry = Retry::unpaced("record Events");
     while let Some(event) = queue.recv().await {

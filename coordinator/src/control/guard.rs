@@ -58,7 +58,8 @@ impl GuardWriter<'_> {
         outcome(result)
     }
 
-    /// The Pods' watch can show an eviction before the Nodes' shows its cordon. A new guard would then undo the drain.
+    /// Creates a guard Pod, after reading the Node afresh. The watches can show an eviction before the cordon that
+    /// preceded it, and a new guard Pod would then undo the drain.
     async fn place(&self, member: MemberId, node: &NodeRef, is_cordoned: bool) -> Outcome {
         let live = match call("get_node", DEADLINE, Api::<Slim>::all(self.client.clone()).get(node.name.as_str())).await
         {

@@ -13,9 +13,9 @@ use crate::observe::{Facts, Observer};
 pub struct LeaderKey {
     observer: Observer,
     namespace: String,
-    /// When this replica last took the Lease. Absent while it stands by.
+    /// When this replica last took the Lease. `None` while it is a standby.
     leading_since: Option<Time>,
-    /// The leader key's revision from before the last write of the Lease, until it has been used with success.
+    /// The leader key's revision as read before the last Lease write. Cleared once the token has been placed.
     basis: Option<Revision>,
     retry: Retry,
 }
@@ -25,7 +25,7 @@ impl LeaderKey {
         Self { observer, namespace, leading_since: None, basis: None, retry: Retry::unpaced("write the leader key") }
     }
 
-    /// Call with the time at which the Lease was won, and with nothing once it is lost.
+    /// Call with the time at which the Lease was won, and with `None` once it is lost.
     pub fn lead(&mut self, since: Option<Time>) {
         self.leading_since = since;
         since.iter().for_each(|&since| self.observer.prober.probe(since));
@@ -36,10 +36,10 @@ impl LeaderKey {
         self.basis = self.basis_in(&self.observer.facts.borrow());
     }
 
-    /// Call after that write has succeeded. Does nothing if the token was already in place.
+    /// Places the token. Call after a successful Lease write. Does nothing if the token was already in place.
     pub async fn place(&mut self) {
         let Some((revision, client)) = self.basis.zip(self.observer.writer()) else { return };
-        // A new token each time, so that no write from an earlier leadership can pass for one of this.
+        // Use a new token each time, so that a late write from an earlier leadership fails its condition.
         let token = token::new(&self.namespace);
         self.observer
             .note(|facts| facts.leadership.iter_mut().for_each(|leadership| leadership.token.clone_from(&token)));
@@ -62,7 +62,7 @@ impl LeaderKey {
     }
 
     fn basis_in(&self, facts: &Facts) -> Option<Revision> {
-        // The token is the first thing that a leader writes, so this is what keeps all the rest out of the wrong etcd.
+        // Check that this is the API's own etcd. Every other write needs the token, so this guards them all.
         let is_the_apis_own = facts.etcd.writer_is_checked_since(self.leading_since?);
         let has_gone =
             |owner: &Namespace| facts.rival.as_ref().is_some_and(|rival| rival.namespace == *owner && !rival.leads);

@@ -13,7 +13,7 @@ use muster_plan::Mode;
 
 use crate::{kubernetes::Kubernetes, observe::Observer};
 
-/// Short enough to leave time for a second try on a new connection.
+/// The deadline for a Lease call. It is short enough to leave time for a second try on a new connection.
 const DEADLINE: Duration = Duration::from_millis(1500);
 
 pub struct Handle {
@@ -30,7 +30,7 @@ impl Handle {
         Self { kubernetes, observer, namespace, me, last: None, seen_at: Time::ZERO }
     }
 
-    /// Returns whether it is news.
+    /// Remembers the Lease as just seen. Returns whether it differs from the last one seen.
     pub(super) fn saw(&mut self, lease: Option<Lease>) -> bool {
         let is_news = lease != self.last;
         if is_news {
@@ -49,18 +49,18 @@ impl Handle {
         self.seen_at + stated.map_or(DURATION, Duration::from_secs)
     }
 
-    /// Another replica whose hold has not expired.
+    /// The Lease's holder, if that is another replica and the Lease has not expired.
     pub(super) fn other_holder(&self) -> Option<Replica> {
         Replica::holding(self.last.as_ref()?).filter(|holder| !holder.is(&self.me) && clock::time() < self.expires_at())
     }
 
-    /// Returns whether it had changed.
+    /// Fetches the Lease. Returns whether it has changed since it was last seen.
     pub(super) async fn read(&mut self) -> Result<bool, Error> {
         let lease = call("get_lease", DEADLINE, self.api().get_opt(NAME)).await?;
         Ok(self.saw(lease))
     }
 
-    /// Takes or renews it, provided that it is still as last seen.
+    /// Takes or renews the Lease, provided that it has not changed since it was last seen.
     pub(super) async fn hold(&mut self) -> Result<(), Error> {
         let mut lease = self.last.clone().unwrap_or_default();
         let (is_renewal, now) = (self.is_ours(), MicroTime(Timestamp::now()));
@@ -68,7 +68,7 @@ impl Handle {
         if self.me.mode == Some(Mode::Enforce) {
             begin_enforce_period_if_due(&mut lease, now.0);
         }
-        // A new leader must first take in what its predecessor noted.
+        // Write this only on a renewal, so that a new leader first reads what its predecessor noted.
         let had_three = self.observer.facts.borrow().records().map(|records| records.cluster.had_three_voters);
         if let Some(had_three) = had_three.filter(|_| is_renewal) {
             note_had_three_voters(&mut lease, had_three);
@@ -86,7 +86,7 @@ impl Handle {
     }
 
     pub(super) async fn release(&mut self) -> Result<(), Error> {
-        // The second try is for a write that was cut short, and landed.
+        // Try twice: a cancelled renewal may have landed, which makes the first try conflict.
         for _ in 0..2 {
             let Some(mut lease) = self.last.clone().filter(|_| self.is_ours()) else { break };
             lease.spec.get_or_insert_default().holder_identity = None;

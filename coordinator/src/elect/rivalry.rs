@@ -18,7 +18,7 @@ use crate::observe::Observer;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const CLAIM_EVERY: Duration = Duration::from_secs(10);
-/// Longer than the owner takes to fail over.
+/// How long a claim must stand before the owner counts as gone. Longer than the owner takes to fail over.
 const UNANSWERED_FOR: Duration = Duration::from_secs(15);
 /// How long the owner goes on reporting a claimant.
 const REMEMBERED_FOR: Duration = Duration::from_secs(30);
@@ -35,7 +35,7 @@ pub struct Rivalry {
 /// A write of the claim, provided that its key is still at this revision.
 struct ClaimWrite {
     revision: Revision,
-    /// Absent to delete it.
+    /// The claiming install's namespace, or `None` to delete the claim.
     namespace: Option<String>,
 }
 
@@ -54,7 +54,7 @@ impl Rivalry {
                 continue;
             };
             let writes = Writes::from([(CLAIM_KEY.to_owned(), namespace)]);
-            // One that fails is tried again at the next look.
+            // A failed write is tried again at the next look.
             if let Ok(Some(written)) =
                 client.write(vec![Condition::Unchanged { key: CLAIM_KEY.to_owned(), revision }], &writes).await
             {
@@ -68,7 +68,7 @@ impl Rivalry {
         let (facts, now) = (self.observer.facts.borrow(), clock::time());
         let claim = facts.etcd.keys().entries.get(CLAIM_KEY);
         let may_write = facts.leadership().is_some() && facts.etcd.writer_is_checked_since(Time::ZERO);
-        // Time without a sight of etcd is not time in which the owner failed to answer.
+        // Restart the claim's timer whenever this replica may not write: it could have missed the owner's answer.
         self.standing = claim.filter(|_| may_write).map(|claim| {
             self.standing.filter(|(revision, _)| *revision == claim.revision).unwrap_or((claim.revision, now))
         });

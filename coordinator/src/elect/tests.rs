@@ -52,7 +52,7 @@ impl Candidate {
         self.observer.facts.borrow().leadership().is_some()
     }
 
-    /// Returns how long it took.
+    /// Waits until this replica leads, or stops leading, as `does` says. Returns how long that took.
     async fn leads(&mut self, does: bool) -> Duration {
         let began = Instant::now();
         let change = self.holder.wait_for(|holder| (*holder == LeaseHolder::Me) == does);

@@ -19,7 +19,7 @@ pub struct Agents {
 pub struct Agent {
     pub report: Report,
     pub version: String,
-    /// The Node that its certificate was issued for, if it says.
+    /// The UID of the Node that the agent's certificate was issued for, if the certificate names one.
     pub uid: Option<NodeUid>,
 }
 
@@ -79,7 +79,7 @@ impl Agents {
 
     fn end(&mut self, node: &NodeName, why: End) {
         if let Some(session) = self.close(node) {
-            // Its stream may have closed already.
+            // Ignore the error: the agent's stream may have closed already.
             let _ = session.end.send(why);
         }
     }

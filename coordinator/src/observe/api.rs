@@ -65,7 +65,7 @@ fn of_endpoints(endpoints: &Endpoints) -> BTreeSet<SocketAddr> {
     subsets.collect()
 }
 
-/// The one named `https`, else the first, else 443.
+/// Picks the port named `https`, or else the first port, or else 443.
 fn port<'a>(ports: impl Iterator<Item = (Option<&'a str>, Option<i32>)>) -> u16 {
     let chosen = ports.min_by_key(|(name, _)| *name != Some("https"));
     chosen.and_then(|(_, number)| number?.try_into().ok()).unwrap_or(443)

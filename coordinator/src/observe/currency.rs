@@ -5,7 +5,7 @@ use std::time::Duration;
 use muster_common::{clock, time::Time};
 
 pub struct Currency {
-    /// Since when, and why.
+    /// Since when the watch has been stale, and why. `None` while it is current.
     stale: Option<(Time, String)>,
     has_been_current: bool,
 }

@@ -33,14 +33,14 @@ pub struct Facts {
     pub nodes: Nodes,
     pub api: Addresses,
     pub agents: Agents,
-    /// Absent without `--drain-guard`.
+    /// The drain guard's objects. `None` without `--drain-guard`.
     pub guard: Option<GuardObjects>,
     pub etcd: Belief,
     pub vanished: BTreeMap<NodeUid, Time>,
     pub nodes_confirmed_at: Option<Time>,
     /// Present while this replica holds the Lease.
     pub leadership: Option<Leadership>,
-    /// The token that it last put in the leader key. It outlives the leadership.
+    /// The token that this replica last put in the leader key. It is kept after the leadership ends.
     placed_token: Option<String>,
     /// Whoever the Lease names, even if it has expired.
     pub last_holder: Option<Replica>,
@@ -53,7 +53,7 @@ pub struct Facts {
     pub lease_had_three_voters: bool,
     pub rival: Option<OtherInstall>,
     pub old_cluster: Option<OldCluster>,
-    /// How many of the belief's restores the Nodes have been thrown away for.
+    /// How many of the restores that belief has seen were handled by `heed_restore`.
     restores_heeded: u64,
 }
 
@@ -61,7 +61,7 @@ pub struct Facts {
 pub struct Leadership {
     /// What this leader has put, or is putting, in the leader key.
     pub token: String,
-    /// When it must stop work, unless it has renewed the Lease.
+    /// When this leader must stop work, unless it renews the Lease first.
     pub until: Time,
 }
 
@@ -145,7 +145,7 @@ impl Facts {
         is_news
     }
 
-    /// The records that this leader has kept in memory, or else those in etcd. Nothing while neither has any.
+    /// Observe mode's in-memory records, or else the records in etcd. `None` until the cluster has been recorded.
     pub fn records(&self) -> Option<&Records> {
         let store = self.shadow.as_ref().or(self.etcd.store())?;
         Some(store.records.as_ref()).filter(|records| records.cluster.cluster_id.is_some())
@@ -174,7 +174,7 @@ impl Facts {
         self.restores_heeded != self.etcd.restores()
     }
 
-    /// A watch does not notice its etcd going back in time, so all that it has shown must be listed again.
+    /// Marks the Nodes stale after a restore, so they are relisted. A watch does not notice etcd going back in time.
     pub(super) fn heed_restore(&mut self) {
         self.restores_heeded = self.etcd.restores();
         self.nodes.currency.lose(LISTED_BEFORE_RESTORE.to_owned());
@@ -196,7 +196,7 @@ impl Facts {
         }
     }
 
-    /// The leadership, unless it has run out. After a pause this knows before the elector does.
+    /// The leadership, unless it has expired. After the process is paused, this shows expiry before the elector does.
     pub fn leadership(&self) -> Option<&Leadership> {
         self.leadership.as_ref().filter(|leadership| clock::time() < leadership.until)
     }

@@ -19,7 +19,7 @@ use muster_plan::{
 use super::currency::Currency;
 use crate::kubernetes::Update;
 
-/// Two Nodes at one address are already enough to show that neither has it alone.
+/// Limits the Nodes returned for one address. Two are already enough to show that the address is shared.
 const MOST_AT_ONE_ADDRESS: usize = 8;
 
 pub struct Nodes {
@@ -44,7 +44,7 @@ impl Nodes {
         }
     }
 
-    /// Shows `see` each Node that it reads. Returns whether a plan could now differ.
+    /// Applies a watch update, and passes each added or changed Node to `see`. Returns whether a plan could now differ.
     pub(super) fn take(&mut self, update: Update<Slim>, see: impl FnOnce(&Node)) -> bool {
         match update {
             Update::Lost(why) => self.currency.lose(why),
@@ -94,7 +94,7 @@ impl Nodes {
         self.by_address.get(&address).into_iter().flatten().take(MOST_AT_ONE_ADDRESS)
     }
 
-    /// Returns false for a worker's heartbeat.
+    /// Stores a Node, and returns whether a plan could now differ. A worker's heartbeat returns false.
     fn put(&mut self, mut node: Node) -> bool {
         self.unseen.remove(&node.name);
         if let Some(old) = self.all.get_mut(&node.name).filter(|old| old.uid == node.uid) {

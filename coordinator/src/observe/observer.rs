@@ -28,7 +28,7 @@ pub struct Observer {
     pub prober: Prober<Facts>,
 }
 
-/// Keeps a report live until it is dropped.
+/// Keeps an agent's report in the facts. Dropping this withdraws the report.
 pub struct Live {
     facts: watch::Sender<Facts>,
     node: NodeName,
@@ -99,7 +99,7 @@ impl Observer {
             facts.note_agent(&node);
             matters
         });
-        // It may have joined since the last probe.
+        // Probe at once, because the member may have joined since the last probe.
         if claims_unlisted_member {
             self.probe_now();
         }

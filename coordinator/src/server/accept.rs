@@ -28,12 +28,12 @@ use super::{
 };
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
-/// Long enough to enrol, or to be told why not.
+/// How long a connection without a proven identity may last: long enough to enrol, or to be told why it cannot.
 const UNPROVEN_LIFETIME: Duration = Duration::from_secs(15);
 const PING_EVERY: Duration = Duration::from_secs(20);
 /// A token travels in the request, so no caller needs long headers.
 const HEADER_BYTES: u32 = 2 * 1024;
-/// The least that HTTP/2 starts with.
+/// HTTP/2's initial connection window, which cannot be made smaller.
 const CONNECTION_WINDOW: u32 = 65_535;
 const STREAM_WINDOW: u32 = 16 * 1024;
 
@@ -86,7 +86,7 @@ async fn connection(
     let began_with = credentials.borrow_and_update().clone();
     let Some(config) = began_with.server.clone() else { return };
     let _ = tcp.set_nodelay(true);
-    // Boxed, so that its size is not paid for the life of the connection.
+    // Box the handshake, so that the task does not keep its memory for the life of the connection.
     let mut stream =
         match timeout(HANDSHAKE_DEADLINE, Box::pin(TlsAcceptor::from(config).accept(Metered::new(tcp)))).await {
             Ok(Ok(stream)) => stream,

@@ -26,7 +26,7 @@ pub struct Admission(Arc<Mutex<Table>>);
 struct Table {
     arrivals: u64,
     unproven: BTreeMap<u64, CancellationToken>,
-    /// Oldest first.
+    /// Each identity's open connections, oldest first.
     by_identity: HashMap<Identity, Vec<(u64, CancellationToken)>>,
     from_nodes: usize,
     from_others: usize,
@@ -40,7 +40,7 @@ pub struct Ticket {
 }
 
 impl Admission {
-    /// The token is cancelled if the connection must make room.
+    /// Registers a new connection. The returned token is cancelled if the connection is evicted to make room.
     pub fn arrive(&self) -> (Ticket, CancellationToken) {
         if self.0.lock().unproven.len() >= MOST_UNPROVEN {
             self.evict_oldest();
@@ -67,7 +67,7 @@ impl Table {
 }
 
 impl Ticket {
-    /// On failure the connection stays unproven, and the error is what to tell it.
+    /// Counts the connection under `identity`. On failure it stays unproven, and the error is for the caller.
     pub fn prove(&mut self, identity: &Identity) -> Result<(), String> {
         let mut table = self.admission.0.lock();
         let (each, all) = match identity {
@@ -99,7 +99,7 @@ impl Drop for Ticket {
         table.unproven.remove(&self.number);
         let Some(identity) = self.identity.take() else { return };
         let mut open = table.by_identity.remove(&identity).unwrap_or_default();
-        // One that was replaced has passed its place on.
+        // A connection that was replaced is no longer listed, and its successor has taken over its count.
         *table.total(&identity) -= open.extract_if(.., |(number, _)| *number == self.number).count();
         if !open.is_empty() {
             table.by_identity.insert(identity, open);

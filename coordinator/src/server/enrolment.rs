@@ -86,7 +86,7 @@ async fn review(ca: &Ca, token: &str) -> Result<UserInfo, Status> {
     let answer =
         call("review_token", DEADLINE, api.create(&PostParams::default(), &review)).await.map_err(unavailable)?;
     let status = answer.status.unwrap_or_default();
-    // An authenticator that knows nothing of audiences answers without any.
+    // Check the audience here: an authenticator that ignores audiences accepts the token, but lists none.
     let is_ours = status.audiences.iter().flatten().any(|audience| audience == AUDIENCE);
     let why = excerpt(status.error.as_deref().unwrap_or("it is not valid"), 200);
     status.user.filter(|_| status.authenticated == Some(true) && is_ours).ok_or_else(|| refused(&why))
@@ -103,7 +103,7 @@ async fn node(ca: &Ca, user: &UserInfo, claimed: &str) -> Result<(NodeName, Node
     if claimed.parse::<NodeName>().map_err(invalid)? != name {
         return Err(Status::permission_denied(format!("the token is from node {name}; give that as --node-name")));
     }
-    // kube-apiserver only copies the UID out of the token.
+    // Check the Node's UID here, because kube-apiserver only copies it out of the token.
     let live = call("get_node", DEADLINE, Api::<Slim>::all(ca.kubernetes.client()).get_opt(name.as_str())).await;
     if live.map_err(unavailable)?.and_then(|node| node.metadata.uid).as_deref() != Some(uid.as_str()) {
         return Err(Status::permission_denied(format!(

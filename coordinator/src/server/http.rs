@@ -1,5 +1,5 @@
-//! `/livez`, `/readyz` and `/metrics`. Neither probe depends on quorum, the API or a leader: restarting or
-//! hiding a replica mends none of those, and it is then that its status is needed.
+//! `/livez`, `/readyz` and `/metrics`. Neither probe depends on quorum, the API or a leader. Restarting a replica or
+//! taking it out of the Service fixes none of those, and its status is needed most when they fail.
 
 use muster_common::{http::Answer, tls};
 use strum::IntoEnumIterator;
@@ -23,7 +23,7 @@ fn extras(shared: &Shared) -> metrics::Extras {
         let own = credentials.as_ref().and_then(|credentials| Some((own, credentials.certificate.as_ref()?.not_after)));
         own.into_iter().chain(credentials.map(|credentials| (ca, credentials.ca_not_after)))
     };
-    // One that muster renews by itself is always near its end, so alerts must be able to tell it apart.
+    // A self-renewed certificate is always near expiry, so it has its own label and alerts can tell it apart.
     let own = if matches!(shared.trust, Trust::BuiltIn(_)) { "self_renewed" } else { "server" };
     let etcd = expiries(shared.etcd_credentials.clone(), ["etcd_client", "etcd_ca"]);
     let leading = *shared.holder.borrow() == LeaseHolder::Me;

@@ -11,9 +11,9 @@ use tower::{BoxError, Service, ServiceBuilder, ServiceExt, service_fn, util::Box
 
 use super::open_calls::OpenCalls;
 
-/// Names the operator whom a standby is calling for. Believed only from a coordinator.
+/// The header that names the caller whose request a standby forwards. Trusted only from a coordinator.
 pub const ON_BEHALF_OF: &str = "muster-on-behalf-of";
-/// Until the answer begins. A stream may then last.
+/// The deadline for a response to begin. A stream may then run for longer.
 const DEADLINE: Duration = Duration::from_secs(10);
 
 type Request = http::Request<Incoming>;
@@ -113,7 +113,7 @@ where
     let open = Arc::new(OpenCalls::new());
     service_fn(move |request: Request| {
         let caller = request.extensions().get::<Caller>().map(|caller| caller.identity.clone());
-        // Boxed, so that its size is not paid for the life of a stream.
+        // Box the future, so that a long-lived stream does not keep its memory.
         Box::pin(open.clone().run(caller, inner.clone().oneshot(request)))
     })
 }
@@ -134,7 +134,7 @@ fn authorize(mut request: Request) -> Result<Request, Status> {
         Identity::Viewer(_) => access == Access::Read,
         // A snapshot holds every Secret, which is more than an operator is trusted with.
         Identity::Operator(_) => matches!(access, Access::Read | Access::Write),
-        // No standby passes a snapshot on, so a coordinator's key does not open one.
+        // No standby forwards snapshots. Refusing here means that a coordinator's key cannot fetch one.
         Identity::Backup(_) if caller.forwarded && name == "TakeSnapshot" => false,
         Identity::Backup(_) => matches!(access, Access::Read | Access::Backup),
         Identity::Coordinator(_) => false,
@@ -208,7 +208,7 @@ impl Limits {
             Some(person) => {
                 self.people.check_key(person).err().map(|_| "one identity may make 200 calls a second; slow down")
             }
-            // In this order, one address cannot use up everyone's allowance.
+            // Check the address's limit first, so that one address cannot use up the shared allowance.
             None if self.enrolments.check_key(&peer.ip).is_err() => {
                 Some("one address may enrol 10 times a second; slow down")
             }

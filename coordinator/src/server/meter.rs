@@ -15,7 +15,7 @@ use tokio::{
 };
 
 pub const MOST_HEAVY: usize = 128;
-/// Read since the last write. Every call and ping is answered, so small ones do not add up.
+/// A connection is heavy once it sends this much with no reply. Calls and pings get replies, so they don't add up.
 const HEAVY_BYTES: usize = 4 * 1024;
 
 pub struct Metered {
@@ -34,7 +34,7 @@ impl Metered {
         Self { tcp, state: State::Unmetered }
     }
 
-    /// From now on, a heavy connection takes one of these places for life, or fails if none is left.
+    /// Starts metering. A connection that turns heavy holds one of `places` until it closes, or fails if none is left.
     pub fn start(&mut self, places: Arc<Semaphore>) {
         self.state = State::Light { unanswered: 0, places };
     }

@@ -16,7 +16,7 @@ use tonic::{Status, body::Body};
 use tower::BoxError;
 
 const MOST_UNANSWERED: usize = 512;
-/// Leaves room beside a full set of watches.
+/// The limit on one role's open calls. It leaves room for other calls when every allowed watch is open.
 const MOST_FOR_A_ROLE: usize = 320;
 
 type Answer = Result<http::Response<Body>, BoxError>;
@@ -28,7 +28,7 @@ pub struct OpenCalls {
     viewers: Arc<Semaphore>,
 }
 
-/// Reports and enrolments. The oldest makes room, so stalled ones cannot lock anyone out.
+/// Reports and enrolments not yet answered. At the limit the oldest is dropped, so stalled ones lock nobody out.
 #[derive(Default)]
 struct Unanswered {
     arrivals: u64,
@@ -37,7 +37,7 @@ struct Unanswered {
 
 struct Place<'a>(&'a Mutex<Unanswered>, u64);
 
-/// An answer that counts until it has ended.
+/// A response body that keeps its call counted as open until the body is dropped.
 struct Counted {
     body: Body,
     _permit: OwnedSemaphorePermit,

@@ -22,7 +22,7 @@ use crate::{
     status,
 };
 
-/// Covers a hand-over, so that callers need not retry through one.
+/// How long a call waits for a leader. It covers a hand-over, so that callers need not retry during one.
 const ELECTION: Duration = Duration::from_secs(1);
 
 pub enum Leader {
@@ -54,7 +54,7 @@ impl Shared {
         status::of_replica(&self.observer, &self.policy, &self.me, &holder)
     }
 
-    /// Absent until the built-in CA has been read.
+    /// This replica's TLS credentials. `None` until the built-in CA has been read.
     pub(super) fn credentials(&self) -> Option<tls::Source> {
         match &self.trust {
             Trust::Files(source) => Some(source.clone()),
@@ -73,8 +73,8 @@ impl Shared {
         facts.etcd.is_full().unwrap_or(facts.sweep.is_some())
     }
 
-    /// Where the leader is, if it is another replica. A full etcd has none, and the last one stands in, so that every
-    /// request ends up with the same sweep.
+    /// The leader's URL, if another replica leads. While etcd is full nobody can renew the Lease, so its last holder is
+    /// used instead. That way every request reaches the same sweep.
     pub(super) fn better_informed(&self) -> Option<Endpoint> {
         if !self.is_out_of_space() {
             return if let Some(Leader::At(url)) = self.leader_now() { Some(url) } else { None };

@@ -28,9 +28,9 @@ use super::{
 };
 
 const MOST_AT_ONCE: usize = 2;
-/// etcd's are 32 KiB each.
+/// etcd sends a snapshot in pieces of 32 KiB.
 const QUEUED_PIECES: usize = 16;
-/// While a snapshot is open, the member reuses no page and cannot be defragmented. So a reader cannot keep it for long.
+/// Time limits for a reader. While a snapshot is open, the member reuses no pages and cannot be defragmented.
 const LONGEST_STALL: Duration = Duration::from_secs(30);
 const LONGEST: Duration = Duration::from_hours(1);
 const LONGEST_PLACE: usize = 500;

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::{routes, shared::Shared};
 
-/// Dropping it ends the thread.
+/// The server's thread. Dropping this ends the thread.
 pub struct Thread {
     failure: oneshot::Receiver<String>,
     handle: Option<thread::JoinHandle<()>>,
@@ -35,7 +35,7 @@ impl Thread {
         Ok(Self { failure, handle: Some(handle) })
     }
 
-    /// Why it has stopped, once it has.
+    /// Waits until the server has stopped, and returns why.
     pub async fn failure(&mut self) -> String {
         (&mut self.failure).await.unwrap_or_default()
     }

@@ -1,4 +1,4 @@
-//! The first two pages. bbolt writes them in turn, so that a crash leaves one whole, and uses the later of those that are.
+//! The two meta pages. bbolt writes them alternately, so a crash leaves one intact, and uses the latest intact one.
 
 use std::{
     hash::Hasher,
@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 
 const MAGIC: u32 = 0xed0c_daed;
 const VERSION: u32 = 2;
-/// The checksum follows these.
+/// How many bytes the checksum covers. The checksum comes straight after them.
 const CHECKED_BYTES: usize = 56;
 /// The page size is that of the machine that made the file.
 const PAGE_SIZES: [u64; 5] = [4 << 10, 8 << 10, 16 << 10, 32 << 10, 64 << 10];
@@ -20,7 +20,7 @@ const PAGE_SIZES: [u64; 5] = [4 << 10, 8 << 10, 16 << 10, 32 << 10, 64 << 10];
 pub struct Meta {
     pub page_size: u64,
     pub root: u64,
-    /// etcd usually stores none, and finds the free pages when it starts.
+    /// The page of the free list. etcd usually stores no free list, and finds the free pages when it starts.
     pub free_list: Option<u64>,
     /// How many pages are in use or free. The file may be longer.
     pub pages: u64,
@@ -38,7 +38,7 @@ impl Meta {
             Ok(bytes.get(HEADER_BYTES..).and_then(Self::parse))
         };
         let mut latest = at(0)?;
-        // If the first is damaged, the page size is not known, so the second is looked for at each.
+        // If the first meta page is damaged, the page size is unknown, so look for the second at every size.
         for page_size in latest.as_ref().map_or(PAGE_SIZES.to_vec(), |first| vec![first.page_size]) {
             let second = at(page_size)?.filter(|second| second.page_size == page_size);
             latest = latest.into_iter().chain(second).max_by_key(|meta| meta.transaction);

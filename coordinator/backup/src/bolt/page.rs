@@ -5,7 +5,7 @@ use std::cell::Cell;
 use crate::error::{Error, Result};
 
 pub const HEADER_BYTES: usize = 16;
-/// A branch or a leaf begins with a table, which has one of these for each key.
+/// The size of one entry in the table that begins a branch or a leaf. The table has an entry for each key.
 const ELEMENT_BYTES: usize = 16;
 const BUCKET_HEADER_BYTES: usize = 16;
 
@@ -20,7 +20,7 @@ pub struct Header {
     pub number: u64,
     pub kind: Kind,
     count: usize,
-    /// How many more pages it runs on into.
+    /// How many overflow pages follow this one.
     pub overflow: u64,
 }
 
@@ -113,7 +113,7 @@ impl<'a> Page<'a> {
         Ok(listed.iter().copied().map(u64::from_le_bytes))
     }
 
-    /// `read` gets the page from each element on, because an element's offsets count from itself.
+    /// Parses each element. `read` gets the bytes from that element on, because its offsets are relative to itself.
     fn elements<T>(&self, kind: Kind, read: impl Fn(&'a [u8]) -> Option<T>) -> Result<impl Iterator<Item = Result<T>>> {
         if self.header.kind != kind {
             return Err(self.malformed());

@@ -6,7 +6,7 @@ use prost::Message;
 
 use crate::error::{Error, Result};
 
-/// etcd's requests are under 10 MiB.
+/// The size limit for one record. etcd's requests are under 10 MiB.
 const LONGEST: u64 = 64 << 20;
 const LENGTH_BYTES: u64 = 8;
 /// A disk writes this much whole or not at all.
@@ -82,12 +82,12 @@ pub struct Frame {
     start: u64,
     length: u64,
     padding: u64,
-    /// Fewer than the length says if the file ends first.
+    /// The record and its padding. Shorter than `length + padding` if the file ends early.
     bytes: Vec<u8>,
 }
 
 impl Frame {
-    /// Nothing at the end of the log. etcd fills each file with zeros in advance, so a length of zero is the end too.
+    /// Returns `None` at the end of the log. etcd preallocates files with zeros, so a zero length is the end too.
     pub fn read(file: &mut impl Read, offset: u64) -> Result<Option<Self>> {
         let mut take = |count: u64| -> Result<Vec<u8>> {
             let mut bytes: Vec<u8> = Vec::new();
@@ -109,7 +109,7 @@ impl Frame {
         Record::decode(self.bytes.get(..self.length as usize).filter(|_| !self.is_cut_short())?).ok()
     }
 
-    /// Whether only part of it reached the disk. As etcd does, this takes a sector that is still zeros for the sign.
+    /// Whether only part of the frame reached the disk. Like etcd, this treats an all-zero sector as a torn write.
     pub fn is_torn(&self) -> bool {
         let in_first_sector = ((SECTOR - self.start % SECTOR) as usize).min(self.bytes.len());
         let (first, rest) = self.bytes.split_at(in_first_sector);

@@ -19,7 +19,7 @@ pub struct Discovery {
     own_peer: Endpoint,
     pub credentials: Option<tls::Source>,
     prefix: String,
-    /// It only grows, so that a host which stops answering is still accounted for.
+    /// The other members' client URLs. None is ever removed, so a host that stops answering is still counted.
     others: BTreeSet<Endpoint>,
 }
 
@@ -29,7 +29,7 @@ impl Discovery {
         let (own, own_peer) = (machine.etcd.client_url.clone(), machine.etcd.peer_url.clone());
         let mut discovery = Self { own, own_peer, credentials, prefix: machine.etcd_prefix(), others: BTreeSet::new() };
         discovery.add_peers(&machine.etcd.first_peers);
-        // With nothing parked, the journal may be from long ago.
+        // Use the journal's endpoints only if a manifest is parked. Otherwise the journal may be very old.
         discovery.add(
             machine.journal.iter().filter(|_| !files.parked.is_empty()).flat_map(|journal| journal.others.clone()),
         );
@@ -74,7 +74,7 @@ impl Discovery {
             sights.extend(round);
         }
         let own = sights.remove(&self.own).unwrap_or(Sight::Shut);
-        // This host may go by another name too.
+        // Drop any other endpoint that turns out to be this host's own member under another name.
         if let Sight::Seen(own) = &own {
             let is_own = |sight: &Sight| matches!(sight, Sight::Seen(seen) if (seen.cluster, seen.member) == (own.cluster, own.member));
             sights.retain(|_, sight| !is_own(sight));
@@ -82,7 +82,7 @@ impl Discovery {
         (own, sights)
     }
 
-    /// kubeadm gives every member the same client port.
+    /// Derives client URLs from peer URLs. This works because kubeadm gives every member the same client port.
     fn add_peers<'a>(&mut self, peers: impl IntoIterator<Item = &'a Endpoint>) {
         let (own, own_peer) = (self.own.clone(), self.own_peer.clone());
         let others = peers.into_iter().filter(|peer| **peer != own_peer);

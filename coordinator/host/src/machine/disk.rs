@@ -22,8 +22,8 @@ pub fn rename(from: &Path, to: &Path) -> anyhow::Result<()> {
     moved.with_context(|| format!("cannot move {} to {}", from.display(), to.display()))
 }
 
-/// In one step. A new file has mode 0600, and one that is replaced keeps its mode and its owner. Its first name
-/// begins with a dot, so the kubelet ignores it.
+/// Writes a file atomically. A new file has mode 0600, and a replaced file keeps its mode and its owner. The temporary
+/// file's name begins with a dot, so the kubelet ignores it.
 pub fn write(path: &Path, text: &str) -> anyhow::Result<()> {
     let write = || {
         let path = path.canonicalize().unwrap_or(path.to_owned());
@@ -41,7 +41,7 @@ pub fn write(path: &Path, text: &str) -> anyhow::Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// It need not exist.
+/// Deletes a folder and its contents. A missing folder is not an error.
 pub fn remove_folder(folder: &Path) -> anyhow::Result<()> {
     if folder.exists() { fs::remove_dir_all(folder) } else { Ok(()) }
         .with_context(|| format!("cannot clear {}", folder.display()))
@@ -60,7 +60,7 @@ pub fn copy_folder(from: &Path, to: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// To another disk too. The original goes only once the copy is whole and has its name, so this can be repeated.
+/// Moves a folder, even across disks. Safe to repeat: the original is deleted only once the copy is in place.
 pub fn move_folder(from: &Path, to: &Path) -> anyhow::Result<()> {
     if !to.exists() && is_on_same_disk(from, to) && rename(from, to).is_ok() {
         return Ok(());
@@ -84,7 +84,7 @@ pub fn size_of(folder: &Path) -> u64 {
     WalkDir::new(folder).into_iter().flatten().flat_map(|entry| entry.metadata()).map(|file| file.len()).sum()
 }
 
-/// Gives all that is in a folder the owner of another file.
+/// Changes the owner of everything in `folder` to the owner of `like`.
 pub fn give(folder: &Path, like: &Path) -> anyhow::Result<()> {
     let owner = like.metadata().with_context(|| format!("cannot look at {}", like.display()))?;
     for entry in WalkDir::new(folder) {
@@ -95,13 +95,13 @@ pub fn give(folder: &Path, like: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Everything on that disk.
+/// Flushes the whole file system that holds `folder`.
 pub fn flush(folder: &Path) -> anyhow::Result<()> {
     let flushed = File::open(folder).and_then(|folder| Ok(rustix::fs::syncfs(folder)?));
     flushed.with_context(|| format!("cannot flush {}", folder.display()))
 }
 
-/// The path itself if nothing is there, and otherwise the same with a number.
+/// An unused path: `path` itself if it is free, or else `path` with a number appended.
 pub fn free_name(path: &Path) -> PathBuf {
     let numbered = (2..u32::MAX).map(|number| path.with_added_extension(number.to_string()));
     [path.to_owned()].into_iter().chain(numbered).find(|path| !path.exists()).unwrap_or_default()

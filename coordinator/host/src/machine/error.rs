@@ -2,7 +2,7 @@
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The host is not one that this can be done on, as it is. The words include the remedy.
+    /// The host's present state does not allow the step. The message includes the remedy.
     #[error("{0}")]
     Refused(String),
     #[error("{0}")]

@@ -21,7 +21,7 @@ use super::{
 #[derive(Clone)]
 pub struct Folders {
     pub data: PathBuf,
-    /// From `--wal-dir`.
+    /// The write-ahead log's folder, if `--wal-dir` sets one.
     pub log: Option<PathBuf>,
     /// Where old data ends up. `kubeadm upgrade` would copy it on every run if it stayed in etcd's folder.
     pub archive: PathBuf,
@@ -49,7 +49,7 @@ impl Folders {
         is_same_file(&self.own().database(), path)
     }
 
-    /// Where the restored member waits.
+    /// Where the restored data is kept until the swap.
     pub fn staged(&self) -> MemberFolder {
         self.member_in(&self.scratch().join("restored"), "muster-scratch")
     }
@@ -59,12 +59,12 @@ impl Folders {
         self.data.join(kept_name(stamp))
     }
 
-    /// Where that is afterwards.
+    /// Where the replaced data is moved when the run ends.
     pub fn archived(&self, stamp: &str) -> PathBuf {
         self.archive.join(kept_name(stamp))
     }
 
-    /// Holds only copies, so it is the one thing here that is ever deleted.
+    /// The scratch folder. It holds only copies, so it is the only folder here whose data is ever discarded.
     pub fn scratch(&self) -> PathBuf {
         self.data.join("muster-scratch")
     }
@@ -97,7 +97,7 @@ impl Folders {
         Ok(())
     }
 
-    /// An etcd that was started between two tries has made another member, which is kept under a name of its own.
+    /// Moves the member's data aside. If etcd made new data between two tries, that is kept under a numbered name.
     pub fn set_aside(&self, stamp: &str) -> anyhow::Result<()> {
         self.check_is_idle()?;
         let (own, aside) = (self.own(), self.set_aside_by(stamp));
@@ -110,7 +110,7 @@ impl Folders {
         Ok(())
     }
 
-    /// The member folder moves last, both here and below. Where it is therefore shows whether the move is complete.
+    /// Moves the restored data in. As in `undo_swap`, the member folder moves last, so it shows that the move is done.
     pub fn put_in_place(&self) -> anyhow::Result<()> {
         let (staged, own) = (self.staged(), self.own());
         if self.log.is_some() {
@@ -129,12 +129,12 @@ impl Folders {
             }
             disk::rename(&from, &to)?;
         }
-        // It goes only if it is empty.
+        // This removes the folder only if it is empty.
         let _ = fs::remove_dir(self.kept(stamp));
         Ok(())
     }
 
-    /// Moves what any run has set aside out of etcd's folder. Returns those that there was no room for.
+    /// Moves all set-aside data from etcd's folder to the archive. Returns the folders that did not fit there.
     pub fn archive_old_data(&self) -> anyhow::Result<Vec<PathBuf>> {
         let names = fs::read_dir(&self.data).into_iter().flatten().flatten().map(|entry| entry.file_name());
         let stamps = names.filter_map(|name| Some(name.to_str()?.strip_prefix("muster-")?.to_owned()));
@@ -160,7 +160,7 @@ impl Folders {
         Ok(left)
     }
 
-    /// A log in a folder of its own gets a name beside that folder, since etcd replaces the folder itself.
+    /// The member in `folder`. A `--wal-dir` log is named beside that directory, as etcd replaces the directory itself.
     fn member_in(&self, folder: &Path, beside_log: &str) -> MemberFolder {
         let member = MemberFolder::at(folder.join("member"));
         MemberFolder { log: self.log.as_ref().map_or(member.log, |log| log.with_added_extension(beside_log)), ..member }
@@ -175,7 +175,7 @@ fn kept_name(stamp: &str) -> String {
     format!("muster-{stamp}")
 }
 
-/// Such as 20260102T030405.678Z.
+/// Whether `text` is a run's stamp, such as 20260102T030405.678Z.
 fn is_stamp(text: &str) -> bool {
     text.get(8..9) == Some("T")
         && text.ends_with('Z')

@@ -34,9 +34,9 @@ pub struct Machine {
     pub root: PathBuf,
     pub etcd: Etcd,
     pub folders: Folders,
-    /// Of this run, or of an earlier one that did not end.
+    /// The journal of this run, or of an earlier run that did not finish.
     pub journal: Option<Journal>,
-    /// muster's own on this host.
+    /// muster's own folder on this host, `/etc/kubernetes/muster`.
     pub(super) folder: PathBuf,
     pub(super) pods: Pods,
     api_server: ApiServer,
@@ -46,7 +46,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// It writes nothing, as a dry run must not.
+    /// Reads the host's setup, and locks out other runs. Writes nothing, because a dry run calls it too.
     pub fn find(root: &Path, purpose: Purpose) -> Result<Self> {
         if root == Path::new("/") && !rustix::process::geteuid().is_root() {
             return Err(Error::Usage("this must run as root, on the control-plane host itself".to_owned()));
@@ -105,12 +105,13 @@ impl Machine {
         })
     }
 
-    /// Makes the next [`Self::files`] read everything.
+    /// Clears the cache, so that the next [`Self::files`] reads everything again.
     pub fn forget_files(&mut self) {
         self.read = [None, None];
     }
 
-    /// An expired certificate looks like lost quorum, and the control plane would not start with it after a recovery.
+    /// Refuses if a certificate has expired. An expired certificate looks like lost quorum, and the control plane would
+    /// still not start with it after a recovery.
     pub fn check_certificates(&self) -> Result<()> {
         let api_server = [&self.api_server.etcd_certificate, &self.api_server.serving_certificate];
         let all = self.etcd.certificates.iter().chain(api_server.into_iter().flatten());
@@ -148,12 +149,12 @@ impl Machine {
         self.journal.as_ref().map_or("", |journal| &journal.stamp)
     }
 
-    /// Under another root, the processes in sight may not be that host's.
+    /// Whether processes may be signalled. Under another `--host-root`, the visible ones may not be that host's.
     pub fn may_signal(&self) -> bool {
         self.root == Path::new("/")
     }
 
-    /// Returns false if the kubelet had to be restarted, and could not be.
+    /// Stops the control plane. Returns false if the kubelet needed a restart and that failed.
     pub async fn stop(&self) -> anyhow::Result<bool> {
         self.pods.park_all()?;
         let is_restarted = self.restart_kubelet().await;
@@ -171,7 +172,7 @@ impl Machine {
         self.folders.check_is_idle().map(|()| is_restarted)
     }
 
-    /// Returns false if that failed. Under another root it does nothing.
+    /// Returns false if the restart failed. Does nothing under a `--host-root` other than `/`.
     pub async fn restart_kubelet(&self) -> bool {
         !self.may_signal() || running::restart_kubelet().await
     }
@@ -184,16 +185,16 @@ impl Machine {
         self.pods.start_all()
     }
 
-    /// The last step before the swap. From here on, the new data says which run made it.
+    /// The last step before the swap. Writes the lineage beside the new data, so the data names the run that made it.
     pub fn seal(&mut self, lineage: &Lineage) -> anyhow::Result<()> {
         let (staged, own) = (self.folders.staged(), self.folders.own());
         disk::write(&staged.lineage_file(), &lineage.to_json())?;
-        // etcd may run as another user than root, and the old data shows which.
+        // etcd may not run as root, so give the new data the same owner as the old.
         let like =
             [own.database(), own.folder].into_iter().find(|path| path.exists()).unwrap_or(self.folders.data.clone());
         for folder in [&staged.folder, &staged.log] {
             disk::give(folder, &like)?;
-            // etcdutl leaves some of it unflushed.
+            // etcdutl does not flush everything that it writes.
             disk::flush(folder)?;
         }
         self.update_journal(|journal| journal.is_restored = true)
@@ -213,7 +214,7 @@ impl Machine {
         self.folders.clear_scratch()
     }
 
-    /// Edits etcd's settings where they are, and keeps the file from before.
+    /// Changes etcd's settings in its config file, or else in its manifest. Keeps a copy of the original file.
     pub fn set_etcd(&self, settings: &[(&str, String)]) -> anyhow::Result<()> {
         let config_file = self.etcd.config_file.as_ref().map(|path| under(&self.root, path));
         let edit = if config_file.is_some() { manifest::config_with_settings } else { manifest::with_settings };
@@ -227,7 +228,7 @@ impl Machine {
         disk::write(&path, &edit(&text, settings).with_context(|| format!("cannot edit {}", path.display()))?)
     }
 
-    /// With a new password.
+    /// The users that a fence lets in and shuts out, with a new random password for etcd's `root`.
     pub fn fence_access(&self, host_user: Option<String>) -> anyhow::Result<FenceAccess> {
         let mut secret = [0_u8; 24];
         aws_lc_rs::rand::fill(&mut secret).ok().context("cannot get random bytes")?;
@@ -240,7 +241,7 @@ impl Machine {
         self.api_server.setting("etcd-prefix").unwrap_or("/registry".to_owned())
     }
 
-    /// kubeadm gives every host's kube-apiserver the same port.
+    /// The API endpoint on another host. kubeadm gives every host's kube-apiserver the same port.
     pub fn api_at(&self, host: &Host) -> Endpoint {
         let port = self.api_server.setting("secure-port").and_then(|port| port.parse().ok()).unwrap_or(API_PORT);
         Endpoint { tls: true, host: host.clone(), port }

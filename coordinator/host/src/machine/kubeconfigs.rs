@@ -14,24 +14,24 @@ use tokio::{net::lookup_host, time::timeout};
 
 use super::{disk, host::Machine};
 
-/// The administrator's comes last, because whether anything is left to do is read from it.
+/// The files to rewrite. `admin.conf` is last, because a later run reads it to see whether the rewrite finished.
 const NAMES: [&str; 5] =
     ["kubelet.conf", "controller-manager.conf", "scheduler.conf", "super-admin.conf", "admin.conf"];
-/// Recent kubeadm points a joined control-plane host's kubelet at that host's own API, so its file shows nothing.
+/// The files to check. `kubelet.conf` is not enough: on a joined host, recent kubeadm points it at the local API.
 const TELLING: [&str; 2] = ["kubelet.conf", "admin.conf"];
 const RESOLVES_IN: Duration = Duration::from_secs(2);
 
 pub struct Kubeconfigs {
-    /// Where they lead now.
+    /// The API endpoint that the kubeconfigs point to now, on a lost host.
     pub lost: Endpoint,
-    /// The same, exactly as it is written in them.
+    /// That endpoint exactly as the kubeconfigs spell it.
     pub written: String,
     folder: PathBuf,
 }
 
 impl Kubeconfigs {
-    /// Nothing unless this host reaches the API at the very address of one of these hosts. A load balancer or a
-    /// floating address is never a member's own.
+    /// Returns `None` unless the kubeconfigs point at the address of one of `lost_hosts`. So a load balancer or a
+    /// floating address is left alone, because neither is ever a member's own address.
     pub async fn leading_to(machine: &Machine, lost_hosts: &BTreeSet<Host>) -> Option<Self> {
         let found = join_all(TELLING.map(|name| Self::in_file(machine.root.join("etc/kubernetes"), name, lost_hosts)));
         found.await.into_iter().flatten().next()
@@ -46,11 +46,11 @@ impl Kubeconfigs {
             _ => Vec::new(),
         };
         let are_all_lost = !addresses.is_empty() && addresses.iter().all(|&ip| lost_hosts.contains(&Host::Ip(ip)));
-        // A load balancer on that host would have a port of its own, but would be lost with it all the same.
+        // Ignore the port. A load balancer on the lost host would use another port, but is lost all the same.
         (are_all_lost || lost_hosts.contains(&lost.host)).then_some(Self { lost, written, folder })
     }
 
-    /// Each one that changes is first copied to a name that ends in `.before-muster`.
+    /// Points the kubeconfigs at `api`. Each file that changes is first copied to `NAME.before-muster`.
     pub fn point_to(&self, api: &Endpoint) -> anyhow::Result<()> {
         for path in NAMES.map(|name| self.folder.join(name)) {
             let Some(text) = files::read(&path).ok().filter(|text| text.contains(&self.written)) else { continue };

@@ -42,7 +42,7 @@ impl Etcd {
         let pod: Pod = yaml::parse(text)?.context("it is empty")?;
         let (_, etcd) = pod.container("etcd").context("it has no container")?;
         let started = pod.launch(etcd, &NodeFacts::default());
-        // A join could not add its flags to a script.
+        // Refuse a shell script, because `rejoin` could not add its flags to one.
         if started.is_scripted {
             bail!("it starts etcd through a shell; see \"By hand\" in muster's docs/recovery.md");
         }
@@ -55,7 +55,7 @@ impl Etcd {
             Some(path) => yaml::parse(&read_file(path)?).with_context(|| format!("cannot use {}", path.display()))?,
             None => None,
         };
-        // With a file, etcd ignores every flag and variable.
+        // When etcd has a config file, it ignores every flag and environment variable.
         let optional = |flag: &str, in_file: &str| match &config {
             Some(config) => {
                 Ok(config.pointer(in_file).and_then(Value::as_str).filter(|text| !text.is_empty()).map(str::to_owned))
@@ -105,7 +105,7 @@ impl Etcd {
         })
     }
 
-    /// As its image's tag has it.
+    /// etcd's version, taken from the image's tag.
     pub fn version(&self) -> Option<&str> {
         let name = self.image.split('@').next()?.rsplit('/').next()?;
         Some(name.split_once(':')?.1.trim_start_matches('v'))
@@ -196,7 +196,7 @@ spec:
             etcd["args"].as_array().unwrap()[2..],
             ["--initial-cluster=a=x,b=y", "--initial-cluster-state=existing"]
         );
-        // The kubelet would take either, unquoted, for something other than text.
+        // Both values must stay quoted, or the kubelet would read them as a boolean and a number.
         assert!(edited.contains("\"on\"") && edited.contains("\"010\"") && !edited.contains("ETCD_"), "{edited}");
         assert_eq!(with_settings(&edited, &settings).unwrap(), edited);
     }

@@ -15,13 +15,13 @@ use crate::plan::{Damage, Data};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MemberFolder {
-    /// The one that etcd calls `member`.
+    /// The folder named `member` in etcd's data folder.
     pub folder: PathBuf,
     /// Its write-ahead log, which `--wal-dir` can put anywhere.
     pub log: PathBuf,
 }
 
-/// It changes whenever a member's data does.
+/// A cheap summary of a member's files, used to tell whether they must be read again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fingerprint {
     folder: Option<u64>,
@@ -38,17 +38,17 @@ impl MemberFolder {
         self.folder.join("snap/db")
     }
 
-    /// `recover` puts it beside the data before the swap, so that the host knows what its data is before etcd starts.
+    /// `recover` writes the lineage here before the swap, so that the data can be identified before etcd starts.
     pub fn lineage_file(&self) -> PathBuf {
         self.folder.join("muster-lineage.json")
     }
 
-    /// etcd locks its database for as long as it runs, wherever and under whatever name that is.
+    /// Whether an etcd has this database open. etcd holds a lock on it, whatever container or name it runs under.
     pub fn is_in_use(&self) -> bool {
         File::open(self.database()).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
-    /// That of a member which runs stays the same, since its own answers then say how far it is.
+    /// A running member's fingerprint ignores writes, because its revision then comes from asking etcd itself.
     pub fn fingerprint(&self) -> Fingerprint {
         let (folder, is_in_use) = (self.folder.metadata().or(self.log.metadata()).ok(), self.is_in_use());
         Fingerprint {
@@ -58,7 +58,7 @@ impl MemberFolder {
         }
     }
 
-    /// Nothing if there is no such member. Unless `is_thorough`, it leaves out the keys, which take minutes at 8 GiB.
+    /// Returns `None` if there is no member here. Reads the keys only if `is_thorough`: at 8 GiB they take minutes.
     pub fn read(&self, is_thorough: bool) -> anyhow::Result<Option<Data>> {
         if !self.folder.exists() && !self.log.exists() {
             return Ok(None);
@@ -72,7 +72,7 @@ impl MemberFolder {
         let (contents, in_database) = self.read_database(is_thorough)?;
         let damage =
             |is_in_log: bool, why: String| Damage { is_in_log, why, database: self.database().display().to_string() };
-        // What is being written while it is read can look damaged, and is read again once etcd has stopped.
+        // Ignore damage if etcd wrote to the file during the read. The file is read again once etcd stops.
         let in_database = in_database.filter(|_| self.written() == before).map(|why| damage(false, why));
         let is_log_lost = log.owner.is_none().then(|| format!("there is none in {}", self.log.display()));
         let in_log = log.damage.clone().or(is_log_lost).filter(|_| !is_in_use).map(|why| damage(true, why));
@@ -97,7 +97,7 @@ impl MemberFolder {
         }))
     }
 
-    /// As much as can be read, and why the rest cannot.
+    /// Returns as much of the database as can be read, and why the rest cannot be.
     fn read_database(&self, is_thorough: bool) -> anyhow::Result<(Contents, Option<String>)> {
         let path = self.database();
         if !path.exists() {
@@ -108,7 +108,7 @@ impl MemberFolder {
         match if is_thorough { Contents::read(&file) } else { Contents::read_members(&file) } {
             Ok(contents) => Ok((contents, None)),
             Err(Error::Damaged(why)) => Ok((Contents::read_members(&file).unwrap_or_default(), Some(why))),
-            // A disk that cannot be read is the very reason to restore a snapshot or to rejoin.
+            // Report a read error as damage, not failure: a bad disk is a reason to restore or to rejoin.
             Err(other) => Ok((Contents::default(), Some(muster_common::text::causes(&other)))),
         }
     }

@@ -14,7 +14,7 @@ pub struct Pods {
 }
 
 impl Pods {
-    /// Wherever it is now.
+    /// The path of a program's manifest, whether it is live or parked.
     pub fn manifest(&self, program: Program) -> Option<PathBuf> {
         [&self.manifests, &self.parked].into_iter().map(|folder| folder.join(file(program))).find(|path| path.is_file())
     }
@@ -24,7 +24,7 @@ impl Pods {
         self.manifest(program).map(read).transpose()
     }
 
-    /// The kubelet runs every file in its folder, so a copy such as `etcd.yaml.bak` would keep the program running.
+    /// Finds a stray copy such as `etcd.yaml.bak`. The kubelet runs that too, so the program would keep running.
     pub fn copy_of_a_manifest(&self) -> Option<PathBuf> {
         let is_copy = |path: &PathBuf| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -47,7 +47,7 @@ impl Pods {
         Ok(())
     }
 
-    /// A manifest that somebody has put in its place meanwhile is the newer, and stays.
+    /// Moves a parked manifest back. If someone has put another in its place meanwhile, that newer one stays.
     pub fn start(&self, program: Program) -> anyhow::Result<()> {
         let (parked, live) = (self.parked.join(file(program)), self.manifests.join(file(program)));
         match parked.exists() {

@@ -27,16 +27,16 @@ use super::{
     running::{own_etcd, processes},
 };
 
-/// Older images have only the second, and from etcd 3.6 it cannot restore.
+/// The programs that can restore. Older images have only etcdctl, and from etcd 3.6 etcdctl cannot restore.
 const RESTORERS: [&str; 2] = ["etcdutl", "etcdctl"];
 const HELPER: &str = "muster-etcdutl";
-/// Marks the helper's process. It forwards to a port where nothing is, and nothing calls it.
+/// The helper Pod runs etcd as an idle gateway to a closed port. These arguments also identify its process.
 const HELPER_ARGS: [&str; 4] = ["gateway", "start", "--listen-addr=127.0.0.1:0", "--endpoints=127.0.0.1:1"];
 const HELPER_STARTS_IN: Duration = Duration::from_mins(1);
 const ANSWERS_IN: Duration = Duration::from_secs(10);
 const PACE: Duration = Duration::from_millis(200);
 
-/// The copies, and the helper's manifest, go when this is dropped.
+/// The programs that were found. Dropping this deletes the copies and the helper Pod's manifest.
 pub struct Programs {
     pub(super) etcdutl: Option<PathBuf>,
     pub(super) etcd: Option<PathBuf>,
@@ -46,10 +46,10 @@ pub struct Programs {
 }
 
 impl Programs {
-    /// It looks for etcd too, and insists on one only if `needs_etcd`.
+    /// Finds etcdutl and etcd, on PATH or in etcd's image. A missing etcd is an error only if `needs_etcd`.
     pub async fn find(machine: &Machine, needs_etcd: bool) -> Result<Self> {
         Self::remove_leftovers(machine);
-        // Only those of etcd's own minor version: a later one writes what this etcd may not read.
+        // Accept only etcd's own minor version from PATH: a later one may write data that this etcd cannot read.
         let wanted = machine.etcd.version().and_then(minor);
         let mut found = Self::none(machine);
         for folder in env::split_paths(&env::var_os("PATH").unwrap_or_default()).filter(|folder| folder.is_absolute()) {
@@ -67,7 +67,7 @@ impl Programs {
         let is_enough = |found: &Self| found.etcdutl.is_some() && (found.etcd.is_some() || !needs_etcd);
         let image = &machine.etcd.image;
         let mut why = format!("{image} has none that runs here and takes --bump-revision");
-        // A running etcd has already shown what the image holds.
+        // Start the helper Pod only if etcd is not running. A running etcd's image was searched above.
         if !is_enough(&found) && own_etcd(machine.data_folder()).is_empty() {
             match timeout(HELPER_STARTS_IN, found.start_helper(image)).await {
                 Ok(container) => found.copy_from(&container?).await?,
@@ -108,7 +108,7 @@ impl Programs {
         Ok(())
     }
 
-    /// Has the kubelet hold the image open. Returns that process's folder in /proc.
+    /// Starts a static Pod from etcd's image, so that its files can be copied. Returns its process's folder in /proc.
     async fn start_helper(&self, image: &str) -> anyhow::Result<PathBuf> {
         let command: Vec<&str> = ["etcd"].into_iter().chain(HELPER_ARGS).collect();
         let pod = json!({
@@ -131,7 +131,7 @@ impl Programs {
         }
     }
 
-    /// A run that was killed may have left these. What cannot be removed now is harmless, and the next run tries again.
+    /// Deletes the copies and the helper's manifest of a killed run. A failure is harmless, and the next run retries.
     pub fn remove_leftovers(machine: &Machine) {
         drop(Self::none(machine));
     }
@@ -146,7 +146,7 @@ impl Drop for Programs {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.helper);
         let _ = fs::remove_dir_all(&self.copies);
-        // It goes only if it is empty, as after a dry run.
+        // This removes muster's folder only if it is empty, as it is after a dry run.
         let _ = self.copies.parent().map(fs::remove_dir);
     }
 }
@@ -171,12 +171,12 @@ pub(super) async fn run(program: &Path, words: &[impl AsRef<OsStr>], folder: &Pa
 
 pub(super) fn command(program: &Path, folder: &Path) -> Command {
     let mut command = Command::new(program);
-    // etcd's programs refuse a flag that a variable also gives.
+    // Clear the environment: etcd's programs refuse a flag that an environment variable also sets.
     command.env_clear().current_dir(folder).stdin(Stdio::null()).kill_on_drop(true);
     command
 }
 
-/// Of a version such as 3.5.16.
+/// The major and minor numbers of a version such as 3.5.16.
 pub fn minor(version: &str) -> Option<(u32, u32)> {
     let mut parts = version.split('.');
     Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
@@ -187,7 +187,7 @@ async fn is_version(program: &Path, word: &str, wanted: Option<(u32, u32)>) -> b
         && ask(program, &[word]).await.is_some_and(|said| said.split_whitespace().find_map(minor) == wanted)
 }
 
-/// Without that flag, Kubernetes' watchers would miss changes for hours.
+/// Whether the program has `--bump-revision`. Without it, Kubernetes' watchers would miss changes for hours.
 async fn can_restore(program: &Path) -> bool {
     ask(program, &["snapshot", "restore", "--help"]).await.is_some_and(|help| help.contains("--bump-revision"))
 }

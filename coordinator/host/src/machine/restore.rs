@@ -34,7 +34,7 @@ const READY: &str = "ready to serve client requests";
 
 pub enum Source {
     Snapshot(Box<Checked>),
-    /// This host's own, or a copy of one.
+    /// This host's member folder, or a copy of a member's folder.
     Member(MemberFolder),
 }
 
@@ -51,10 +51,10 @@ impl Source {
     }
 }
 
-/// What counts is inside the file, but for the cluster's ID, which only a sidecar has.
+/// Describes a snapshot from its contents. The cluster ID is passed in, because only the sidecar has it.
 pub fn snapshot_data(machine: &Machine, contents: &Contents, cluster: Option<ClusterId>) -> Result<Data> {
     let taken_on = contents.version.as_deref().and_then(programs::minor);
-    // etcd reads no later minor version's data, and would find that out only after the swap.
+    // etcd cannot read a later minor version's data. Check now, or that would show only after the swap.
     if let Some((taken_on @ (major, minor), own)) = taken_on.zip(machine.etcd.version().and_then(programs::minor))
         && taken_on > own
     {
@@ -97,9 +97,9 @@ pub async fn restore(machine: &Machine, programs: &Programs, source: Source, hig
         format!("--name={name}"),
         format!("--initial-cluster={name}={peer_url}"),
         format!("--initial-advertise-peer-urls={peer_url}"),
-        // A new token gives new IDs, and so shuts the old members out.
+        // A new token gives new cluster and member IDs, which shuts the old members out.
         format!("--initial-cluster-token=muster-{}", machine.stamp()),
-        // etcdutl counts from the last record, and not from the revision.
+        // etcdutl adds the bump to the last record's revision, which can be below the database's revision.
         format!("--bump-revision={}", first_revision - contents.last_record),
         "--mark-compacted".to_owned(),
         format!("--skip-hash-check={}", !has_hash),
@@ -115,13 +115,13 @@ pub async fn restore(machine: &Machine, programs: &Programs, source: Source, hig
         ["snapshot".into(), "restore".into()].into_iter().chain(paths).chain(flags.map(Into::into)).collect();
     let etcdutl = programs.etcdutl.as_ref().context("there is no etcdutl")?;
     programs::run(etcdutl, &words, &scratch).await.context("the restore failed")?;
-    // Now, so that little is left to flush between the last look at the other members and the swap.
+    // Flush now, to keep the time short between the last check of the other members and the swap.
     disk::flush(&scratch)?;
     let (cluster, _) = Log::read(&staged.log)?.owner.context("the restore has made no log")?;
     Ok(Restored { cluster, from_revision: contents.revision, highest_revision_seen, first_revision })
 }
 
-/// A database that has every write in a member's log. That is the member's own, unless its log is ahead of it.
+/// A database with every write in the member's log: its own, or a replayed copy if the log is ahead.
 async fn with_its_log(member: MemberFolder, machine: &Machine, programs: &Programs) -> Result<(PathBuf, Contents)> {
     let (log, contents) = (Log::read(&member.log)?, read(member.database()).await?);
     if !log.is_ahead_of(contents.applied_index) {
@@ -150,13 +150,13 @@ async fn with_its_log(member: MemberFolder, machine: &Machine, programs: &Progra
     Ok((copy.database(), contents))
 }
 
-/// Only etcd knows exactly what its requests do, so it is run on the copy, alone, until it has applied them.
+/// Runs etcd alone on the copy until it has applied the log. Only etcd knows exactly what each request does.
 async fn replay(etcd: &Path, scratch: &Path) -> anyhow::Result<()> {
     let mut command = programs::command(etcd, scratch);
-    // It asks nobody for a certificate, so it listens only on sockets in the scratch folder, which is root's alone.
+    // This etcd checks no certificates, so it listens only on Unix sockets in the root-only scratch folder.
     command.args(["--listen-peer-urls=unix://peer:0", "--listen-client-urls=unix://client:0"]);
     command.args(["--advertise-client-urls=unix://client:0", "--data-dir=replay", "--force-new-cluster"]);
-    // Its default quota may be below the real one, and would raise an alarm that the new cluster then has too.
+    // Turn the quota off. The default may be below the real one, and the new cluster would inherit the alarm.
     command.args(["--quota-backend-bytes=-1", "--heartbeat-interval=20", "--election-timeout=200"]);
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
     let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).context("it ended at once")?;

@@ -19,7 +19,7 @@ use tokio::{
 
 use crate::plan::Program;
 
-/// A container that was about to be restarted may still start once.
+/// How long the processes must stay gone. A container that was about to be restarted may still start once.
 const QUIET: Duration = Duration::from_secs(2);
 const PACE: Duration = Duration::from_millis(200);
 const RESTARTS_IN: Duration = Duration::from_mins(1);
@@ -31,7 +31,7 @@ pub struct DataFolder<'a> {
     pub on_host: &'a Path,
 }
 
-/// Call with the manifests out of the kubelet's sight.
+/// Stops the control plane's processes. Park their manifests first, or the kubelet will start them again.
 pub async fn stop(data: DataFolder<'_>) {
     let (began, mut asked) = (Instant::now(), Vec::<Pid>::new());
     let find =
@@ -43,9 +43,9 @@ pub async fn stop(data: DataFolder<'_>) {
             })
             .concat();
         for &(program, pid) in &running {
-            // Only etcd has anything to save. A kube-apiserver without quorum would take half a minute.
+            // Only etcd has anything to save. A kube-apiserver without quorum would take 30 s to exit cleanly.
             let grace = Duration::from_secs(if program == Program::Etcd { 30 } else { 1 });
-            // Either fails only if the process has just ended.
+            // Ignore errors: a signal fails only if the process has just ended.
             if !asked.contains(&pid) {
                 asked.push(pid);
                 let _ = kill_process(pid, Signal::TERM);
@@ -68,7 +68,7 @@ pub async fn until_gone(mut is_any_running: impl FnMut() -> bool) {
     }
 }
 
-/// A run that was killed can leave its etcd or its etcdutl behind. Only those two ever work in that folder.
+/// Kills any etcd or etcdutl left by a killed run. Nothing else has the scratch folder as its working directory.
 pub fn stop_leftovers(scratch: &Path) {
     let works_there = |process: &PathBuf| fs::read_link(process.join("cwd")).ok() == scratch.canonicalize().ok();
     let all = ["etcd", "etcdutl", "etcdctl"].map(|program| processes(program, |_| true)).concat();
@@ -81,12 +81,12 @@ fn pid(process: &Path) -> Option<Pid> {
     Pid::from_raw(process.file_name()?.to_str()?.parse().ok()?)
 }
 
-/// By the folder itself, since another etcd may have the same path in its own container.
+/// This member's processes. Matches the data folder by inode, as another container may use the same path.
 pub fn own_etcd(data: DataFolder<'_>) -> Vec<PathBuf> {
     let identity = |path: &Path| path.metadata().ok().map(|folder| (folder.dev(), folder.ino()));
     let inside = data.in_container.strip_prefix("/").unwrap_or(data.in_container);
     let has_it = |process: &PathBuf| {
-        // One that runs outside any container sees that folder too, whichever it uses.
+        // Skip an etcd outside any container: it can see the data folder even if it uses a different one.
         let is_contained = identity(&process.join("root")) != identity(Path::new("/"));
         is_contained
             && identity(&process.join("root").join(inside)).is_some_and(|its| Some(its) == identity(data.on_host))
@@ -101,7 +101,7 @@ pub async fn restart_kubelet() -> bool {
     matches!(timeout(RESTARTS_IN, command.status()).await, Ok(Ok(status)) if status.success())
 }
 
-/// Their folders in /proc. Only those on the host's network count: a Pod may run a control plane of its own.
+/// The /proc folders of a program's processes. Only the host's network counts: a Pod may run its own control plane.
 pub fn processes(program: &str, will_do: impl Fn(&[&str]) -> bool) -> Vec<PathBuf> {
     let network = |process: &Path| fs::read_link(process.join("ns/net")).ok();
     let own = network(Path::new("/proc/self"));

@@ -16,7 +16,7 @@ use super::{
 pub struct Journal {
     /// Names the run, and the folder that it keeps the old data in.
     pub stamp: String,
-    /// Absent from a journal that does not say. No request finishes such a recovery, and each plans afresh.
+    /// What was asked for. If the journal omits it, no request resumes that recovery, and each plans afresh.
     #[serde(default)]
     pub request: Option<Request>,
     /// The other hosts' client URLs. The data that listed them may have been set aside since.
@@ -32,7 +32,7 @@ pub struct Journal {
 impl Journal {
     /// The journal of a run that begins now. It takes the place of any earlier one.
     pub fn begin(run: &Run, earlier: Option<&Self>, survey: &Survey, stamp: String) -> Self {
-        // Otherwise the data that the first try set aside would not be where the last one says.
+        // A repeated `rejoin` keeps the first try's stamp, which names the folder where the old data was put.
         let first_try = earlier
             .filter(|earlier| run.request == Request::Rejoin && earlier.is_rejoin() && !survey.files.parked.is_empty());
         let seen = [earlier.and_then(|earlier| earlier.revision), survey.own.survivor().map(|own| own.revision)];
@@ -46,7 +46,7 @@ impl Journal {
         }
     }
 
-    /// The journal to go on with. A recovery that an alarm kept from its last steps has none left, but its data names it.
+    /// The journal to resume. A recovery that an alarm cut short has none left, so one is rebuilt from the lineage.
     pub fn resume(run: &Run, earlier: Option<&Self>, survey: &Survey) -> Option<Self> {
         let its_own = earlier.filter(|earlier| run.request == Request::Rejoin || earlier.is_swapped(&survey.files));
         its_own

@@ -14,9 +14,9 @@ use super::{
     survey::{Data, Survey},
 };
 
-/// More than any cluster writes between a snapshot and its restore.
+/// The revision bump if the clock is unusable. No cluster writes this much between a snapshot and its restore.
 pub const LEAST_JUMP: i64 = 1_000_000_000;
-/// In microseconds since 1970. An earlier clock has been reset, and a later one would not be exact in JSON.
+/// In microseconds since 1970. A clock below this range has been reset, and a value above it is not exact in JSON.
 const BELIEVABLE_CLOCK: std::ops::Range<i64> = 1_700_000_000_000_000..1 << 53;
 const MOST_REMEMBERED: usize = 512;
 
@@ -76,7 +76,7 @@ pub fn of(run: &Run, journal: &Journal, survey: &Survey, restored: Restored, now
         from_revision: restored.from_revision,
         highest_revision_seen: restored.highest_revision_seen,
         first_revision: restored.first_revision,
-        // A cluster that an earlier recovery replaced may still be fenced with that one's password.
+        // Reuse an earlier recovery's password: the cluster that it replaced may still be fenced with it.
         fence: FenceAccess {
             password: earlier.first().map_or(fence.password, |one| one.fence.password.clone()),
             ..fence

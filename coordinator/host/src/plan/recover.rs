@@ -20,7 +20,7 @@ pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Ste
         } else if let (true, Request::Recover, Some(Request::Restore { place, .. })) =
             (is_unfinished(files), &run.request, &journal.request)
         {
-            // This host's member is that snapshot by now, and the person may mean the member from before it.
+            // The snapshot has already replaced this host's data, but the person may mean the data from before.
             return Err(Refusal::RestoreIsUnfinished { place: place.clone() });
         }
     }
@@ -28,7 +28,7 @@ pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Ste
         return Ok(Step::PutInPlace);
     }
 
-    // This needs the earlier run's journal, and until it is done this host's data cannot be judged.
+    // Undo a half-done swap first. That needs the earlier journal, and the data cannot be judged until then.
     if journal.is_some_and(|journal| journal.is_half_swapped(files)) {
         return Ok(undo_swap(run, files));
     }
@@ -38,19 +38,19 @@ pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Ste
     if let Some(own) = survey.own.working().filter(|_| !is_from_snapshot && !run.has_begun() && is_only_quorum) {
         return match () {
             () if own.is_fenced => Err(Refusal::OwnIsFenced),
-            // An alarm may have been in the way at the time, or the run was finished by hand.
+            // The lineage is not in etcd yet: an alarm blocked the write, or the run was finished by hand.
             () if lacks_lineage(run, own, files) => Ok(Step::Resume),
             () => Ok(Step::Leave),
         };
     }
-    // Reading a large snapshot takes minutes, and its sidecar is often enough to show that it must not be restored.
+    // Judge a snapshot by its sidecar first. That often rules it out, and reading a large one takes minutes.
     if !is_from_snapshot || run.snapshot.is_some() {
         judge(run, survey)?;
     }
     Ok(match () {
         () if is_from_snapshot && !run.has(Done::Read) => Step::ReadSnapshot,
         () if !run.has_begun() => Step::Begin,
-        // A snapshot is restored first, so that the API is down no longer than it must be.
+        // Restore a snapshot before stopping the control plane, to keep the API's downtime short.
         () if is_from_snapshot && !run.has(Done::Restored) => Step::Restore,
         () if !is_stopped(run, files) => Step::Stop,
         () if !run.has(Done::Restored) => Step::Restore,
@@ -60,7 +60,7 @@ pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Ste
 
 /// After a refusal or a failure: the next step that puts the host back as it was, until there is none.
 pub fn retreat(run: &Run, journal: Option<&Journal>, files: &Files) -> Option<Step> {
-    // The member that `rejoin` has stopped may have been removed, and its kube-apiserver would serve old data.
+    // Never undo a `rejoin`. Its member may have been removed, and its kube-apiserver would serve old data.
     let journal = journal.filter(|journal| !journal.is_rejoin())?;
     // With no data etcd would start an empty cluster, and with a recovery's unused data it would start a second one.
     let is_safe_to_start = files.data.as_ref().is_some_and(|data| !data.is_empty) && !files.has_unused_recovery();
@@ -72,7 +72,7 @@ pub fn retreat(run: &Run, journal: Option<&Journal>, files: &Files) -> Option<St
     }
 }
 
-/// Once nothing is parked, or others have joined, the run was finished by hand and its journal means nothing.
+/// Whether the run still has work to do. If nothing is parked, or other members have joined, it was finished by hand.
 fn is_unfinished(files: &Files) -> bool {
     !files.parked.is_empty() && files.data.as_ref().is_some_and(|data| data.member_ids.len() <= 1)
 }
@@ -99,14 +99,14 @@ fn start_up(run: &Run, survey: &Survey) -> Result<Step, Refusal> {
         return Ok(Step::Start(Program::Etcd));
     }
     let Sight::Seen(own) = &survey.own else { return Ok(Step::AwaitEtcd) };
-    // An alarm is part of the data. etcd takes no write under one, and the API cannot start.
+    // Alarms are restored with the data. Under an alarm etcd refuses writes, and the API cannot start.
     let takes_writes = own.alarms.is_empty();
     Ok(match () {
         () if !own.has_quorum => Step::AwaitEtcd,
         () if lacks_lineage(run, own, &survey.files) => Step::StoreLineage,
         () if takes_writes && parked.contains(&Program::ApiServer) => Step::Start(Program::ApiServer),
         () if takes_writes && !run.has(Done::ApiReady) => Step::AwaitApi,
-        // This comes before the scheduler starts, which would take the lost Nodes for ready.
+        // Tidy before the scheduler starts, or it would treat the lost Nodes as ready.
         () if takes_writes && !run.has(Done::Tidied) => Step::Tidy,
         () if !parked.is_empty() => Step::StartTheRest,
         () => Step::Close,
@@ -116,7 +116,7 @@ fn start_up(run: &Run, survey: &Survey) -> Result<Step, Refusal> {
 fn judge(run: &Run, survey: &Survey) -> Result<(), Refusal> {
     check_for_quorum(survey)?;
     match &survey.own {
-        // A lone voter may be taken back to a snapshot, since it leaves no quorum behind.
+        // A lone voter may be restored from a snapshot, since no other members are left to form a quorum.
         own if own.working().is_some_and(|own| own.voters > 1) => return Err(Refusal::OwnHasQuorum),
         Sight::Refusing(words) => return Err(Refusal::OwnRefuses(words.clone())),
         _ => {}
@@ -127,8 +127,8 @@ fn judge(run: &Run, survey: &Survey) -> Result<(), Refusal> {
     let is_snapshot = run.request != Request::Recover;
     let (source, running) = if is_snapshot { (run.snapshot.as_ref(), None) } else { (own, survey.own.survivor()) };
     let revision = source.map(|source| source.revision.max(running.map_or(0, |own| own.revision)));
-    // What a survivor has and the source lacks may be writes that etcd acknowledged. A member that has lost power can
-    // have in its log what its database lacks, so within one cluster the logs must differ too.
+    // A survivor that is ahead of the source may hold acknowledged writes. Within one cluster its committed index must
+    // be higher too, because after a power loss the source's log can hold writes that its database lacks.
     let is_ahead = |other: &Seen| {
         let Some(source) = source else { return true };
         let index = source.committed_index.max(running.map_or(0, |own| own.committed_index));
@@ -148,7 +148,7 @@ fn judge(run: &Run, survey: &Survey) -> Result<(), Refusal> {
     source.ok_or(Refusal::NoData)?.damage.clone().map_or(Ok(()), |damage| Err(Refusal::Damaged(damage)))
 }
 
-/// With another quorum there would be two clusters, each taking writes that the other never sees.
+/// Refuses if another member has quorum. A recovery would then leave two clusters, each taking its own writes.
 fn check_for_quorum(survey: &Survey) -> Result<(), Refusal> {
     let is_old = |other: &Seen| is_replaced(other, survey.files.data.as_ref());
     // An old cluster that is fenced serves nobody.
@@ -165,7 +165,7 @@ fn check_for_silent_members(survey: &Survey, own: Option<&Data>) -> Result<(), R
     let those = |words: fn(&Sight) -> Option<&String>| -> Vec<(Endpoint, String)> {
         survey.others.iter().filter_map(|(at, sight)| Some((at.clone(), words(sight)?.clone()))).collect()
     };
-    // A member that runs has data, which may be the best there is. One expired certificate makes a sound one look so.
+    // A running member may have the best data. One expired certificate is enough to make a sound member look broken.
     let running =
         those(|sight| if let Sight::Starting(words) | Sight::Refusing(words) = sight { Some(words) } else { None });
     if !running.is_empty() {
@@ -173,7 +173,7 @@ fn check_for_silent_members(survey: &Survey, own: Option<&Data>) -> Result<(), R
     }
     let hung = those(|sight| if let Sight::Hung(words) = sight { Some(words) } else { None });
     let unknown = hung.len() + usize::from(matches!(survey.own, Sight::Hung(_) | Sight::Starting(_)));
-    // Some of the endpoints may be of members that left long ago, and those must not pass for lost votes.
+    // Cap the voters at the member list's size. Endpoints of members that left long ago are not lost votes.
     let listed = own.map(|own| own.member_ids.len()).filter(|&count| count > 1);
     let voters = listed.unwrap_or(usize::MAX).min(survey.others.len() + 1);
     if !hung.is_empty() && unknown * 2 > voters { Err(Refusal::MayHaveQuorum(hung)) } else { Ok(()) }

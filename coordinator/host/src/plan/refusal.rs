@@ -17,19 +17,19 @@ const ELSEWHERE: &str = "give --etcd-endpoints the client URL of a member that w
 pub enum Refusal {
     HasQuorum(Endpoint),
     OwnHasQuorum,
-    /// It is of a cluster that this host's data replaced.
+    /// The member at this endpoint has quorum, in a cluster that this host's data replaced.
     OldClusterHasQuorum(Endpoint),
     IsFenced(Endpoint),
     OwnIsFenced,
     OwnRefuses(String),
-    /// These run, and do not say how far they are.
+    /// These members are running, but do not report their revision.
     MayBeAhead {
         running: Vec<(Endpoint, String)>,
         own_index: Option<u64>,
     },
-    /// These would be a majority, and do not answer.
+    /// These members accept connections but do not answer, and could make up a majority.
     MayHaveQuorum(Vec<(Endpoint, String)>),
-    /// `own` is absent if there is no data here.
+    /// A survivor has a higher revision than the source. `own` is `None` if this host has no data.
     FurtherAhead {
         survivor: Endpoint,
         revision: i64,
@@ -165,7 +165,7 @@ impl Refusal {
     }
 }
 
-/// `member` is absent for this host's own.
+/// `member` is `None` for this host's own member.
 fn fenced(member: Option<&Endpoint>) -> Remedy {
     let who = member.map_or("this host's member".to_owned(), ToString::to_string);
     Remedy::say(format!("{who} has quorum, and was fenced after a recovery on another host."))
@@ -194,7 +194,7 @@ fn errors(members: &[(Endpoint, String)]) -> String {
     members.iter().map(|(endpoint, words)| format!("{endpoint}: {words}")).collect::<Vec<_>>().join("; ")
 }
 
-/// A name with a control character cannot be pasted in any form.
+/// Quotes a path for the shell. A path with a control character cannot be pasted, so it becomes `SOURCE`.
 fn quoted(path: &str) -> String {
     shlex::try_quote(path).ok().filter(|_| !path.contains(char::is_control)).map_or("SOURCE".to_owned(), Into::into)
 }

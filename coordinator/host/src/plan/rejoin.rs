@@ -34,7 +34,7 @@ pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Ste
     let Some(listed) = &survey.listed else { return Ok(Step::AskCoordinator(target)) };
     let learner = journal.and_then(|journal| listed.iter().find(|member| Some(member.id) == journal.learner));
     if !run.has_begun() {
-        // A member that has lost its data cannot go on. Nor can one that was started, and has broken since.
+        // Resume only if the learner still has its data, and has not broken since it was started.
         let has_its_data = |member: &Listed| match &files.data {
             Some(data) => data.member == Some(member.id),
             None => !member.has_started,
@@ -62,7 +62,8 @@ pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Ste
     })
 }
 
-/// Where that is the cluster of this host's own working member, only the coordinator can tell whether it has diverged.
+/// Picks the cluster to join. That can be the cluster of this host's own working member, because only the coordinator
+/// can tell whether that member has diverged.
 fn cluster_to_join(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<ClusterId, Refusal> {
     // A `recover` that was cut short may have left this host's data aside.
     let is_half_swapped = journal.is_some_and(|journal| journal.is_half_swapped(&survey.files));
@@ -133,7 +134,7 @@ impl<'a> Side<'a> {
         match (self.lineage, other.lineage) {
             (Some(lineage), _) => lineage.replaces(other.cluster, other.member),
             (None, Some(_)) => false,
-            // After a restore by hand, the jump that `--bump-revision` makes is all there is to go by.
+            // A restore by hand leaves no lineage. The only evidence is the jump that `--bump-revision` makes.
             (None, None) => {
                 self.cluster != other.cluster && self.revision.saturating_sub(other.revision) > LEAST_JUMP / 2
             }

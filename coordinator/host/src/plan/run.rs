@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use super::survey::{Data, Program};
 
-/// It is stored in the journal, so that a run is only ever finished by the same request.
+/// What the person asked for. The journal stores it, so that only the same request can finish a run.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Request {
-    /// From this host's own member.
+    /// Recover from this host's own member.
     Recover,
-    /// From a snapshot. The size and the time tell it from a later file of the same name.
+    /// Recover from a snapshot. The size and the time distinguish it from a later file of the same name.
     Restore {
         place: String,
         size: u64,
@@ -35,7 +35,7 @@ pub enum Step {
     Leave,
     /// Show the plan, ask, and write a new journal. Before this, a run changes nothing but to undo a swap.
     Begin,
-    /// The same, but keep the journal of the run that was cut short.
+    /// Like `Begin`, but keep the journal of the run that was cut short.
     Resume,
     /// Park the control plane's manifests, and wait until its processes have gone.
     Stop,
@@ -44,7 +44,7 @@ pub enum Step {
     /// Make the new cluster's data, beside the old.
     Restore,
     SetAside,
-    /// One rename. Before it a recovery can be undone, and after it the only way is forward.
+    /// Move the new data in, with one rename. A recovery can be undone before this step, but not after it.
     PutInPlace,
     Remove(MemberId),
     AddLearner,
@@ -55,14 +55,14 @@ pub enum Step {
     AwaitEtcd,
     StoreLineage,
     AwaitApi,
-    /// See to whatever still depends on the hosts that were lost.
+    /// Update whatever still depends on the lost hosts, such as their Nodes and the API's address.
     Tidy,
     StartTheRest,
     /// Delete the journal, and move the old data out of etcd's folder.
     Close,
 }
 
-/// It is lost when the process ends, so whatever it says has been done is done again by the next run.
+/// One process's progress. It is not stored, so the next run repeats any step that only this remembers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Run {
     pub request: Request,

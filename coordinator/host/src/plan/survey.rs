@@ -17,7 +17,7 @@ pub struct Survey {
     pub files: Files,
     pub own: Sight,
     pub others: BTreeMap<Endpoint, Sight>,
-    /// The members at this host's peer URL. Absent unless the coordinator has been asked since the last step.
+    /// The members at this host's peer URL. `None` unless the coordinator has been asked since the last step.
     pub listed: Option<Vec<Listed>>,
 }
 
@@ -39,15 +39,15 @@ pub struct Data {
     pub member: Option<MemberId>,
     pub member_ids: BTreeSet<MemberId>,
     pub peer_urls: BTreeSet<Endpoint>,
-    /// Of its database. Its log may go further.
+    /// The database's revision. The log may hold later writes.
     pub revision: i64,
     pub committed_index: u64,
-    /// Its log has requests that its database lacks.
+    /// Whether the log has requests that the database lacks.
     pub is_log_ahead: bool,
-    /// It is a cluster of one with nothing of Kubernetes in it, as after a wipe.
+    /// Whether this is a one-member cluster with no Kubernetes data, as after a wipe.
     pub is_empty: bool,
     pub damage: Option<Damage>,
-    /// The last one in it, which may be of an earlier cluster.
+    /// The latest lineage in the data. It may describe an earlier cluster: see `own_lineage`.
     pub lineage: Option<Lineage>,
 }
 
@@ -64,7 +64,7 @@ pub struct Listed {
     pub id: MemberId,
     pub is_learner: bool,
     pub has_started: bool,
-    /// It is healthy, and its data has not diverged.
+    /// Whether the member is healthy and its data has not diverged.
     pub is_sound: bool,
 }
 
@@ -91,14 +91,14 @@ impl Survey {
 }
 
 impl Data {
-    /// Only if `recover` made this very cluster.
+    /// The lineage, but only if it describes this cluster and was not carried over from an earlier one.
     pub fn own_lineage(&self) -> Option<&Lineage> {
         self.lineage.as_ref().filter(|lineage| Some(lineage.cluster_id) == self.cluster)
     }
 }
 
 impl Files {
-    /// `recover` made the data, it has taken no write, and it cannot take one now. Nothing is lost if it is given up.
+    /// Whether `recover` made this data, it has had no write, and etcd is parked. If so, giving it up loses nothing.
     pub fn has_unused_recovery(&self) -> bool {
         let is_as_made = |data: &Data| {
             let is_at_first_revision =
@@ -110,7 +110,7 @@ impl Files {
 }
 
 impl Program {
-    /// All of them cache what etcd held, and none notices a restore. The clients come first.
+    /// In stopping order, clients first. All must restart, because each caches etcd's data and none notices a restore.
     pub const ALL: [Self; 4] = [Self::Scheduler, Self::ControllerManager, Self::ApiServer, Self::Etcd];
 
     pub fn name(self) -> &'static str {
