@@ -10,7 +10,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Lab, eventually};
+use crate::{Lab, eventually, until};
 
 pub const PREFIX: &str = "ledger/";
 
@@ -43,6 +43,12 @@ impl Ledger {
         let acknowledged = self.acknowledged();
         let stored = lab.keys(PREFIX).await.iter().map(|entry| entry.key_str().unwrap().to_owned()).collect();
         acknowledged.difference(&stored).count()
+    }
+
+    /// Demands that some writes were acknowledged, and that etcd has them all.
+    pub async fn has_lost_nothing(&self, lab: &Lab) {
+        until("a write is acknowledged", async || !self.acknowledged().is_empty()).await;
+        assert_eq!(self.lost(lab).await, 0, "acknowledged writes are not in etcd");
     }
 }
 

@@ -150,7 +150,7 @@ async fn a_learner_that_moved_is_not_to_be_updated(lab: &mut Lab) {
     lab.register("d").await;
     lab.start_agent("d", &["--role=control-plane", &format!("--etcd-address={}", lab.ip("elsewhere"))]).await;
     let remedy = lab.finding("AddressDrift", "d").await.remedy;
-    assert!(!remedy.is_empty() && !remedy.contains("member update"), "{remedy}");
+    assert!(!remedy.is_empty() && !remedy.contains("member update") && !remedy.contains("update-address"), "{remedy}");
 }
 
 async fn raise(lab: &Lab, kind: AlarmType, member: u64) -> Status {

@@ -52,7 +52,7 @@ async fn of_a_defragmentation() {
     // A successor that finds an intent and then misses one probe must assume that the call broke the member, and gives
     // up. A busy machine can make it miss one, but not in both cases.
     assert!(given_up < 2);
-    assert_eq!(ledger.lost(&lab).await, 0);
+    ledger.has_lost_nothing(&lab).await;
     lab.has_stock(stock).await;
 }
 
@@ -76,6 +76,6 @@ async fn of_a_recovery() {
         assert!(["a", "b", "c"].iter().all(|it| order.contains(it)), "{order} after {moment:?} {only:?} {skip}");
         lab.defragmenting.take_turns();
     }
-    assert_eq!(ledger.lost(&lab).await, 0);
+    ledger.has_lost_nothing(&lab).await;
     lab.has_stock(stock).await;
 }

@@ -64,7 +64,7 @@ async fn a_database_near_its_quota_is_shown_and_the_printed_command_gives_the_sp
     assert!(["a c b", "c a b"].contains(&lab.defragmenting.order().as_str()), "etcd's leader goes last");
     assert!(files(&lab).await.iter().all(|&size| size < 9 * MIB));
     lab.cli(&["status"]).await.exits(0).says("asked by operator/tess");
-    assert_eq!(ledger.lost(&lab).await, 0);
+    ledger.has_lost_nothing(&lab).await;
     lab.has_stock(stock).await;
 }
 
@@ -108,7 +108,7 @@ async fn routine_runs_take_each_member_once_an_hour() {
     lab.fragment(12 * MIB).await;
     lab.renewals(2).await;
     assert_eq!(lab.defragmenting.order(), "");
-    assert_eq!(ledger.lost(&lab).await, 0);
+    ledger.has_lost_nothing(&lab).await;
     lab.has_stock(stock).await;
 }
 

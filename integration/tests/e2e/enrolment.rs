@@ -139,8 +139,12 @@ async fn certificates_renew_and_the_ca_rotates_without_losing_an_agent() {
     lab.cli(&["status"]).await.ok();
     assert_eq!(secrets(&lab).get("muster-ca").await.unwrap().resource_version(), written.resource_version());
     let old = lab.project_bundle().await;
+    let certificates = || lab.agents["a"].log().matches("enrolled").count();
+    let before = certificates();
     secrets(&lab).delete("muster-ca", &Default::default()).await.unwrap();
     until("there is a new CA", async || lab.project_bundle().await != old).await;
+    // Until then status may still show its stream from under the old CA.
+    until("the agent enrols again", async || certificates() > before).await;
     lab.settled_when("the agent is back", |status| status.agents.len() == 1).await;
     assert!(lab.agents.get_mut("a").unwrap().is_running());
 }

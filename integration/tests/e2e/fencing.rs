@@ -105,6 +105,7 @@ async fn those_that_never_stopped_or_have_users_of_their_own_are_left_to_a_perso
 
     // The other replica has another name in its certificate, and gets in by the password.
     lab.cli(&["fence", "--yes"]).await.exits(0);
+    assert!(lab.logged(password.as_str().unwrap()).is_empty(), "the leader that fenced has logged the password");
     lab.stop_coordinator(&lab.leader().await).await;
     lab.settled_when("it is noted", |status| finding(status, "OldClusterFenced").is_some()).await;
     assert!(lab.logged(password.as_str().unwrap()).is_empty());

@@ -32,7 +32,8 @@ async fn observe_mode_writes_nothing_and_shows_what_enforce_would_do() {
     lab.cli(&["status", "--direct", &format!("--etcd-endpoints={}", lab.client_url("a")), &ca, &cert, &key]).await.ok();
     lab.kill_node("b");
     lab.shown_as("b", "HEALTH_SILENT", "LIFE_DEAD").await;
-    assert!(!lab.cli(&["status"]).await.exits(3).says("silent yes").stdout.contains("removes its member"));
+    let printed = shown::joined(&lab.cli(&["status"]).await.exits(3).says("silent yes"));
+    assert!(!printed.contains("removes its member"), "{printed}");
 }
 
 #[tokio::test]

@@ -38,7 +38,7 @@ async fn recovers_by_itself(etcd: &'static str) {
     assert_eq!(lab.metric(&leader, "muster_space_recoveries_total").await, Some(1.0));
     let before = ledger.acknowledged().len();
     until("the writer goes on", async || ledger.acknowledged().len() > before).await;
-    assert_eq!(ledger.lost(&lab).await, 0);
+    ledger.has_lost_nothing(&lab).await;
     lab.has_stock(stock).await;
 }
 
@@ -148,7 +148,7 @@ async fn a_member_that_dies_in_its_turn_holds_the_rest_until_it_is_back() {
     assert_eq!(lab.defragmenting.order(), busy);
     lab.restart_member(&busy).await;
     works_again(&lab).await;
-    assert_eq!(ledger.lost(&lab).await, 0);
+    ledger.has_lost_nothing(&lab).await;
     lab.has_stock(stock).await;
 }
 
@@ -167,6 +167,6 @@ async fn the_standby_takes_over_from_a_leader_that_dies_on_the_way() {
     wait::within(Duration::from_mins(3), "the standby has recovered it", ended).await;
     works_again(&lab).await;
     assert!(lab.defragmenting.order().ends_with(" a"));
-    assert_eq!(ledger.lost(&lab).await, 0);
+    ledger.has_lost_nothing(&lab).await;
     lab.has_stock(stock).await;
 }

@@ -156,9 +156,9 @@ async fn upgrade_to_the_generic_profile(cluster: &Cluster) {
         helm(cluster, &["upgrade", "--reset-then-reuse-values", "--set", values, "--wait"]).await;
         reports_its_member(cluster).await;
     }
-    assert!(
-        cluster.pods().await.into_iter().all(|pod| pod.spec.unwrap().security_context.unwrap().run_as_user != Some(0))
-    );
+    let listed = async || Some(cluster.pods().await).filter(|pods| !pods.is_empty());
+    let pods = wait::within(PATIENCE, "the API lists the Pods", listed).await;
+    assert!(pods.into_iter().all(|pod| pod.spec.unwrap().security_context.unwrap().run_as_user != Some(0)));
 }
 
 async fn grpcurl_through_a_port_forward(cluster: &Cluster) {
