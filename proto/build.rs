@@ -11,10 +11,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     // `compile_fds` does not write the descriptor set, and reflection needs it.
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptor.bin"), compiler.encode_file_descriptor_set())?;
+    let mut messages = tonic_prost_build::Config::new();
+    messages.enable_type_names();
     tonic_prost_build::configure()
         .build_transport(false)
         .btree_map(".")
         .codec_path("crate::codec::Codec")
-        .compile_fds(compiler.file_descriptor_set())?;
+        .compile_fds_with_config(compiler.file_descriptor_set(), messages)?;
     Ok(())
 }

@@ -9,12 +9,7 @@ use muster_common::{
     retry::Retry,
     time::Time,
 };
-use muster_plan::{
-    Action, Fault, Mode, Outbox, Outcome, Policy, World,
-    command::{Accepted, Refusal, Request},
-    plan,
-    store::List,
-};
+use muster_plan::{Accepted, Action, Fault, Mode, Outbox, Outcome, Policy, Refusal, Request, World, plan, store::List};
 use tokio::{
     sync::{mpsc, oneshot},
     time::sleep_until,

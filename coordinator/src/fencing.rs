@@ -4,11 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use muster_common::{clock, lineage::Lineage, retry::Retry, time::Time, tls};
 use muster_etcd::{Condition, Error, fence::Admin};
-use muster_plan::{
-    Policy, World,
-    fence::{self, Access, OldCluster},
-    store::SPLIT_BRAIN_KEY,
-};
+use muster_plan::{Access, OldCluster, Policy, World, fence, store::SPLIT_BRAIN_KEY};
 use tokio::{sync::Mutex, time::sleep};
 
 use crate::observe::Observer;

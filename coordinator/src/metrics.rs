@@ -96,7 +96,7 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
     gauge(
         "orphans",
         "Members bound to no Node",
-        count(status.findings.iter().filter(|finding| finding.kind == <&str>::from(FindingKind::Orphan))),
+        count(status.findings.iter().filter(|finding| finding.kind.parse() == Ok(FindingKind::Orphan))),
     );
     gauge("expected_voters", "How many voters the cluster is meant to have, or 0", status.expected_voters.into());
     gauge("pending_changes", "Changes other than removals that are not done", count(status.changes.iter()));

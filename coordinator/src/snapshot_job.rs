@@ -4,7 +4,7 @@ use k8s_openapi::api::batch::v1::{CronJob, Job};
 use kube::{Api, Resource, ResourceExt, api::PostParams};
 use muster_common::clock;
 use muster_kube::{DEADLINE, Error, call};
-use muster_plan::{Policy, snapshot};
+use muster_plan::{Policy, backup};
 
 use crate::{kubernetes::Kubernetes, observe::Observer, upkeep};
 
@@ -40,7 +40,7 @@ impl SnapshotJob {
         let is_suspended = cron_job.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true));
         let is_running = status.active.is_some_and(|active| !active.is_empty());
         let (world, has_succeeded) = (self.observer.facts.borrow().world(&[]), status.last_successful_time.is_some());
-        snapshot::job_needed_since(&world, &self.policy, clock::now(), has_succeeded)
+        backup::job_needed_since(&world, &self.policy, clock::now(), has_succeeded)
             .filter(|_| !is_suspended && !is_running)
     }
 }

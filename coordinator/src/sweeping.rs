@@ -1,20 +1,19 @@
 //! The loop that recovers from NOSPACE. It runs on every replica, since a full etcd leaves none of them leading.
 
-use std::{mem::discriminant, time::Duration};
+use std::{mem::discriminant, ops::ControlFlow, time::Duration};
 
 use muster_common::clock;
+use muster_etcd::SweepOwner;
 use muster_plan::{
     Outcome, Policy, Sweep, SweepCall, Time,
-    sweeper::{self, ReplicaState, SweepStep},
+    sweep::{self, ReplicaState, SweepStep},
 };
-use tokio::time::timeout;
 
 use crate::{
     metrics,
     observe::{Facts, Observer},
 };
 
-const TICK: Duration = Duration::from_secs(1);
 const MOST_STAGGER_MS: u64 = 10_000;
 
 pub struct Sweeping {
@@ -32,21 +31,9 @@ impl Sweeping {
 
     /// Never returns.
     pub async fn run(mut self) {
-        let (observer, mut facts) = (self.observer.clone(), self.observer.facts.subscribe());
-        loop {
-            let _ = facts.wait_for(|facts| facts.sweep.is_some() || facts.etcd.is_full() == Some(true)).await;
-            let mut step: Option<SweepStep> = None;
-            observer.note(|facts| step = self.look(facts));
-            match step {
-                Some(SweepStep::Call(call)) => {
-                    self.call(call).await;
-                    continue;
-                }
-                Some(SweepStep::Probing { since }) => observer.prober.probe(since),
-                Some(step) => self.say(step),
-                None => {}
-            }
-            let _ = timeout(TICK, facts.changed()).await;
+        let (prober, mut facts) = (self.observer.prober.clone(), self.observer.facts.subscribe());
+        while facts.wait_for(needs_sweep).await.is_ok() {
+            prober.sweep(&mut self).await;
         }
     }
 
@@ -66,32 +53,18 @@ impl Sweeping {
         let (had_token, is_checked) = (facts.had_token(), facts.etcd.writer_is_checked_since(Time::ZERO));
         let mut world = facts.world(&[]);
         let trigger =
-            sweeper::trigger(&world, &self.policy, now, ReplicaState { had_token, is_checked, stagger: self.stagger });
+            sweep::trigger(&world, &self.policy, now, ReplicaState { had_token, is_checked, stagger: self.stagger });
         let sweep = facts.sweep.as_mut()?;
         if std::mem::replace(&mut sweep.trigger, trigger).is_none() && trigger.is_some() {
             tracing::warn!(had_token, "etcd is out of space; recovering");
         }
         world.sweep = Some(sweep.clone());
-        let step = trigger.and(sweeper::next(&world, &self.policy, now))?;
+        let step = trigger.and(sweep::next(&world, &self.policy, now))?;
         // Under the same lock as the decision, so that a request cannot come between the two.
         if let SweepStep::Call(call) = step {
             sweep.begin(call);
         }
         Some(step)
-    }
-
-    async fn call(&mut self, call: SweepCall) {
-        self.observer.facts.send_modify(|_| {});
-        let outcome = self.observer.prober.carry_out(call).await;
-        match outcome.fault() {
-            None => tracing::info!("did: {call}"),
-            Some(fault) => tracing::warn!(%fault, "cannot {call}"),
-        }
-        if outcome == Outcome::Done && matches!(call, SweepCall::Defragment(_)) {
-            metrics::defragmented();
-        }
-        let finish = |sweep: &mut Sweep| sweep.finish(call, &outcome, clock::time());
-        self.observer.facts.send_modify(|facts| facts.sweep.iter_mut().for_each(finish));
     }
 
     fn say(&mut self, step: SweepStep) {
@@ -107,6 +80,33 @@ impl Sweeping {
     }
 }
 
+impl SweepOwner for Sweeping {
+    type End = ();
+
+    fn decide(&mut self) -> ControlFlow<(), Option<SweepStep>> {
+        let (observer, mut step) = (self.observer.clone(), None::<SweepStep>);
+        observer.note(|facts| step = self.look(facts));
+        step.iter().for_each(|step| self.say(step.clone()));
+        if needs_sweep(&observer.facts.borrow()) { ControlFlow::Continue(step) } else { ControlFlow::Break(()) }
+    }
+
+    fn finish(&mut self, call: SweepCall, outcome: &Outcome) {
+        match outcome.fault() {
+            None => tracing::info!("did: {call}"),
+            Some(fault) => tracing::warn!(%fault, "cannot {call}"),
+        }
+        if *outcome == Outcome::Done && matches!(call, SweepCall::Defragment(_)) {
+            metrics::defragmented();
+        }
+        let finish = |sweep: &mut Sweep| sweep.finish(call, outcome, clock::time());
+        self.observer.facts.send_modify(|facts| facts.sweep.iter_mut().for_each(finish));
+    }
+}
+
+fn needs_sweep(facts: &Facts) -> bool {
+    facts.sweep.is_some() || facts.etcd.is_full() == Some(true)
+}
+
 /// An obstacle's sizes move from probe to probe, and that is no news.
 fn has_same_cause(one: &SweepStep, other: &SweepStep) -> bool {
     match (one, other) {
@@ -119,7 +119,7 @@ fn has_same_cause(one: &SweepStep, other: &SweepStep) -> bool {
 #[cfg(test)]
 mod tests {
     use muster_common::names::MemberId;
-    use muster_plan::{Space, sweeper::Obstacle};
+    use muster_plan::{Space, sweep::Obstacle};
 
     use super::*;
 

@@ -1,9 +1,12 @@
-//! The planner's values as the API shows them, for the coordinator and for `status --direct`. Internal: not a stable API.
+//! The planner's values as the API shows them, for the coordinator and for `status --direct`. Internal: not a stable
+//! API.
 #![doc(hidden)]
 
 pub mod refusal;
 pub mod space;
 mod status;
+mod target;
 pub mod wire;
 
 pub use status::{Part, judge, of_etcd, stale, steady};
+pub use target::Target;

@@ -1,8 +1,9 @@
-//! A refusal as a gRPC error, and back. Its cause travels in a `google.rpc.ErrorInfo`, so no client need read its words.
+//! A refusal as a gRPC error, and back. Its cause travels in a `google.rpc.ErrorInfo`, so no client need read its
+//! words.
 
 use std::collections::HashMap;
 
-use muster_plan::command::{Refusal, RefusalKind};
+use muster_plan::{Refusal, RefusalKind};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
@@ -19,7 +20,7 @@ pub fn to_status(refusal: Refusal) -> Status {
     Status::with_error_details(code, refusal.to_string(), details)
 }
 
-/// Nothing if the error is not one of muster's refusals.
+/// The kind of refusal in a gRPC error. `None` if the error is not one of muster's refusals.
 pub fn kind_of(status: &Status) -> Option<RefusalKind> {
     status.get_details_error_info().filter(|info| info.domain == DOMAIN)?.reason.parse().ok()
 }

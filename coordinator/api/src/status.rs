@@ -1,4 +1,4 @@
-//! A plan as a status.
+//! Builds the API's status message from a plan.
 
 use std::{collections::BTreeSet, net::SocketAddr};
 
@@ -7,13 +7,8 @@ use muster_common::{
     text::{excerpt, printable},
 };
 use muster_plan::{
-    Action, Cluster, Contact, Finding, Member, Now, Outage, Past, Pending, Plan, Policy, Quorum, Subject, World,
-    advice,
-    belief::Belief,
-    command::{self, Removability},
-    explain::Remedy,
-    plan,
-    store::List,
+    Action, Cluster, Contact, Member, Now, Outage, Past, Pending, Plan, Policy, Quorum, Removability, Subject, World,
+    advice, belief::Belief, plan, store::List,
 };
 use muster_proto::v1::{self, Health, Life, Verdict};
 
@@ -29,17 +24,18 @@ pub enum Part {
     Agents,
 }
 
-/// Without a word on the coordinators or the agents.
+/// The status of etcd alone. The fields about the coordinators and the agents are left empty.
 pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1::Status {
     let Some((cluster, store)) = world.cluster.as_ref().zip(world.store.as_ref()) else {
         let errors = errors(belief);
         let summary = format!("UNKNOWN: etcd has not answered: {errors}");
-        let findings = belief.silence().map(|silence| wire::finding(&Finding::NoAnswer(silence))).into_iter().collect();
+        let findings =
+            belief.silence().map(|silence| wire::finding(&muster_plan::no_answer(silence))).into_iter().collect();
         return v1::Status { summary, findings, stale: vec![stale(Part::Members, &errors)], ..v1::Status::default() };
     };
     let Plan { actions, pending, findings, blocks_drains, expected_voters, sweep, .. } = plan(world, policy, now);
     let quorum = Quorum::of(cluster, |voter| voter.is_healthy(now));
-    // Clients take all that is in `removals` and `history` for removals, so the other kinds have fields of their own.
+    // Clients treat everything in `removals` and `history` as a removal, so other kinds have fields of their own.
     let (removals, changes): (Vec<&Pending>, Vec<&Pending>) = pending.iter().partition(|one| one.change.kind.removes());
     let (history, past_changes): (Vec<&Past>, Vec<&Past>) =
         store.records.ledger().history().iter().partition(|past| past.change.kind.removes());
@@ -75,7 +71,7 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
 
     let is_well = status.members.iter().all(|member| member.health() == Health::Healthy)
         && pending.is_empty()
-        && findings.iter().all(Finding::is_note);
+        && findings.iter().all(|finding| finding.is_note);
     let verdict = match is_well {
         _ if !cluster.has_quorum(now) => Verdict::NoQuorum,
         true => Verdict::Healthy,
@@ -93,7 +89,7 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
     status
 }
 
-/// Less the figures that move all the time, so that two statuses can be compared for news.
+/// The status without the figures that move all the time, so that comparing two shows only real changes.
 pub fn steady(status: &v1::Status) -> v1::Status {
     let mut status = status.clone();
     for member in &mut status.members {
@@ -141,9 +137,9 @@ fn member(world: &World, policy: &Policy, now: Now, cluster: &Cluster, member: &
         Contact::Unanswered { .. } | Contact::Silent { .. } => Health::Silent,
         Contact::Unknown => Health::Unspecified,
     };
-    let checked = command::check(world, policy, now, &[Subject::Member(member.id)])
+    let checked = muster_plan::check_removal(world, policy, now, &[Subject::Member(member.id)])
         .ok()
-        .and_then(|mut check| check.members.pop());
+        .and_then(|mut check| check.targets.pop());
     let life = match member {
         _ if member.is_healthy(now) => Life::Healthy,
         _ if member.is_alive(now) => Life::Alive,
@@ -169,7 +165,7 @@ fn member(world: &World, policy: &Policy, now: Now, cluster: &Cluster, member: &
         health: health.into(),
         error,
         life: life.into(),
-        advice: wire::text(advice::on(world, policy, now, member, is_removable).map(Remedy::from)),
+        advice: wire::text(advice(world, policy, now, member, is_removable)),
         version: member.details.version.clone(),
         db_size_bytes: member.details.space.size,
         db_in_use_bytes: member.details.space.in_use,

@@ -5,8 +5,8 @@ use muster_common::{
     text::{excerpt, printable},
 };
 use muster_plan::{
-    Cluster, Finding, Hold, Kind, Mode, NodeRef, Past, Pending, Quorum, Snapshots, Subject, Time,
-    command::{Check, Offer, Removability},
+    Cluster, Finding, Hold, Kind, Mode, NodeRef, Past, Pending, Preview, Quorum, Removability, Snapshots, Subject,
+    Target, Time,
 };
 use muster_proto::v1;
 use prost_types::Timestamp;
@@ -32,28 +32,28 @@ pub fn removability(removability: Removability) -> v1::Removability {
     }
 }
 
-pub fn check(removal: &Check, stop: &Check) -> v1::CheckRemovalResponse {
+pub fn check(removal: &Preview, stop: &Preview) -> v1::CheckRemovalResponse {
     let v1::CheckStopResponse { safety, machines, meanwhile } = checked(removal, true);
     let stop_holds = check_stop(stop).machines.into_iter().flat_map(|machine| machine.holds).collect();
     v1::CheckRemovalResponse { removability: safety, members: machines, remaining: meanwhile, stop_holds }
 }
 
-pub fn check_stop(stop: &Check) -> v1::CheckStopResponse {
+pub fn check_stop(stop: &Preview) -> v1::CheckStopResponse {
     checked(stop, false)
 }
 
-fn checked(check: &Check, may_cancel: bool) -> v1::CheckStopResponse {
-    let members = check.members.iter().map(|checked| {
-        let id = checked.member.as_ref().map(|(id, _)| *id);
+fn checked(check: &Preview, may_cancel: bool) -> v1::CheckStopResponse {
+    let members = check.targets.iter().map(|checked| {
+        let id = checked.member.as_ref().map(|member| member.id);
         v1::CheckedMember {
             node: text(checked.node.as_ref()),
             member_id: text(id),
-            member_name: text(checked.member.as_ref().map(|(_, name)| excerpt(name, 300))),
+            member_name: text(checked.member.as_ref().map(|member| excerpt(&member.name, 300))),
             removability: removability(checked.removability).into(),
             holds: holds(&checked.holds, &checked.subject, may_cancel),
         }
     });
-    let worst = check.members.iter().map(|checked| checked.removability).max();
+    let worst = check.targets.iter().map(|checked| checked.removability).max();
     v1::CheckStopResponse {
         safety: worst.map(removability).unwrap_or_default().into(),
         machines: members.collect(),
@@ -140,16 +140,17 @@ pub fn past_change(past: &Past) -> v1::PastChange {
     }
 }
 
-pub fn decision(offer: &Offer, recorded: bool) -> v1::Decision {
+pub fn decision(target: &Target, recorded: bool) -> v1::Decision {
+    let member = target.member.clone().unwrap_or_default();
     v1::Decision {
-        member_id: offer.member.to_string(),
-        member_name: excerpt(&offer.member_name, 300),
-        node: text(offer.node.as_ref()),
-        old_peer_urls: urls(&offer.peer_urls),
-        peer_url: text(offer.kind.as_ref().and_then(Kind::peer_url)),
-        already_done: offer.kind.is_none(),
+        member_id: member.id.to_string(),
+        member_name: excerpt(&member.name, 300),
+        node: text(target.node.as_ref()),
+        old_peer_urls: urls(&member.peer_urls),
+        peer_url: text(target.change.as_ref().and_then(Kind::peer_url)),
+        already_done: target.change.is_none(),
         recorded,
-        holds: holds(&offer.holds, &Subject::Member(offer.member), false),
+        holds: holds(&target.holds, &Subject::Member(member.id), false),
     }
 }
 
@@ -193,12 +194,12 @@ fn kind_and_url(kind: &Kind) -> (String, String) {
 
 pub fn finding(finding: &Finding) -> v1::Finding {
     v1::Finding {
-        kind: <&str>::from(finding.kind()).to_owned(),
-        message: excerpt(&finding.to_string(), 1000),
-        remedy: finding.remedy().to_string(),
-        node: text(finding.node()),
-        member_id: text(finding.member()),
-        note: finding.is_note(),
+        kind: <&str>::from(finding.kind).to_owned(),
+        message: excerpt(&finding.message, 1000),
+        remedy: finding.remedy.to_string(),
+        node: text(finding.node.as_ref()),
+        member_id: text(finding.member),
+        note: finding.is_note,
     }
 }
 
@@ -225,7 +226,7 @@ pub(crate) fn count(number: usize) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
 }
 
-/// Absent past the year 9999, which JSON cannot show.
+/// `None` past the year 9999, which JSON cannot show.
 pub(crate) fn timestamp(unix: u64) -> Option<Timestamp> {
     unix.try_into().ok().filter(|&seconds| seconds < 253_402_300_800).map(|seconds| Timestamp { seconds, nanos: 0 })
 }

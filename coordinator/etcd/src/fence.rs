@@ -13,7 +13,7 @@ use muster_common::{
     names::{ClusterId, MemberId},
     tls,
 };
-use muster_plan::fence::{Access, OldCluster};
+use muster_plan::{Access, OldCluster};
 
 use crate::{
     client::{Client, Error, call, header},

@@ -17,4 +17,5 @@ pub use client::{Client, Condition, Error};
 pub use flags::EtcdTls;
 pub use prober::Prober;
 pub use snapshot::{Currency, Snapshot};
+pub use space::SweepOwner;
 pub use survey::{Seen, Sight, look};

@@ -1,10 +1,10 @@
 //! What is asked of etcd about space, and how the answers reach belief.
 
-use std::time::Duration;
+use std::{ops::ControlFlow, time::Duration};
 
 use muster_common::{address::Endpoint, clock, names::MemberId};
-use muster_plan::{Outcome, SweepCall, belief::Belief};
-use tokio::time::sleep;
+use muster_plan::{Outcome, SweepCall, belief::Belief, sweep::SweepStep};
+use tokio::time::{sleep, timeout};
 
 use crate::{
     client::{Client, Error},
@@ -16,6 +16,18 @@ use crate::{
 const QUOTA_LASTS: Duration = Duration::from_mins(1);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
+const SWEEP_TICK: Duration = Duration::from_secs(1);
+
+/// Whoever keeps a sweep's state: a coordinator, or `defrag --direct`.
+pub trait SweepOwner {
+    type End;
+
+    /// Brings the sweep up to date. Returns its end, or its next step if there is one to take.
+    fn decide(&mut self) -> ControlFlow<Self::End, Option<SweepStep>>;
+
+    fn finish(&mut self, call: SweepCall, outcome: &Outcome);
+}
+
 impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
     /// `client` must be the member's own.
     pub async fn defragment(&self, client: &Client, member: MemberId) -> Result<(), Error> {
@@ -24,7 +36,28 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
         Ok(())
     }
 
-    pub async fn carry_out(&self, call: SweepCall) -> Outcome {
+    /// Makes the calls and the probes that a sweep asks for, until its owner says that it has ended.
+    pub async fn sweep<Owner: SweepOwner>(&self, owner: &mut Owner) -> Owner::End {
+        let mut state = self.state.subscribe();
+        loop {
+            state.mark_unchanged();
+            match owner.decide() {
+                ControlFlow::Break(end) => return end,
+                ControlFlow::Continue(Some(SweepStep::Call(call))) => {
+                    // Status streams show the call from now on, and it may take minutes.
+                    self.state.send_modify(|_| {});
+                    let outcome = self.carry_out(call).await;
+                    owner.finish(call, &outcome);
+                    continue;
+                }
+                ControlFlow::Continue(Some(SweepStep::Probing { since })) => self.probe(since),
+                ControlFlow::Continue(_) => {}
+            }
+            let _ = timeout(SWEEP_TICK, state.changed()).await;
+        }
+    }
+
+    async fn carry_out(&self, call: SweepCall) -> Outcome {
         let client = self.belief(|belief| self.client(belief.endpoint_of(call.through())?));
         let Some(client) = client else { return Outcome::OVERTAKEN };
         let result = match call {

@@ -13,7 +13,7 @@ use muster_common::{
     clock,
     names::{MemberId, NodeName},
 };
-use muster_plan::guard::{Budget, GuardPod, Phase, Template};
+use muster_plan::{Budget, GuardPod, Phase, Template};
 use serde_json::{Value, json};
 
 /// The name of the PodDisruptionBudget and of the PodTemplate. The chart creates both.

@@ -4,73 +4,32 @@
 //! readings ──► belief ──► proposals ──► gate and ledger ──► actions
 //! ```
 //!
-//! [`belief`] turns probes into one view of etcd, and [`plan()`] turns that view and the Nodes into actions. Both are
-//! given the time, and neither has a clock, a client or a task. `docs/architecture.md` has the map and a glossary.
+//! [`belief`] turns probes into one view of etcd. There are two ways in after that: [`plan()`] turns that view and the
+//! Nodes into actions, and [`Request::decide`] takes a person's request. All three are given the time, and none has a
+//! clock, a client or a task. `docs/architecture.md` has the layers, and says where things go.
 #![doc(hidden)]
 
-mod action;
-pub mod advice;
-mod api_servers;
-mod ask;
-mod audit;
 pub mod belief;
-mod binding;
-mod change;
-mod cluster;
-pub mod command;
-mod drains;
-mod drift;
-mod epoch;
-pub mod explain;
-pub mod fence;
-mod finding;
-mod flaws;
+mod features;
 mod gate;
-pub mod guard;
-mod hold;
-mod learner;
-mod learning;
-mod ledger;
-mod lists;
-mod marks;
-mod naming;
-mod node;
-mod old_cluster;
-mod outbox;
+mod model;
+mod nodes;
 mod plan;
-mod policy;
-mod progress;
-mod proposals;
-mod quorum;
-mod records;
-mod role;
+mod report;
+mod request;
 mod safety;
-mod size;
-pub mod snapshot;
-mod space;
-pub mod store;
-mod sweep;
-pub mod sweeper;
-mod unreadable;
-mod view;
-mod world;
 
-pub use action::{Action, Expected, Fault, Notice, Outcome, RecordWrite, Unbinding};
-pub use change::{Change, Epoch, Kind, NEWCOMER, Past, Subject, Trigger};
-pub use cluster::{Alarm, Cluster, Contact, Details, Member, Outage, Sign, Stranger};
-pub use finding::{Finding, FindingKind};
-pub use hold::{Approval, Hold, Missing, Safety, Unsteady};
-pub use learning::Learning;
-pub use ledger::Ledger;
+pub use features::{
+    backup,
+    drains::check_stop,
+    fence,
+    health::findings::no_answer,
+    removal::check_removal,
+    space::{Defrag, sweep},
+};
+pub use gate::{Accepted, Ledger};
+pub use model::*;
 pub use muster_common::time::{Now, Time};
-pub use node::{CONTROL_PLANE_LABEL, ETCD_LABEL, MASTER_LABEL, Marks, Node, NodeRef};
-pub use outbox::Outbox;
 pub use plan::{Plan, plan};
-pub use policy::{Mode, Policy};
-pub use progress::{Pending, Step};
-pub use quorum::{Effect, Effects, Quorum};
-pub use records::{Records, Saved, Snapshots};
-pub use space::{Sizes, Space};
-pub use store::Store;
-pub use sweep::{Sweep, SweepCall, SweepTrigger};
-pub use world::{EnforcePeriod, OtherInstall, World};
+pub use report::{Event, Severity, advice};
+pub use request::{Order, Request, Wanted};

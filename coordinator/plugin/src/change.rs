@@ -1,18 +1,20 @@
 //! `promote` and `update-address`. Each shows what it would do, asks, and follows the change to its end.
 
+use std::ops::ControlFlow;
+
+use muster_api::Target as _;
 use muster_common::names::NodeName;
 use muster_plan::Subject;
 use muster_proto::v1::{self, Decision, promote_member_request::Target};
-use tokio::time::timeout;
 
 use crate::{
-    confirm::confirm,
     connect::{self, Client},
-    failure::{Exit, Failure, Result, TIMEOUT, within},
+    failure::{Exit, Failure, Result},
     flags::Global,
+    operation::{Operation, out_of_time},
     print::{self, prose},
     render::{self, label},
-    watch::{PATIENCE, Steps, Updates, is_current, out_of_time},
+    watch::Updates,
 };
 
 pub enum Change {
@@ -20,48 +22,70 @@ pub enum Change {
     AddressUpdate(NodeName),
 }
 
-pub async fn run(global: &Global, change: &Change, is_confirmed: bool) -> Result<Exit> {
-    let preflight = async {
-        let mut client = connect::client(global, connect::WRITE).await?;
-        let shown = change.call(&mut client, None).await?;
-        Ok((client, shown))
-    };
-    let (mut client, shown) = within(global.timeout.unwrap_or(TIMEOUT), preflight).await?;
-    if shown.already_done || !shown.holds.is_empty() {
-        return change.finish(global, shown);
+pub struct Request<'a> {
+    global: &'a Global,
+    client: Client,
+    change: Change,
+    /// The coordinator's last answer.
+    decision: Decision,
+}
+
+impl<'a> Request<'a> {
+    pub async fn new(global: &'a Global, change: Change) -> Result<Self> {
+        Ok(Self {
+            global,
+            client: connect::client(global, connect::WRITE).await?,
+            change,
+            decision: Decision::default(),
+        })
     }
-    if !global.wants_json() {
-        print::raw(&print::verdict(&format!("SAFE: {}", change.outlook(&shown)), Exit::Done));
-    }
-    if !is_confirmed {
-        confirm(&change.question(&shown)).await?;
+}
+
+impl Operation for Request<'_> {
+    async fn preview(&mut self) -> Result<ControlFlow<Exit, String>> {
+        self.decision = self.change.call(&mut self.client, None).await?;
+        let Self { global, change, decision, .. } = self;
+        if decision.already_done || !decision.holds.is_empty() {
+            return change.finish(global, decision.clone()).map(ControlFlow::Break);
+        }
+        if !global.wants_json() {
+            print::raw(&print::verdict(&format!("SAFE: {}", change.outlook(decision)), Exit::Done));
+        }
+        Ok(ControlFlow::Continue(change.question(decision)))
     }
 
-    let mut updates = Updates::new(global, Some(client.clone()));
-    let mut is_recorded = false;
-    let work = async {
-        let decision = change.call(&mut client, Some(&shown)).await?;
-        is_recorded = decision.recorded;
-        if is_recorded {
-            change.follow(&mut updates, &decision).await?;
+    async fn carry_out(&mut self) -> Result<Exit> {
+        self.decision = self.change.call(&mut self.client, Some(&self.decision)).await?;
+        let Decision { member_id, peer_url, recorded, .. } = &self.decision;
+        let is_changed = |member: &v1::Member| match self.change {
+            Change::Promotion(_) => !member.learner,
+            Change::AddressUpdate(_) => member.peer_urls.contains(peer_url),
+        };
+        if *recorded {
+            let mut updates = Updates::new(self.global, Some(self.client.clone()));
+            let ended = updates.follow(|status| {
+                status.changes.iter().find(|it| it.member_id == *member_id).map(|it| (&it.step, &it.holds))
+            });
+            if !ended.await?.members.iter().any(|member| member.id == *member_id && is_changed(member)) {
+                let message = "the request was cancelled or dropped; see `kubectl muster status`";
+                return Err(Failure::new(Exit::Refused, message));
+            }
         }
-        change.finish(global, decision)
-    };
-    let ended = timeout(global.timeout.unwrap_or(PATIENCE), work).await;
-    ended.map_err(|_| out_of_time(&Subject::Member(shown.member_id.parse().unwrap_or_default()), is_recorded))?
+        self.change.finish(self.global, self.decision.clone())
+    }
+
+    fn timed_out(&self) -> Failure {
+        out_of_time(&Subject::Member(self.decision.member_id.parse().unwrap_or_default()), self.decision.recorded)
+    }
 }
 
 impl Change {
-    /// A dry run, unless it is given what one showed. Then it asks for just that.
+    /// Makes a dry run if `shown` is `None`. Otherwise asks for exactly the change that the dry run showed.
     async fn call(&self, client: &mut Client, shown: Option<&Decision>) -> Result<Decision> {
         let dry_run = shown.is_none();
         let decision = match self {
             Self::Promotion(subject) => {
-                let target = Some(match (shown, subject) {
-                    (Some(shown), _) => Target::MemberId(shown.member_id.clone()),
-                    (None, Subject::Node(name)) => Target::Node(name.to_string()),
-                    (None, Subject::Member(id)) => Target::MemberId(id.to_string()),
-                });
+                let target = Some(shown.map_or(Target::of(subject), |shown| Target::MemberId(shown.member_id.clone())));
                 client.promote_member(v1::PromoteMemberRequest { target, dry_run }).await?.into_inner().decision
             }
             Self::AddressUpdate(node) => {
@@ -73,38 +97,14 @@ impl Change {
         decision.ok_or_else(|| Failure::new(Exit::Unknown, "the coordinator's answer is empty"))
     }
 
-    async fn follow(&self, updates: &mut Updates<'_>, asked: &Decision) -> Result<()> {
-        let mut steps = Steps::default();
-        let is_changed = |member: &v1::Member| match self {
-            Self::Promotion(_) => !member.learner,
-            Self::AddressUpdate(_) => member.peer_urls.contains(&asked.peer_url),
-        };
-        loop {
-            let status = updates.next().await?;
-            match status.changes.iter().find(|change| change.member_id == asked.member_id) {
-                Some(change) => steps.show(&change.step, &change.holds),
-                None if !is_current(&status) => {}
-                None if status.members.iter().any(|member| member.id == asked.member_id && is_changed(member)) => {
-                    return Ok(());
-                }
-                None => {
-                    let message = "the request was cancelled or dropped; see `kubectl muster status`";
-                    return Err(Failure::new(Exit::Refused, message));
-                }
-            }
-        }
-    }
-
     fn finish(&self, global: &Global, decision: Decision) -> Result<Exit> {
         let exit = if decision.holds.is_empty() { Exit::Done } else { Exit::Held };
         if global.wants_json() {
             let decision = Some(decision);
-            print::json(&match self {
-                Self::Promotion(_) => print::to_json("PromoteMemberResponse", &v1::PromoteMemberResponse { decision }),
-                Self::AddressUpdate(_) => {
-                    print::to_json("UpdateAddressResponse", &v1::UpdateAddressResponse { decision })
-                }
-            }?);
+            match self {
+                Self::Promotion(_) => print::message(&v1::PromoteMemberResponse { decision })?,
+                Self::AddressUpdate(_) => print::message(&v1::UpdateAddressResponse { decision })?,
+            }
         } else if exit == Exit::Done {
             print::raw(&prose(&self.outcome(&decision), ""));
         } else {

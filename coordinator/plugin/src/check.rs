@@ -1,6 +1,6 @@
 //! `check`, for a removal or for a stop.
 
-use muster_plan::{Subject, explain::Remedy};
+use muster_plan::{Remedy, Subject};
 use muster_proto::v1::{self, CheckRemovalRequest, CheckStopRequest, Removability};
 
 use crate::{
@@ -15,9 +15,9 @@ pub async fn removal(global: &Global, subjects: Vec<Subject>) -> Result<Exit> {
     let mut client = connect::client(global, connect::READ).await?;
     let check = client.check_removal(request(subjects.clone())).await?.into_inner();
     if global.wants_json() {
-        print::json(&print::to_json("CheckRemovalResponse", &check)?);
+        print::message(&check)?;
     } else {
-        // Removing a member lowers the majority and stopping it does not, so people are misled by a plain SAFE.
+        // A removal lowers the majority needed and a stop does not. Warn, or people would read SAFE as safe to stop.
         let warning = check.stop_holds.first().filter(|_| check.removability() != Removability::NoQuorum);
         let warning =
             warning.map(|hold| prose(&format!("WARNING: switching off is NOT safe now: {}.", hold.message), ""));
@@ -32,7 +32,7 @@ pub async fn stop(global: &Global, subjects: Vec<Subject>) -> Result<Exit> {
     let mut client = connect::client(global, connect::READ).await?;
     let check = client.check_stop(CheckStopRequest { nodes, member_ids }).await?.into_inner();
     if global.wants_json() {
-        print::json(&print::to_json("CheckStopResponse", &check)?);
+        print::message(&check)?;
     } else {
         print::raw(&(print::verdict(&headline(&check), check.safety().into()) + &reasons(&check)));
     }

@@ -24,7 +24,7 @@ use crate::{
     route::{Cluster, Route},
 };
 
-/// The shortest that kube-apiserver allows.
+/// The shortest token lifetime that kube-apiserver allows.
 const TOKEN_SECONDS: i64 = 600;
 const TTL: Duration = Duration::from_hours(1);
 /// Service accounts to try, in order.
@@ -100,7 +100,7 @@ fn given(global: &Global) -> Vec<Route> {
     global.coordinator.iter().cloned().map(Route::Direct).collect()
 }
 
-/// Tries every route at once, because one may lead to a dead node.
+/// Returns the first route that answers. It tries them all at once, because one may lead to a dead node.
 async fn first<T>(
     routes: Vec<Route>,
     credentials: &tls::Source,
@@ -146,7 +146,7 @@ async fn token(cluster: &Cluster, accounts: &[&str]) -> Result<String> {
     Err(failure)
 }
 
-/// Who the kubeconfig is, for the record of a removal.
+/// The kubeconfig's user name, which is recorded as the requester of a change.
 async fn user_name(cluster: &Cluster) -> String {
     let api: Api<SelfSubjectReview> = Api::all(cluster.client.clone());
     let review =

@@ -55,7 +55,7 @@ pub async fn write(global: &Global, dir: &Path, account: &str, ttl: Duration) ->
     Ok(Exit::Done)
 }
 
-/// A new file each time, so that an old one's permissions, or a link in its place, cannot expose the key.
+/// Creates a new file each time, so that an old one's permissions, or a link in its place, cannot expose the key.
 fn replace(path: &Path, contents: &str) -> io::Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),

@@ -1,16 +1,16 @@
 //! `defrag`: shows what there is to gain, asks, follows the work and reports the sizes.
 
-use std::time::Duration;
+use std::{ops::ControlFlow, time::Duration};
 
 use bytesize::ByteSize;
+use muster_api::space;
 use muster_plan::Subject;
 use muster_proto::v1::{DefragmentResponse, MemberSpace};
-use tokio::time::timeout;
 
 use crate::{
-    confirm::confirm,
-    failure::{Exit, Failure, Result, TIMEOUT, within},
+    failure::{Exit, Failure, Result},
     flags::{Direct, Global},
+    operation::Operation,
     print::{self, prose},
     render::{self, label},
 };
@@ -23,46 +23,61 @@ use alone::Alone;
 use follow::Follower;
 use progress::End;
 
-/// Five members of 8 GiB, on a slow disk.
-const PATIENCE: Duration = Duration::from_mins(30);
-
 enum Worker<'a> {
     Coordinator(Box<Follower<'a>>),
     Alone(Box<Alone>),
 }
 
-pub async fn run(global: &Global, direct: &Direct, subject: Option<Subject>, is_confirmed: bool) -> Result<Exit> {
-    let preflight = async {
-        let mut worker = match direct.direct {
+pub struct Defragmentation<'a> {
+    global: &'a Global,
+    worker: Worker<'a>,
+}
+
+impl<'a> Defragmentation<'a> {
+    pub async fn new(global: &'a Global, direct: &Direct, subject: Option<Subject>) -> Result<Self> {
+        let worker = match direct.direct {
             true => Worker::Alone(Box::new(Alone::new(direct, subject).await?)),
             false => Worker::Coordinator(Box::new(Follower::new(global, subject).await?)),
         };
-        let report = match &mut worker {
+        Ok(Self { global, worker })
+    }
+}
+
+impl Operation for Defragmentation<'_> {
+    /// Enough for five members of 8 GiB on a slow disk.
+    const PATIENCE: Duration = Duration::from_mins(30);
+
+    async fn preview(&mut self) -> Result<ControlFlow<Exit, String>> {
+        let report = match &mut self.worker {
             Worker::Coordinator(follower) => follower.ask(true).await?,
-            Worker::Alone(alone) => alone.preview()?,
+            Worker::Alone(alone) => space::preview(&alone.preview()?, false, None),
         };
-        Ok((worker, report))
-    };
-    let (worker, mut report) = within(global.timeout.unwrap_or(TIMEOUT), preflight).await?;
-    if !report.holds.is_empty() {
-        return finish(global, &report, &End::Held(report.holds.clone()));
-    }
-    if !global.wants_json() {
-        print::raw(&preview(&report));
-    }
-    if !is_confirmed {
-        confirm("Defragment? Each member, and the kube-apiserver beside it, stalls during its turn.").await?;
-    }
-    let work = async {
-        match worker {
-            Worker::Coordinator(mut follower) => follower.work(&mut report).await,
-            Worker::Alone(alone) => alone.work(&mut report).await,
+        if !report.holds.is_empty() {
+            return finish(self.global, &report, &End::Held(report.holds.clone())).map(ControlFlow::Break);
         }
-    };
-    let rest = if direct.direct { "etcd finishes the member that it is on" } else { "the work goes on" };
-    let late = |_| Failure::new(Exit::TimedOut, format!("timed out, and {rest}; see `kubectl muster status`"));
-    let end = timeout(global.timeout.unwrap_or(PATIENCE), work).await.map_err(late)??;
-    finish(global, &report, &end)
+        if !self.global.wants_json() {
+            print::raw(&preview(&report));
+        }
+        let question = "Defragment? Each member, and the kube-apiserver beside it, stalls during its turn.";
+        Ok(ControlFlow::Continue(question.to_owned()))
+    }
+
+    async fn carry_out(&mut self) -> Result<Exit> {
+        let mut report = DefragmentResponse::default();
+        let end = match &mut self.worker {
+            Worker::Coordinator(follower) => follower.work(&mut report).await?,
+            Worker::Alone(alone) => alone.work(&mut report).await?,
+        };
+        finish(self.global, &report, &end)
+    }
+
+    fn timed_out(&self) -> Failure {
+        let rest = match self.worker {
+            Worker::Coordinator(_) => "the work goes on",
+            Worker::Alone(_) => "etcd finishes the member that it is on",
+        };
+        Failure::new(Exit::TimedOut, format!("timed out, and {rest}; see `kubectl muster status`"))
+    }
 }
 
 fn preview(report: &DefragmentResponse) -> String {
@@ -93,7 +108,7 @@ fn finish(global: &Global, report: &DefragmentResponse, end: &End) -> Result<Exi
     };
     if global.wants_json() {
         let holds = if let End::Held(holds) = end { holds.clone() } else { Vec::new() };
-        print::json(&print::to_json("DefragmentResponse", &DefragmentResponse { holds, ..report.clone() })?);
+        print::message(&DefragmentResponse { holds, ..report.clone() })?;
         if exit != Exit::Done {
             print::note(&format!("{line}\n{details}"));
         }

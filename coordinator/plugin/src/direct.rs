@@ -1,4 +1,4 @@
-//! `--direct`: the coordinator's own probes and planner, run here, with no word from the API.
+//! `--direct`: the coordinator's own probes and planner, run here without the Kubernetes API.
 
 use std::{
     path::{Path, PathBuf},
@@ -44,7 +44,8 @@ impl Etcd {
         self.prober.refresh().await;
         // The first round only finds the members.
         self.prober.wait_for_all(clock::time() + SECOND_ROUND, |_| true).await;
-        // A replica that has been running has had time to ask etcd's leader about the members that do not answer.
+        // If a member does not answer, wait for the leader's peer traffic counters to show whether it is alive. A
+        // replica that has been running would have them already.
         let is_settled = |belief: &Belief| {
             belief.cluster().is_none_or(|cluster| {
                 !cluster.members.values().any(|member| matches!(member.contact, Contact::Unanswered { .. }))

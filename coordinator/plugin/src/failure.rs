@@ -5,14 +5,14 @@ use std::{fmt::Display, time::Duration};
 use muster_api::refusal;
 use muster_common::tls;
 use muster_host::plan::Refusal;
-use muster_plan::command::RefusalKind;
+use muster_plan::RefusalKind;
 use muster_proto::v1::{Removability, Verdict};
 use tokio::time::timeout;
 use tonic::{Code, Status};
 
-/// For a command that only asks. Those that wait for something have their own.
+/// The default timeout of a command that only asks. Commands that wait for something have their own.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
-/// For one that moves a whole database.
+/// The default timeout of a command that moves a whole database.
 pub const LONG_TIMEOUT: Duration = Duration::from_mins(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +50,7 @@ impl Failure {
         Self { exit: Exit::Unknown, message: message.into(), may_pass: true }
     }
 
-    /// With one more line.
+    /// Adds a line to the message.
     pub fn and(self, line: &str) -> Self {
         Self { message: format!("{}\n{line}", self.message), ..self }
     }

@@ -1,7 +1,7 @@
 //! `fence` and `unfence`.
 
 use muster_etcd::fence::Admin;
-use muster_plan::fence::Access;
+use muster_plan::Access;
 use muster_proto::v1::{SetFenceRequest, SetFenceResponse};
 
 use crate::{
@@ -25,7 +25,7 @@ pub async fn set(global: &Global, fenced: bool, yes: bool) -> Result<Exit> {
     show(global, &ask(false).await?, fenced)
 }
 
-/// For when the recovered cluster, and muster with it, has been lost.
+/// `unfence --direct`, for when the recovered cluster has been lost, and muster with it.
 pub async fn lift_directly(global: &Global, direct: &Direct, yes: bool) -> Result<Exit> {
     let credentials = direct::credentials(direct)?;
     let mut errors: Vec<String> = Vec::new();
@@ -80,7 +80,7 @@ fn show(global: &Global, old: &SetFenceResponse, fenced: bool) -> Result<Exit> {
         (false, false) => "was not fenced.",
     };
     if global.wants_json() {
-        print::json(&print::to_json("SetFenceResponse", old)?);
+        print::message(old)?;
     } else {
         print::raw(&print::prose(&format!("{}, {words}", name(old)), ""));
     }

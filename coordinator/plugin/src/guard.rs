@@ -6,7 +6,7 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use muster_kube::{call, guard};
-use muster_plan::explain::Remedy;
+use muster_plan::Remedy;
 use serde_json::json;
 
 use crate::{

@@ -26,7 +26,7 @@ pub async fn status(global: &Global, direct: &Direct) -> Result<Exit> {
     let status =
         if direct.direct { Etcd::probe(direct, Duration::ZERO)?.status().await } else { fetch(global, false).await? };
     if global.wants_json() {
-        print::json(&print::to_json("Status", &status)?);
+        print::message(&status)?;
     } else {
         print::raw(&render::status(&status, global.output == Some(Output::Wide)));
     }
@@ -50,7 +50,7 @@ pub async fn watch(global: &Global, direct: &Direct) -> Result<Exit> {
                 continue;
             }
             let text = match global.output {
-                Some(Output::Json) => printable(&print::to_json("Status", &status)?.to_string()),
+                Some(Output::Json) => printable(&print::to_json(&status)?.to_string()),
                 output => {
                     let divider = if stdout().is_terminal() { CLEAR_SCREEN } else { "---\n" };
                     divider.to_owned() + &render::status(&status, output.is_some())

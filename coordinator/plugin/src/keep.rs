@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use muster_api::Target;
 use muster_common::names::NodeName;
-use muster_plan::{Kind, NEWCOMER, Subject, explain::Remedy};
-use muster_proto::v1::{GetStatusRequest, KeepMemberRequest, KeepMemberResponse, keep_member_request::Target};
+use muster_plan::{KindName, NEWCOMER, Remedy, Subject};
+use muster_proto::v1::{GetStatusRequest, KeepMemberRequest, KeepMemberResponse};
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -17,9 +18,9 @@ use crate::{
 
 struct Wanted {
     subject: Subject,
-    /// To name in advice.
+    /// The Node to name in advice.
     node: Option<NodeName>,
-    /// No removal of it is known, so there is something to tell only if one turns up.
+    /// Status shows no removal of this member, so print something only if the call cancels one.
     is_precaution: bool,
 }
 
@@ -42,19 +43,16 @@ async fn keep_each(global: &Global, subjects: Option<Vec<Subject>>) -> Result<Ex
     let mut has_news = false;
     let (mut answers, mut failure): (Vec<Value>, Option<Failure>) = (Vec::new(), None);
     for Wanted { subject, node, is_precaution } in wanted {
-        let target = Some(match subject {
-            Subject::Node(name) => Target::Node(name.to_string()),
-            Subject::Member(id) => Target::MemberId(id.to_string()),
-        });
+        let target = Some(Target::of(&subject));
         let answer = client.keep_member(KeepMemberRequest { target }).await;
         if is_precaution && answer.as_ref().is_ok_and(|kept| !kept.get_ref().cancelled) {
             continue;
         }
         has_news = true;
         match answer {
-            Ok(kept) if global.wants_json() => answers.push(print::to_json("KeepMemberResponse", kept.get_ref())?),
+            Ok(kept) if global.wants_json() => answers.push(print::to_json(kept.get_ref())?),
             Ok(kept) => _ = print::raw(&print::prose(&describe(kept.get_ref(), node), "")),
-            // The others' delays are running, so one refusal must not stop the rest from being kept.
+            // Carry on after a refusal: the other removals' delays are running out, and they must still be kept.
             Err(status) => {
                 if let Some(earlier) = failure.replace(status.into()) {
                     print::note(&format!("error: {}", earlier.message));
@@ -71,7 +69,7 @@ async fn keep_each(global: &Global, subjects: Option<Vec<Subject>>) -> Result<Ex
     failure.map_or(Ok(Exit::Done), Err)
 }
 
-/// A late watch may have a deletion that status does not show yet, and only a call for that member finds it.
+/// Every member, pending removals first. A late watch can hide a deletion from status, and only a keep call finds it.
 async fn all(client: &mut Client) -> Result<Vec<Wanted>> {
     let answer = client.get_status(GetStatusRequest { local: false, cached: true }).await?;
     let status = answer.into_inner().status.unwrap_or_default();
@@ -94,7 +92,7 @@ fn describe(kept: &KeepMemberResponse, node: Option<NodeName>) -> String {
         format!("Member {id} stays in etcd, and the deleted Node goes.\n{}", Remedy::for_released_node(node))
     } else if *id == NEWCOMER.to_string() {
         "The addition of a learner is cancelled.".to_owned()
-    } else if !["", <&str>::from(Kind::Removal)].contains(&kept.kind.as_str()) {
+    } else if !kept.kind.is_empty() && kept.kind.parse() != Ok(KindName::Removal) {
         format!("The {} is cancelled. Member {id} stays as it is, until someone asks for a change.", kept.kind)
     } else if kept.cancelled {
         format!("The removal is cancelled. Member {id} stays in etcd.")

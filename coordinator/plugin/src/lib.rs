@@ -21,6 +21,7 @@ mod guard;
 mod inspect;
 mod keep;
 mod login;
+mod operation;
 mod print;
 mod release;
 mod removal;
@@ -32,8 +33,10 @@ mod wait;
 mod watch;
 
 use change::Change;
+use defrag::Defragmentation;
 use failure::{Exit, Result, TIMEOUT, within};
 use flags::{Command, Flags};
+use removal::Removal;
 
 pub async fn main() -> ExitCode {
     if complete::for_kubectl() {
@@ -56,11 +59,16 @@ async fn run(Flags { global, command }: Flags) -> Result<Exit> {
         }
         Command::Check { nodes, id, .. } => within(limit, check::removal(&global, flags::subjects(nodes, id))).await,
         Command::Guard { state } => within(limit, guard::switch(&global, state)).await,
-        Command::Remove { target, yes } => removal::remove(&global, &target.subject(), yes).await,
-        Command::Promote { target, yes } => change::run(&global, &Change::Promotion(target.subject()), yes).await,
-        Command::UpdateAddress { node, yes } => change::run(&global, &Change::AddressUpdate(node), yes).await,
+        Command::Remove { target, yes } => operation::run(&global, yes, Removal::new(&global, target.subject())).await,
+        Command::Promote { target, yes } => {
+            operation::run(&global, yes, change::Request::new(&global, Change::Promotion(target.subject()))).await
+        }
+        Command::UpdateAddress { node, yes } => {
+            operation::run(&global, yes, change::Request::new(&global, Change::AddressUpdate(node))).await
+        }
         Command::Defrag { node, id, yes, direct } => {
-            defrag::run(&global, &direct, node.map(Subject::Node).or(id.map(Subject::Member)), yes).await
+            let subject = node.map(Subject::Node).or(id.map(Subject::Member));
+            operation::run(&global, yes, Defragmentation::new(&global, &direct, subject)).await
         }
         Command::Keep { nodes, id, all } => keep::run(&global, (!all).then(|| flags::subjects(nodes, id)), limit).await,
         Command::Wait { healthy_voters, removed, can_stop } => {

@@ -1,4 +1,4 @@
-//! A kubeconfig's credential plugin. kube would run it three times for each client, and each run may open a browser.
+//! Runs a kubeconfig's credential plugin once. kube would run it three times per client, and each may open a browser.
 
 use std::{
     io::{IsTerminal, stdin},
@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::{process::Command, sync::Mutex};
 
-/// One command has one kubeconfig, so this needs no key.
+/// The cached credential. One is enough, because a command has only one kubeconfig.
 static LAST: Mutex<Option<Credential>> = Mutex::const_new(None);
 
 #[derive(Deserialize)]
@@ -30,7 +30,7 @@ struct Credential {
     expiration_timestamp: Option<Timestamp>,
 }
 
-/// Puts what the plugin gives in the plugin's place.
+/// Replaces the credential plugin in `user` with the credential that it returns.
 pub async fn resolve(user: &mut AuthInfo) -> anyhow::Result<()> {
     let has_another_way = user.token.is_some() || user.token_file.is_some();
     let Some(plugin) = user.exec.take().filter(|_| !has_another_way) else { return Ok(()) };
@@ -66,7 +66,7 @@ async fn run(plugin: &ExecConfig) -> anyhow::Result<Credential> {
     let output = async { child?.wait_with_output().await };
     let output = output.await.with_context(|| format!("cannot run the kubeconfig's credential plugin, {program}"))?;
     ensure!(output.status.success(), "the kubeconfig's credential plugin, {program}, failed with {}", output.status);
-    // The parser's own message could quote the token.
+    // Leave out the parser's error, which could quote the token.
     let answer: Answer = serde_json::from_slice(&output.stdout)
         .map_err(|_| anyhow!("the kubeconfig's credential plugin, {program}, printed no ExecCredential"))?;
     Ok(answer.status)

@@ -1,10 +1,8 @@
-//! Writing to the terminal. Whatever came from the cluster is made inert here.
+//! Writing to the terminal. Control characters in text from the cluster are made harmless here.
 
-use std::{
-    env,
-    io::{self, IsTerminal, Write},
-};
+use std::io::{self, IsTerminal, Write};
 
+use anstream::{AutoStream, ColorChoice};
 use anyhow::Context;
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -30,24 +28,23 @@ pub fn note(text: &str) {
     let _ = write!(io::stderr(), "{text}");
 }
 
-/// It shows only on a terminal, and goes when it is dropped.
+/// A progress bar. It shows only on a terminal, and is cleared when it is dropped.
 pub fn progress(doing: &'static str, bytes: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} [{wide_bar}] {bytes} of {total_bytes}, {eta} left");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
     ProgressBar::new(bytes).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
 }
 
-/// The same, for work that reports to a function.
+/// A progress bar for work that reports through a callback.
 pub fn progress_of(doing: &'static str, bytes: u64) -> muster_backup::Progress {
     let bar = progress(doing, bytes);
     std::sync::Arc::new(move |more| bar.inc(more))
 }
 
 /// As the API's own JSON, with every field present.
-pub fn to_json(name: &str, message: &impl prost::Message) -> Result<Value> {
+pub fn to_json<M: prost::Name>(message: &M) -> Result<Value> {
     let convert = || -> anyhow::Result<Value> {
-        let descriptor =
-            DescriptorPool::decode(muster_proto::DESCRIPTOR)?.get_message_by_name(&format!("muster.v1.{name}"));
+        let descriptor = DescriptorPool::decode(muster_proto::DESCRIPTOR)?.get_message_by_name(&M::full_name());
         let message =
             DynamicMessage::decode(descriptor.context("no such message")?, message.encode_to_vec().as_slice())?;
         Ok(message.serialize_with_options(
@@ -56,6 +53,10 @@ pub fn to_json(name: &str, message: &impl prost::Message) -> Result<Value> {
         )?)
     };
     Ok(convert().context("cannot show the answer as JSON")?)
+}
+
+pub fn message(message: &impl prost::Name) -> Result<()> {
+    to_json(message).map(|value| json(&value))
 }
 
 pub fn json(value: &Value) {
@@ -76,7 +77,7 @@ pub fn prose(text: &str, indent: &str) -> String {
     lines.collect()
 }
 
-/// One that is too wide for the terminal has its gaps narrowed, and then goes on below, so no name or ID is broken.
+/// Draws a table. If it is too wide, gaps are narrowed and then columns continue below, so no name or ID is broken.
 pub fn table(header: &[&str], rows: Vec<Vec<String>>) -> String {
     let draw = |columns: &[usize], gap: u16| {
         let cell = |text: &str| if text.is_empty() { "-".to_owned() } else { printable(text) };
@@ -98,13 +99,11 @@ pub fn table(header: &[&str], rows: Vec<Vec<String>>) -> String {
     parts.iter().map(roomiest).collect::<Vec<_>>().join("\n")
 }
 
-/// A verdict line, in the colour of its exit code.
+/// A verdict line, in the colour of its exit code where the terminal takes colour.
 pub fn verdict(line: &str, exit: Exit) -> String {
     let text = prose(line, "");
-    let is_plain = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
-        || env::var("TERM").is_ok_and(|term| term == "dumb");
     let colour = match exit {
-        _ if is_plain || !io::stdout().is_terminal() => return text,
+        _ if AutoStream::choice(&io::stdout()) == ColorChoice::Never => return text,
         Exit::Done => 32,
         Exit::Held | Exit::Refused => 33,
         _ => 31,

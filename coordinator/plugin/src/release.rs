@@ -59,7 +59,7 @@ pub async fn run(global: &Global, dry_run: bool, limit: Duration) -> Result<Exit
     Ok(Exit::Done)
 }
 
-/// Judged as a standby would judge it: by whether the Lease changes, not by the times in it.
+/// Waits until no coordinator enforces. Like a standby, it watches whether the Lease changes, and ignores its times.
 async fn until_nobody_enforces(cluster: &Cluster) -> Result<()> {
     let mut seen: Option<(Option<String>, Instant)> = None;
     loop {

@@ -1,86 +1,80 @@
 //! `remove`.
 
+use std::ops::ControlFlow;
+
 use muster_plan::Subject;
-use muster_proto::v1::{self, Removability, RemoveMemberRequest, remove_member_request};
-use tokio::time::timeout;
+use muster_proto::v1::{self, Removability, RemoveMemberRequest, remove_member_request::Target};
 
 use crate::{
     check::request,
-    confirm::confirm,
-    connect,
-    failure::{Exit, Failure, Result, TIMEOUT, within},
+    connect::{self, Client},
+    failure::{Exit, Failure, Result},
     flags::Global,
+    operation::{Operation, out_of_time},
     print, render,
-    watch::{PATIENCE, Steps, Updates, is_current, out_of_time},
+    watch::Updates,
 };
 
-pub async fn remove(global: &Global, subject: &Subject, is_confirmed: bool) -> Result<Exit> {
-    let preflight = async {
-        let mut client = connect::client(global, connect::WRITE).await?;
-        let check = client.check_removal(request([subject.clone()])).await?.into_inner();
-        Ok((client, check))
-    };
-    let (mut client, check) = within(global.timeout.unwrap_or(TIMEOUT), preflight).await?;
-    if !global.wants_json() {
-        print::raw(&render::check(&check));
-    }
-    let id = check.members.first().map(|member| member.member_id.clone()).unwrap_or_default();
-    match check.removability() {
-        Removability::NoMember => return finish(global, "", true),
-        Removability::Safe | Removability::NeedsApproval => {}
-        refusal => {
-            let holds = check.members.iter().flat_map(|member| &member.holds);
-            let holds: Vec<&str> = holds.filter(|hold| !hold.needs_approval).map(|hold| hold.reason.as_str()).collect();
-            let message = format!(
-                "nothing was asked for, and nothing overrides {}; see `kubectl muster status`",
-                holds.join(" or ")
-            );
-            return Err(Failure::new(refusal.into(), message));
-        }
-    }
-    if !is_confirmed {
-        confirm(&format!("Remove member {id} from etcd? This cannot be undone.")).await?;
+pub struct Removal<'a> {
+    global: &'a Global,
+    client: Client,
+    subject: Subject,
+    /// The member that the preview showed. The request names it by ID, so that no other member can be removed.
+    id: String,
+    is_recorded: bool,
+}
+
+impl<'a> Removal<'a> {
+    pub async fn new(global: &'a Global, subject: Subject) -> Result<Self> {
+        let client = connect::client(global, connect::WRITE).await?;
+        Ok(Self { global, client, subject, id: String::new(), is_recorded: false })
     }
 
-    let mut updates = Updates::new(global, Some(client.clone()));
-    let mut is_recorded = false;
-    let work = async {
-        // By ID, so that the member removed is the one that was shown.
-        let target = Some(remove_member_request::Target::MemberId(id.clone()));
-        client.remove_member(RemoveMemberRequest { target }).await?;
-        is_recorded = true;
-        follow(&mut updates, &id).await
-    };
-    match timeout(global.timeout.unwrap_or(PATIENCE), work).await {
-        Ok(Ok(())) => finish(global, &id, false),
-        Ok(Err(failure)) => Err(failure),
-        Err(_) => Err(out_of_time(subject, is_recorded)),
+    fn finish(&self, already_gone: bool) -> Result<Exit> {
+        if self.global.wants_json() {
+            print::message(&v1::RemoveMemberResponse { member_id: self.id.clone(), already_gone })?;
+        } else if !already_gone {
+            print::raw(&print::prose(&format!("\nMember {} has been removed.", self.id), ""));
+        }
+        Ok(Exit::Done)
     }
 }
 
-async fn follow(updates: &mut Updates<'_>, id: &str) -> Result<()> {
-    let mut steps = Steps::default();
-    loop {
-        let status = updates.next().await?;
-        match status.removals.iter().find(|removal| removal.member_id == id) {
-            Some(removal) => steps.show(&removal.step, &removal.holds),
-            None if !is_current(&status) => {}
-            None if status.members.iter().any(|member| member.id == id) => {
-                return Err(Failure::new(Exit::Refused, "the request was cancelled or dropped, and the member stays"));
+impl Operation for Removal<'_> {
+    async fn preview(&mut self) -> Result<ControlFlow<Exit, String>> {
+        let check = self.client.check_removal(request([self.subject.clone()])).await?.into_inner();
+        if !self.global.wants_json() {
+            print::raw(&render::check(&check));
+        }
+        match check.removability() {
+            Removability::NoMember => self.finish(true).map(ControlFlow::Break),
+            Removability::Safe | Removability::NeedsApproval => {
+                self.id = check.members.first().map(|member| member.member_id.clone()).unwrap_or_default();
+                Ok(ControlFlow::Continue(format!("Remove member {} from etcd? This cannot be undone.", self.id)))
             }
-            None => return Ok(()),
+            refusal => {
+                let holds = check.members.iter().flat_map(|member| &member.holds).filter(|hold| !hold.needs_approval);
+                let holds = holds.map(|hold| hold.reason.as_str()).collect::<Vec<&str>>().join(" or ");
+                let message =
+                    format!("nothing was asked for, and nothing overrides {holds}; see `kubectl muster status`");
+                Err(Failure::new(refusal.into(), message))
+            }
         }
     }
-}
 
-fn finish(global: &Global, id: &str, already_gone: bool) -> Result<Exit> {
-    if global.wants_json() {
-        print::json(&print::to_json(
-            "RemoveMemberResponse",
-            &v1::RemoveMemberResponse { member_id: id.to_owned(), already_gone },
-        )?);
-    } else if !already_gone {
-        print::raw(&print::prose(&format!("\nMember {id} has been removed."), ""));
+    async fn carry_out(&mut self) -> Result<Exit> {
+        self.client.remove_member(RemoveMemberRequest { target: Some(Target::MemberId(self.id.clone())) }).await?;
+        self.is_recorded = true;
+        let mut updates = Updates::new(self.global, Some(self.client.clone()));
+        let ended = updates
+            .follow(|status| status.removals.iter().find(|it| it.member_id == self.id).map(|it| (&it.step, &it.holds)));
+        if ended.await?.members.iter().any(|member| member.id == self.id) {
+            return Err(Failure::new(Exit::Refused, "the request was cancelled or dropped, and the member stays"));
+        }
+        self.finish(false)
     }
-    Ok(Exit::Done)
+
+    fn timed_out(&self) -> Failure {
+        out_of_time(&self.subject, self.is_recorded)
+    }
 }

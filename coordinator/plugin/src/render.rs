@@ -7,7 +7,7 @@ use std::{
 };
 
 use muster_common::clock::unix_now;
-use muster_plan::{Kind, Mode, Space, Subject, Trigger, explain::Remedy};
+use muster_plan::{ApprovalReason, KindName, Mode, Remedy, Space, Subject, Trigger};
 use muster_proto::v1::{self, Health, Removability, Verdict};
 use prost_types::Timestamp;
 
@@ -95,10 +95,11 @@ pub fn check(check: &v1::CheckRemovalResponse) -> String {
     parts.join("\n")
 }
 
-/// The deletions of a batch are one mistake, and get one account.
+/// Describes pending removals. Those of a mass deletion are one mistake, so they share one paragraph.
 fn removals(all: &[v1::Removal]) -> Vec<String> {
-    // The figure `peak` marks a mass deletion's hold.
-    let is_mass = |removal: &&v1::Removal| removal.holds.iter().any(|hold| hold.numbers.contains_key("peak"));
+    let is_mass = |removal: &&v1::Removal| {
+        removal.holds.iter().any(|hold| hold.reason.parse() == Ok(ApprovalReason::MassDeletion))
+    };
     let (batch, others): (Vec<_>, Vec<_>) = all.iter().partition(is_mass);
     if batch.len() < 2 {
         return all.iter().map(removal).collect();
@@ -116,7 +117,7 @@ fn removals(all: &[v1::Removal]) -> Vec<String> {
         let who = if held == names { String::new() } else { format!("{}: ", held.join(", ")) };
         text += &prose(&(who + &reason), "  ");
     }
-    // By ID, which stays right if a name passes to another Node.
+    // Name members by ID, which stays right if a Node's name is reused.
     let subjects = batch.iter().filter_map(|one| one.member_id.parse().ok().map(Subject::Member));
     text += &prose(&Remedy::for_batch(subjects).to_string(), "  ");
     [text].into_iter().chain(others.into_iter().map(removal)).collect()
@@ -124,7 +125,7 @@ fn removals(all: &[v1::Removal]) -> Vec<String> {
 
 fn removal(removal: &v1::Removal) -> String {
     let who = label(&removal.node, &removal.member_name, &removal.member_id);
-    let why = cause(Kind::Removal.into(), &removal.trigger, &removal.requester);
+    let why = cause(KindName::Removal.into(), &removal.trigger, &removal.requester);
     let left = match removal.seconds_left {
         0 => String::new(),
         seconds => format!("; {} left", humantime::format_duration(Duration::from_secs(seconds.into()))),
@@ -141,8 +142,8 @@ fn change(change: &v1::Change) -> String {
 }
 
 fn subject(kind: &str, who: &str, peer_url: &str) -> String {
-    match kind {
-        "LearnerAddition" => format!("Addition of a learner at {peer_url}"),
+    match kind.parse() {
+        Ok(KindName::LearnerAddition) => format!("Addition of a learner at {peer_url}"),
         _ if peer_url.is_empty() => format!("{kind} of {who}"),
         _ => format!("Move of {who} to {peer_url}"),
     }
@@ -163,7 +164,7 @@ fn history(status: &v1::Status, wide: bool) -> String {
     let removals = status.history.iter().map(|past| {
         let (who, why) = (
             label(&past.node, &past.member_name, &past.member_id),
-            cause(Kind::Removal.into(), &past.trigger, &past.requester),
+            cause(KindName::Removal.into(), &past.trigger, &past.requester),
         );
         (past.finished_at, format!("Removed {}: {who} ({why}).", ago(past.finished_at)))
     });
@@ -227,10 +228,10 @@ fn cause(kind: &str, trigger: &str, requester: &str) -> String {
         Ok(Trigger::NodeDeleted) => "Node deleted",
         Ok(Trigger::NodeVanished) => "Node vanished",
         Ok(Trigger::Annotation) => "asked by annotation",
-        Ok(Trigger::Timer) if kind == <&str>::from(Kind::Defragmentation) => "fell due",
+        Ok(Trigger::Timer) if kind.parse() == Ok(KindName::Defragmentation) => "fell due",
         Ok(Trigger::Timer) => "--learner-delay passed",
         Ok(Trigger::Outside) => "not by muster",
-        // A later coordinator may have more.
+        // A newer coordinator may have triggers that this plugin does not know.
         Err(_) => trigger,
     };
     if requester.is_empty() { what.to_owned() } else { format!("approved by {requester}; {what}") }

@@ -57,7 +57,7 @@ pub async fn rejoin(global: &Global, abandons_recovery: bool, flags: &OnHost) ->
     }
 }
 
-/// Returns nothing if there was nothing to do.
+/// Takes steps until the run ends. Returns `None` if there was nothing to do.
 async fn drive(session: &mut Session<'_>, mut work: impl Work) -> Result<Option<Exit>> {
     loop {
         let step = session.next().await?;
@@ -86,8 +86,8 @@ async fn drive(session: &mut Session<'_>, mut work: impl Work) -> Result<Option<
     }
 }
 
-/// A run that fails, or one that was killed earlier, may have left the control plane stopped, and the cluster may need
-/// this member. Returns how the host is afterwards.
+/// Undoes what it can of a run that failed or was killed. Such a run may have left the control plane stopped, and the
+/// cluster may need this member. Returns a sentence on the host's state afterwards.
 async fn put_back(session: &mut Session<'_>) -> Result<&'static str> {
     while session.machine.journal.is_some() && !session.flags.dry_run {
         session.machine.forget_files();

@@ -29,7 +29,7 @@ const PING: Duration = Duration::from_secs(3);
 pub struct Cluster {
     pub client: Client,
     pub namespace: String,
-    /// For each call.
+    /// The deadline for each call.
     pub deadline: Duration,
 }
 
@@ -60,7 +60,7 @@ impl Cluster {
         call("get_lease", self.deadline, self.api::<Lease>().get_opt(lease::NAME)).await
     }
 
-    /// By Pod name, and empty if the Pods cannot be listed.
+    /// The coordinators' versions by Pod name. Empty if the Pods cannot be listed.
     pub async fn versions(&self) -> BTreeMap<String, String> {
         let version = |pod: &Pod| Some((pod.name_any(), pod.labels().get("app.kubernetes.io/version")?.clone()));
         self.pods().await.iter().flatten().filter_map(version).collect()
@@ -126,7 +126,7 @@ pub async fn api_client(global: &Global) -> Result<Client> {
     Ok(Client::try_from(config).context("cannot use the kubeconfig")?)
 }
 
-/// The context's own if muster is there, else wherever its Lease is.
+/// muster's namespace: the context's own if muster is there, or else wherever its Lease is.
 async fn namespace(client: &Client, deadline: Duration) -> Result<String> {
     let own = client.default_namespace();
     let (everywhere, named) =
@@ -140,7 +140,7 @@ async fn namespace(client: &Client, deadline: Duration) -> Result<String> {
         }
         Err(error) => return Err(error.into()),
     };
-    // Whoever can make a Lease somewhere could otherwise pose as muster.
+    // Prefer the expected namespaces. Otherwise anyone who can create a Lease somewhere could pose as muster.
     match [own, DEFAULT_NAMESPACE].into_iter().find(|likely| found.iter().any(|namespace| namespace == likely)) {
         Some(namespace) => Ok(namespace.to_owned()),
         None if found.len() > 1 => {

@@ -20,7 +20,7 @@ pub async fn run(global: &Global, command: SnapshotCommand) -> Result<Exit> {
     let late =
         Failure::new(Exit::TimedOut, format!("not finished in {}; raise --timeout", humantime::format_duration(limit)));
     let ended = match command {
-        // It keeps its own time, because it has an upload to abort afterwards.
+        // `save` enforces the timeout itself, because it has an upload to abort afterwards.
         SnapshotCommand::Save(flags) => return save::run(global, &flags, limit, late).await,
         SnapshotCommand::List { place } => timeout(limit, inspect::list(global, &place)).await,
         SnapshotCommand::Verify { place, key } => timeout(limit, inspect::verify(global, &place, &key)).await,

@@ -56,7 +56,7 @@ pub async fn run(
     };
     let status = status?;
     if global.wants_json() {
-        print::json(&print::to_json("Status", &status)?);
+        print::message(&status)?;
     } else {
         print::raw(&print::verdict(&status.summary, status.verdict().into()));
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muster_common::names::NodeName;
-use muster_plan::{Subject, explain::Remedy};
+
 use muster_proto::v1::{self, CheckRemovalRequest, CheckStopRequest, Removability, Verdict, WatchStatusRequest};
 use tokio::time::sleep;
 use tonic::Streaming;
@@ -52,6 +52,23 @@ impl<'a> Updates<'a> {
         }
     }
 
+    /// Shows the steps of one member's change for as long as `pending` finds it in the status. Returns the first
+    /// current status without it, which shows whether the change was made or cancelled.
+    pub async fn follow(
+        &mut self,
+        pending: impl Fn(&v1::Status) -> Option<(&String, &Vec<v1::Hold>)>,
+    ) -> Result<v1::Status> {
+        let mut steps = Steps::default();
+        loop {
+            let status = self.next().await?;
+            match pending(&status) {
+                Some((step, holds)) => steps.show(step, holds),
+                None if is_current(&status) => return Ok(status),
+                None => {}
+            }
+        }
+    }
+
     /// What was last known, for a message about running out of time.
     pub fn state(&self) -> String {
         let last = self.last.as_ref().map(|status| status.summary.clone());
@@ -80,7 +97,8 @@ impl<'a> Updates<'a> {
             .ok_or_else(|| Failure::passing("the coordinator hung up"))
     }
 
-    /// Nothing if the question went unanswered. Time alone can change the answer, so the next update comes regardless.
+    /// `None` if the call went unanswered. Time alone can change the answer, so the stream is reopened to force an
+    /// update.
     pub async fn check_stop(&mut self, node: &NodeName) -> Result<Option<v1::CheckStopResponse>> {
         let request = CheckStopRequest { nodes: vec![node.to_string()], member_ids: Vec::new() };
         let Some(client) = &mut self.client else { return Ok(None) };
@@ -96,14 +114,14 @@ impl<'a> Updates<'a> {
         }
     }
 
-    /// Asks outright, because status cannot tell a Node without a member from a mistyped name.
+    /// Asks the coordinator directly, because status cannot tell a Node without a member from a mistyped name.
     pub async fn is_removed(&mut self, node: &NodeName) -> Result<bool> {
         let request = CheckRemovalRequest { nodes: vec![node.to_string()], member_ids: Vec::new() };
         let Some(client) = &mut self.client else { return Ok(false) };
         match client.check_removal(request).await.map_err(Failure::from) {
             Ok(check) => return Ok(check.get_ref().removability() == Removability::NoMember),
             Err(failure) if failure.exit == Exit::Usage => return Err(failure),
-            // The question must be asked again, so the next update must come even if nothing changes.
+            // Reconnect, so that an update comes even if nothing changes, and the question is asked again.
             Err(failure) if failure.may_pass => (self.client, self.stream) = (None, None),
             Err(_) => {}
         }
@@ -124,14 +142,6 @@ impl Steps {
             self.0 = line;
         }
     }
-}
-
-pub fn out_of_time(subject: &Subject, is_recorded: bool) -> Failure {
-    let message = match is_recorded {
-        true => format!("timed out, and the request still stands. {}", Remedy::for_standing_request(subject.clone())),
-        false => "timed out, and the request may still stand; see `kubectl muster status`".to_owned(),
-    };
-    Failure::new(Exit::TimedOut, message)
 }
 
 /// Whether a status shows membership as it is now, and as the leader has it.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use muster_common::names::MemberId;
-use muster_plan::{Action, Change, Kind, Mode, NodeRef, Notice, Past, Pending, explain::Event};
+use muster_plan::{Action, Change, Event, Kind, Mode, NodeRef, Notice, Past, Pending};
 use tokio::sync::mpsc;
 
 use crate::metrics;

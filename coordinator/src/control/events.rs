@@ -8,7 +8,7 @@ use k8s_openapi::{
 use kube::{Api, api::PostParams};
 use muster_common::{retry::Retry, text};
 use muster_kube::{DEADLINE, call};
-use muster_plan::explain::Event;
+use muster_plan::Event;
 use tokio::sync::mpsc;
 
 use crate::kubernetes::Kubernetes;

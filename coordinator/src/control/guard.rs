@@ -14,7 +14,7 @@ use muster_kube::{
     guard::{self, NAME, pod_name},
     node::{Keys, Slim},
 };
-use muster_plan::{Fault, NodeRef, Outcome, guard::GuardAction};
+use muster_plan::{Fault, GuardAction, NodeRef, Outcome};
 use serde_json::json;
 
 pub(super) struct GuardWriter<'a> {

@@ -15,9 +15,8 @@ use muster_common::{
 };
 use muster_kube::{lease::Replica, node::Slim};
 use muster_plan::{
-    EnforcePeriod, OtherInstall, Outbox, Records, Store, Sweep, World,
+    EnforcePeriod, OldCluster, OtherInstall, Outbox, Records, Store, Sweep, World,
     belief::Belief,
-    fence::OldCluster,
     store::{LEADER_KEY, Revision, Writes},
 };
 use strum::{EnumIter, IntoStaticStr};

@@ -8,7 +8,7 @@ use k8s_openapi::api::{
 };
 use muster_common::names::MemberId;
 use muster_kube::guard;
-use muster_plan::guard::{Budget, Guard, GuardPod};
+use muster_plan::{Budget, Guard, GuardPod};
 
 use super::watched::Watched;
 use crate::kubernetes::Update;

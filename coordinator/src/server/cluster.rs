@@ -6,21 +6,15 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use muster_api::{refusal::to_status as refused, steady, wire};
-use muster_common::{address::Endpoint, clock, names::NodeName};
-use muster_plan::{
-    NEWCOMER, Subject, World,
-    command::{self, Accepted, Defrag, Order, Wanted},
-};
-use muster_proto::v1::{
-    self, cluster_server::Cluster, defragment_request, keep_member_request, promote_member_request,
-    remove_member_request,
-};
+use muster_api::{Target, refusal::to_status as refused, steady, wire};
+use muster_common::{clock, names::NodeName};
+use muster_plan::{Accepted, Defrag, NEWCOMER, Order, Subject, Wanted, World};
+use muster_proto::v1::{self, cluster_client::ClusterClient, cluster_server::Cluster};
 use tokio::{
     sync::Semaphore,
     time::{sleep, timeout},
 };
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, transport::Channel};
 
 use super::{
     forward::Forwarder,
@@ -35,6 +29,8 @@ const SWEEPER_DEADLINE: Duration = Duration::from_secs(4);
 const MOST_WATCHES: usize = 256;
 const WATCH_PACE: Duration = Duration::from_millis(50);
 const MOST_SUBJECTS: usize = 64;
+
+type Client = ClusterClient<Channel>;
 
 #[derive(Clone)]
 pub struct Service {
@@ -79,15 +75,13 @@ impl Cluster for Service {
     ) -> Result<Response<v1::CheckRemovalResponse>, Status> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let subjects = subjects(&request.nodes, &request.member_ids)?;
-        let forward = async |url: Endpoint| {
-            self.forwarder.call(&url, &caller, request, async |mut to, request| to.check_removal(request).await).await
-        };
-        if let Some(answer) = self.leaders_answer(&caller, LEADER_DEADLINE, forward).await {
+        let forward = async |mut leader: Client, request: Request<_>| leader.check_removal(request).await;
+        if let Some(answer) = self.leaders_answer(&caller, LEADER_DEADLINE, request, forward).await {
             return answer;
         }
         let (world, policy, now) = (self.fresh_world(&subjects).await, &self.shared.policy, clock::now());
-        let removal = command::check(&world, policy, now, &subjects).map_err(refused)?;
-        let stop = command::check_stop(&world, policy, now, &subjects).map_err(refused)?;
+        let removal = muster_plan::check_removal(&world, policy, now, &subjects).map_err(refused)?;
+        let stop = muster_plan::check_stop(&world, policy, now, &subjects).map_err(refused)?;
         Ok(Response::new(wire::check(&removal, &stop)))
     }
 
@@ -97,14 +91,12 @@ impl Cluster for Service {
     ) -> Result<Response<v1::CheckStopResponse>, Status> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let subjects = subjects(&request.nodes, &request.member_ids)?;
-        let forward = async |url: Endpoint| {
-            self.forwarder.call(&url, &caller, request, async |mut to, request| to.check_stop(request).await).await
-        };
-        if let Some(answer) = self.leaders_answer(&caller, LEADER_DEADLINE, forward).await {
+        let forward = async |mut leader: Client, request: Request<_>| leader.check_stop(request).await;
+        if let Some(answer) = self.leaders_answer(&caller, LEADER_DEADLINE, request, forward).await {
             return answer;
         }
         let world = self.fresh_world(&subjects).await;
-        let stop = command::check_stop(&world, &self.shared.policy, clock::now(), &subjects).map_err(refused)?;
+        let stop = muster_plan::check_stop(&world, &self.shared.policy, clock::now(), &subjects).map_err(refused)?;
         Ok(Response::new(wire::check_stop(&stop)))
     }
 
@@ -112,139 +104,94 @@ impl Cluster for Service {
         &self,
         request: Request<v1::RemoveMemberRequest>,
     ) -> Result<Response<v1::RemoveMemberResponse>, Status> {
-        let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let subject = match request.target.as_ref().ok_or_else(no_target)? {
-            remove_member_request::Target::Node(name) => name.parse().map(Subject::Node),
-            remove_member_request::Target::MemberId(id) => id.parse().map(Subject::Member),
+        let subject = required(&request.get_ref().target)?;
+        let here = async |requester: String| {
+            let remove = muster_plan::Request::Remove { subject: subject.clone(), requester: requester.clone() };
+            let Accepted { member, .. } = self.shared.command(remove).await?;
+            tracing::info!(%subject, %requester, "asked to remove");
+            Ok(v1::RemoveMemberResponse { member_id: wire::text(member), already_gone: member.is_none() })
         };
-        let subject = subject.map_err(invalid)?;
-        if let Leader::At(url) = self.shared.writer().await? {
-            return self
-                .forwarder
-                .call(&url, &caller, request, async |mut to, request| to.remove_member(request).await)
-                .await;
-        }
-        let accepted = self
-            .shared
-            .command(command::Request::Remove { subject: subject.clone(), requester: caller.identity.to_string() })
-            .await?;
-        tracing::info!(%subject, requester = %caller.identity, "asked to remove");
-        Ok(Response::new(v1::RemoveMemberResponse {
-            member_id: wire::text(accepted.member),
-            already_gone: accepted.member.is_none(),
-        }))
+        self.on_leader(request, async |mut leader, request| leader.remove_member(request).await, here).await
     }
 
     async fn keep_member(
         &self,
         request: Request<v1::KeepMemberRequest>,
     ) -> Result<Response<v1::KeepMemberResponse>, Status> {
-        let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let subject = match request.target.as_ref().ok_or_else(no_target)? {
-            keep_member_request::Target::Node(name) => name.parse().map(Subject::Node),
-            keep_member_request::Target::MemberId(id) => id.parse().map(Subject::Member),
+        let subject = required(&request.get_ref().target)?;
+        let here = async |requester: String| {
+            let Accepted { member, cancelled, node_released, .. } = self.shared.keep(subject.clone()).await?;
+            tracing::info!(%subject, %requester, "asked to keep");
+            let (member_id, kind) = (wire::text(member), wire::text(cancelled.as_ref().map(<&str>::from)));
+            Ok(v1::KeepMemberResponse { member_id, cancelled: cancelled.is_some(), node_released, kind })
         };
-        let subject = subject.map_err(invalid)?;
-        if let Leader::At(url) = self.shared.writer().await? {
-            return self
-                .forwarder
-                .call(&url, &caller, request, async |mut to, request| to.keep_member(request).await)
-                .await;
-        }
-        let Accepted { member, cancelled, node_released, .. } = self.shared.keep(subject.clone()).await?;
-        tracing::info!(%subject, requester = %caller.identity, "asked to keep");
-        let (member_id, kind) = (wire::text(member), wire::text(cancelled.as_ref().map(<&str>::from)));
-        Ok(Response::new(v1::KeepMemberResponse { member_id, cancelled: cancelled.is_some(), node_released, kind }))
+        self.on_leader(request, async |mut leader, request| leader.keep_member(request).await, here).await
     }
 
     async fn add_learner(
         &self,
         request: Request<v1::AddLearnerRequest>,
     ) -> Result<Response<v1::AddLearnerResponse>, Status> {
-        let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let wanted = Wanted::Learner { peer_url: request.peer_url.parse().map_err(invalid)? };
-        if let Leader::At(url) = self.shared.writer().await? {
-            return self
-                .forwarder
-                .call(&url, &caller, request, async |mut to, request| to.add_learner(request).await)
-                .await;
-        }
-        let (subject, requester) = (Subject::Member(NEWCOMER), caller.identity.to_string());
-        let order = Order { wanted, subject, requester, is_dry_run: request.dry_run };
-        Ok(Response::new(v1::AddLearnerResponse { decision: self.shared.order(order).await? }))
+        let wanted = Wanted::Learner { peer_url: request.get_ref().peer_url.parse().map_err(invalid)? };
+        let (subject, is_dry_run) = (Subject::Member(NEWCOMER), request.get_ref().dry_run);
+        let here = async |requester: String| {
+            Ok(v1::AddLearnerResponse {
+                decision: self.shared.order(Order { wanted, subject, requester, is_dry_run }).await?,
+            })
+        };
+        self.on_leader(request, async |mut leader, request| leader.add_learner(request).await, here).await
     }
 
     async fn promote_member(
         &self,
         request: Request<v1::PromoteMemberRequest>,
     ) -> Result<Response<v1::PromoteMemberResponse>, Status> {
-        let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let subject = match request.target.as_ref().ok_or_else(no_target)? {
-            promote_member_request::Target::Node(name) => name.parse().map(Subject::Node),
-            promote_member_request::Target::MemberId(id) => id.parse().map(Subject::Member),
+        let subject = required(&request.get_ref().target)?;
+        let (wanted, is_dry_run) = (Wanted::Promotion, request.get_ref().dry_run);
+        let here = async |requester: String| {
+            Ok(v1::PromoteMemberResponse {
+                decision: self.shared.order(Order { wanted, subject, requester, is_dry_run }).await?,
+            })
         };
-        let (subject, requester) = (subject.map_err(invalid)?, caller.identity.to_string());
-        if let Leader::At(url) = self.shared.writer().await? {
-            return self
-                .forwarder
-                .call(&url, &caller, request, async |mut to, request| to.promote_member(request).await)
-                .await;
-        }
-        let order = Order { wanted: Wanted::Promotion, subject, requester, is_dry_run: request.dry_run };
-        Ok(Response::new(v1::PromoteMemberResponse { decision: self.shared.order(order).await? }))
+        self.on_leader(request, async |mut leader, request| leader.promote_member(request).await, here).await
     }
 
     async fn update_address(
         &self,
         request: Request<v1::UpdateAddressRequest>,
     ) -> Result<Response<v1::UpdateAddressResponse>, Status> {
-        let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let (subject, requester) = (Subject::Node(request.node.parse().map_err(invalid)?), caller.identity.to_string());
-        let expected = Some(&request.peer_url).filter(|url| !url.is_empty()).map(|url| url.parse());
-        let wanted = Wanted::AddressUpdate { expected: expected.transpose().map_err(invalid)? };
-        if let Leader::At(url) = self.shared.writer().await? {
-            return self
-                .forwarder
-                .call(&url, &caller, request, async |mut to, request| to.update_address(request).await)
-                .await;
-        }
-        let order = Order { wanted, subject, requester, is_dry_run: request.dry_run };
-        Ok(Response::new(v1::UpdateAddressResponse { decision: self.shared.order(order).await? }))
+        let v1::UpdateAddressRequest { node, peer_url, dry_run: is_dry_run } = request.get_ref().clone();
+        let subject = Subject::Node(node.parse().map_err(invalid)?);
+        let expected = (!peer_url.is_empty()).then(|| peer_url.parse()).transpose().map_err(invalid)?;
+        let wanted = Wanted::AddressUpdate { expected };
+        let here = async |requester: String| {
+            Ok(v1::UpdateAddressResponse {
+                decision: self.shared.order(Order { wanted, subject, requester, is_dry_run }).await?,
+            })
+        };
+        self.on_leader(request, async |mut leader, request| leader.update_address(request).await, here).await
     }
 
     async fn defragment(
         &self,
         request: Request<v1::DefragmentRequest>,
     ) -> Result<Response<v1::DefragmentResponse>, Status> {
-        let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let subject = request.target.as_ref().map(|target| match target {
-            defragment_request::Target::Node(name) => name.parse().map(Subject::Node),
-            defragment_request::Target::MemberId(id) => id.parse().map(Subject::Member),
-        });
-        let (subject, requester) = (subject.transpose().map_err(invalid)?, caller.identity.to_string());
-        let defrag = Defrag { subject, requester, is_dry_run: request.dry_run };
-        let forward = async |url: Endpoint| {
-            self.forwarder.call(&url, &caller, request, async |mut to, request| to.defragment(request).await).await
-        };
+        let (caller, asked) = (Caller::of(&request)?, request.get_ref().clone());
+        let subject = asked.target.as_ref().map(Target::subject).transpose().map_err(invalid)?;
+        let defrag = Defrag { subject, requester: caller.identity.to_string(), is_dry_run: asked.dry_run };
+        let forward = async |mut leader: Client, request: Request<_>| leader.defragment(request).await;
         self.shared.observer.prober.refresh().await;
         if self.shared.is_out_of_space() {
-            let answer = self.leaders_answer(&caller, SWEEPER_DEADLINE, forward).await;
+            let answer = self.leaders_answer(&caller, SWEEPER_DEADLINE, asked, forward).await;
             return answer.unwrap_or_else(|| self.shared.sweep(&defrag).map(Response::new));
         }
-        match self.shared.writer().await? {
-            Leader::At(url) => forward(url).await,
-            Leader::Here => self.shared.defrag(defrag).await.map(Response::new),
-        }
+        self.on_leader(request, forward, async |_| self.shared.defrag(defrag).await).await
     }
 
     async fn set_fence(&self, request: Request<v1::SetFenceRequest>) -> Result<Response<v1::SetFenceResponse>, Status> {
-        let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        match self.shared.writer().await? {
-            Leader::At(url) => {
-                self.forwarder.call(&url, &caller, request, async |mut to, request| to.set_fence(request).await).await
-            }
-            Leader::Here => self.shared.set_fence(request, &caller.identity.to_string()).await.map(Response::new),
-        }
+        let asked = *request.get_ref();
+        let here = async |requester: String| self.shared.set_fence(asked, &requester).await;
+        self.on_leader(request, async |mut leader, request| leader.set_fence(request).await, here).await
     }
 }
 
@@ -253,15 +200,31 @@ impl Service {
         Self { shared, forwarder, watches: Arc::new(Semaphore::new(MOST_WATCHES)) }
     }
 
-    /// Nothing if this replica is to answer itself.
-    async fn leaders_answer<T, F: Future<Output = Result<T, Status>>>(
+    /// Only the leader can take a request that changes something. A standby passes it on with `forward`. The leader
+    /// runs `here`, which is given the caller's name.
+    async fn on_leader<T, R, F: Future<Output = Result<Response<R>, Status>>, H: Future<Output = Result<R, Status>>>(
+        &self,
+        request: Request<T>,
+        forward: impl FnOnce(Client, Request<T>) -> F,
+        here: impl FnOnce(String) -> H,
+    ) -> Result<Response<R>, Status> {
+        let caller = Caller::of(&request)?;
+        match self.shared.writer().await? {
+            Leader::At(url) => self.forwarder.call(&url, &caller, request.into_inner(), forward).await,
+            Leader::Here => here(caller.identity.to_string()).await.map(Response::new),
+        }
+    }
+
+    /// For a request that a standby can answer too. Returns `None` if the leader is this replica, or is out of reach.
+    async fn leaders_answer<T, R, F: Future<Output = Result<R, Status>>>(
         &self,
         caller: &Caller,
         deadline: Duration,
-        forward: impl FnOnce(Endpoint) -> F,
-    ) -> Option<Result<T, Status>> {
+        request: T,
+        forward: impl FnOnce(Client, Request<T>) -> F,
+    ) -> Option<Result<R, Status>> {
         let url = self.shared.better_informed().filter(|_| !caller.forwarded)?;
-        let answer = timeout(deadline, forward(url)).await.ok();
+        let answer = timeout(deadline, self.forwarder.call(&url, caller, request, forward)).await.ok();
         answer.filter(|answer| !answer.as_ref().is_err_and(|status| status.code() == tonic::Code::Unavailable))
     }
 
@@ -313,6 +276,6 @@ fn subjects(nodes: &[String], member_ids: &[String]) -> Result<Vec<Subject>, Sta
     Ok(subjects)
 }
 
-fn no_target() -> Status {
-    Status::invalid_argument("give `node` or `member_id`")
+fn required(target: &Option<impl Target>) -> Result<Subject, Status> {
+    target.as_ref().ok_or_else(|| Status::invalid_argument("give `node` or `member_id`"))?.subject().map_err(invalid)
 }

@@ -5,10 +5,7 @@ use std::time::Duration;
 use muster_api::{refusal::to_status as refused, space, wire};
 use muster_common::clock;
 use muster_plan::{
-    Fault, Mode, Outcome, Subject,
-    command::{self, Accepted, Defrag, Order, Refusal},
-    fence::{Access, Doubt},
-    sweeper,
+    Accepted, Access, Defrag, Fault, Mode, Order, Outcome, Refusal, Request, Subject, fence::Doubt, sweep,
 };
 use muster_proto::v1;
 use tokio::{
@@ -45,7 +42,7 @@ impl Shared {
         let program = self.observer.facts.borrow().etcd.program().clone();
         let (give_up, mut kept) = (Instant::now() + SETTLING, Accepted::default());
         loop {
-            let last = self.command(command::Request::Keep { subject: subject.clone() }).await?;
+            let last = self.command(Request::Keep { subject: subject.clone() }).await?;
             let (cancelled, node_released) =
                 (kept.cancelled.or(last.cancelled.clone()), last.node_released || kept.node_released);
             kept = Accepted { cancelled, node_released, ..last };
@@ -65,10 +62,10 @@ impl Shared {
         }
     }
 
-    pub(super) async fn command(&self, request: command::Request) -> Result<Accepted, Status> {
+    pub(super) async fn command(&self, request: Request) -> Result<Accepted, Status> {
         let give_up = Instant::now() + SETTLING;
         // Keeping is a race against a delay, so it does not wait for a probe.
-        let mut must_probe = !matches!(request, command::Request::Keep { .. });
+        let mut must_probe = !matches!(request, Request::Keep { .. });
         loop {
             if std::mem::replace(&mut must_probe, true) {
                 self.observer.prober.refresh().await;
@@ -97,19 +94,20 @@ impl Shared {
     }
 
     pub(super) async fn order(&self, order: Order) -> Result<Option<v1::Decision>, Status> {
-        let Accepted { offer, write, .. } = self.command(command::Request::Order(order.clone())).await?;
-        if let Some(kind) = offer.as_ref().and_then(|offer| offer.kind.as_ref()).filter(|_| write.is_some()) {
+        let Accepted { mut preview, write, .. } = self.command(Request::Order(order.clone())).await?;
+        let target = preview.targets.pop();
+        if let Some(kind) = target.as_ref().and_then(|target| target.change.as_ref()).filter(|_| write.is_some()) {
             tracing::info!(subject = %order.subject, requester = order.requester, "{kind} asked for");
         }
-        Ok(offer.map(|offer| wire::decision(&offer, write.is_some())))
+        Ok(target.map(|target| wire::decision(&target, write.is_some())))
     }
 
     pub(super) async fn defrag(&self, defrag: Defrag) -> Result<v1::DefragmentResponse, Status> {
-        let Accepted { outlook, write, .. } = self.command(command::Request::Defrag(defrag.clone())).await?;
-        if write.is_some() {
+        let accepted = self.command(Request::Defrag(defrag.clone())).await?;
+        if accepted.write.is_some() {
             tracing::info!(requester = defrag.requester, "defragmentation asked for");
         }
-        Ok(space::outlook(&outlook.unwrap_or_default(), write.is_some()))
+        Ok(space::preview(&accepted.preview, accepted.write.is_some(), accepted.asked_at()))
     }
 
     pub(super) async fn set_fence(
@@ -150,13 +148,13 @@ impl Shared {
         let mut answer = Err(Refusal::NotCurrent);
         self.observer.facts.send_modify(|facts| {
             let (world, now) = (facts.world(named.as_slice()), clock::now());
-            answer = defrag.outlook(&world, &self.policy, now).map(|outlook| {
-                let is_accepted = outlook.is_recovery && outlook.holds.is_empty() && !defrag.is_dry_run;
+            answer = defrag.preview(&world, &self.policy, now).map(|preview| {
+                let is_accepted = preview.is_sweep && preview.holds().is_empty() && !defrag.is_dry_run;
                 if is_accepted {
                     tracing::warn!(requester = defrag.requester, "recovery from NOSPACE asked for");
-                    facts.sweep = Some(sweeper::asked_for(&world, &self.policy, now, outlook.only));
+                    facts.sweep = Some(sweep::asked_for(&world, &self.policy, now, defrag.only(&preview)));
                 }
-                space::outlook(&outlook, is_accepted)
+                space::preview(&preview, is_accepted, None)
             });
         });
         answer.map_err(refused)

@@ -10,10 +10,7 @@ use muster_api::{refusal::to_status as refused, wire};
 use muster_backup::object;
 use muster_common::{clock, names::MemberId, text::excerpt};
 use muster_etcd::{Currency, Snapshot};
-use muster_plan::{
-    Saved,
-    command::{self, Refusal},
-};
+use muster_plan::{Refusal, Saved};
 use muster_proto::v1::{self, TakeSnapshotResponse, snapshots_client::SnapshotsClient, snapshots_server::Snapshots};
 use tokio::{
     sync::{Semaphore, mpsc},
@@ -100,7 +97,7 @@ impl Snapshots for Service {
             let call = async |to, request| SnapshotsClient::new(to).record_snapshot(request).await;
             return self.forwarder.send(&url, &caller, request, call).await;
         }
-        self.shared.command(command::Request::NoteSnapshot { cluster, saved: saved.clone(), is_one_off }).await?;
+        self.shared.command(muster_plan::Request::NoteSnapshot { cluster, saved: saved.clone(), is_one_off }).await?;
         tracing::info!(requester = %caller.identity, saved.place, saved.revision, "snapshot saved");
         Ok(Response::new(v1::RecordSnapshotResponse {}))
     }
@@ -116,7 +113,7 @@ impl Service {
         let (cluster, member, endpoint) = {
             let facts = self.shared.observer.facts.borrow();
             let world = facts.etcd.world();
-            let member = command::snapshot_source(&world, clock::now(), skipped).map_err(refused)?.id;
+            let member = muster_plan::backup::snapshot_source(&world, clock::now(), skipped).map_err(refused)?.id;
             let found = world.cluster.zip(facts.etcd.endpoint_of(member).cloned());
             found.map(|(cluster, endpoint)| (cluster, member, endpoint)).ok_or_else(|| refused(Refusal::NotCurrent))?
         };

@@ -22,6 +22,13 @@ fn pods(rendered: &str) -> Vec<Value> {
     objects.iter().map(|object| object["spec"]["template"]["spec"].clone()).filter(Value::is_object).collect()
 }
 
+fn assert_confined(pod: &Value) {
+    let confined =
+        json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
+    assert_eq!(pod["containers"][0]["securityContext"], confined);
+    assert_eq!(pod["securityContext"]["seccompProfile"]["type"], "RuntimeDefault");
+}
+
 fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
@@ -37,11 +44,7 @@ async fn every_profile_renders_the_same_each_time_with_no_privilege_to_spare() {
         assert_eq!(pods(&rendered).len(), 3);
         for pod in pods(&rendered) {
             let container = &pod["containers"][0];
-            let confined = json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
-            assert_eq!(
-                (&container["securityContext"], &pod["securityContext"]["seccompProfile"]["type"]),
-                (&confined, &json!("RuntimeDefault"))
-            );
+            assert_confined(&pod);
             assert!(list(&container["volumeMounts"]).iter().all(|mount| mount["readOnly"] == true));
             for host in list(&pod["volumes"]).iter().map(|volume| &volume["hostPath"]).filter(|host| host.is_object()) {
                 let folder = format!("{}/", host["path"].as_str().unwrap());
@@ -59,6 +62,10 @@ async fn every_profile_renders_the_same_each_time_with_no_privilege_to_spare() {
             }
         }
     }
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&template("profile=kubeadm").await.ok()).unwrap();
+    let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
+    assert_confined(&of_kind("CronJob")["spec"]["jobTemplate"]["spec"]["template"]["spec"]);
+    assert_confined(&of_kind("PodTemplate")["template"]["spec"]);
     let chosen = pods(&template("seLinuxType=spc_t").await.ok());
     assert_eq!(chosen.iter().filter(|pod| pod["securityContext"]["seLinuxOptions"]["type"] == "spc_t").count(), 2);
     template("image.tag=0.2.0@sha256:0123").await.says(r#"app.kubernetes.io/version: "0.2.0""#);

@@ -40,13 +40,16 @@ async fn a_hold_is_shown_checked_waited_on_and_kept() {
     lab.cli(&["wait", "--removed=c", "--timeout=4s"]).await.exits(6).says("still stands");
     lab.cli(&["wait", "--healthy-voters=3", "--timeout=4s"]).await.exits(6).says("2 of 3");
 
-    let screen = on_terminal(&lab, "NO_COLOR=1", "status -o wide", "").await.exits(3).says("kubectl muster keep c");
+    let screen =
+        on_terminal(&lab, "TERM=xterm NO_COLOR=1", "status -o wide", "").await.exits(3).says("kubectl muster keep c");
     assert!(
         screen.stdout.lines().all(|line| line.trim_end().chars().count() <= 80 && !line.contains('\x1b')),
         "{}",
         screen.stdout
     );
-    on_terminal(&lab, "", "status", "").await.says("\x1b[1;33mDEGRADED: 2 of 3 voters healthy, can lose 0 more");
+    on_terminal(&lab, "TERM=xterm", "status", "")
+        .await
+        .says("\x1b[1;33mDEGRADED: 2 of 3 voters healthy, can lose 0 more");
 
     let watch = Process::spawn(&mut lab.cli_command(&["status", "--watch"]), lab.path("watch.log"));
     watch.logs("QuorumRisk").await;

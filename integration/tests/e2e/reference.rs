@@ -85,7 +85,7 @@ fn the_manual_names_every_call_hold_finding_mark_and_key() {
     for name in calls.chain(names).map(|name| name.replace("k3s", "P")) {
         assert!(reference.contains(&format!("{name}`")), "docs/reference.md lacks {name}");
     }
-    for reason in <muster_plan::command::RefusalKind as strum::VariantNames>::VARIANTS {
+    for reason in <muster_plan::RefusalKind as strum::VariantNames>::VARIANTS {
         assert!(reference.contains(&format!("`{reason}`")), "docs/reference.md lacks {reason}");
     }
     for reason in muster_plan::Hold::reasons() {

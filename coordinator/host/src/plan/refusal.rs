@@ -3,10 +3,7 @@
 use std::fmt;
 
 use muster_common::{address::Endpoint, names::MemberId};
-use muster_plan::{
-    Subject,
-    explain::{Command, Remedy},
-};
+use muster_plan::{Command, Remedy, Subject};
 
 use super::survey::Damage;
 

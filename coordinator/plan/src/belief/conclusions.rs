@@ -1,4 +1,4 @@
-//! What the readings come to: the cluster for the planner, and where to probe and write next.
+//! What the readings add up to: the cluster as the planner sees it, and where to probe and write next.
 
 use std::time::Duration;
 
@@ -16,17 +16,13 @@ use super::{
     readings::Origin,
     state::{Belief, QUORUM_LOST_FOR},
 };
-use crate::{
-    cluster::{Alarm, Cluster, Details, Member, Silence},
-    store::List,
-    world::World,
-};
+use crate::model::{Alarm, Cluster, Details, Member, Silence, World, store::List};
 
-/// Longer than the time between two rounds.
+/// How long a member list stays fresh. Longer than the time between two rounds of probes.
 const LISTING_LASTS: Duration = Duration::from_millis(1500);
 
 impl Belief {
-    /// A world with etcd in it, and no word of the Nodes. Its API addresses are the ones last written.
+    /// A `World` that has etcd's state but no Nodes. Its API addresses are the list last written to etcd.
     pub fn world(&self) -> World {
         let api_addresses = self
             .store()
@@ -42,7 +38,8 @@ impl Belief {
         let Followed { id, members, listing, .. } = &self.followed;
         let id = id.filter(|_| !members.is_empty())?;
         let best = self.readings.best_from_any_member(&self.followed).map(|heard| heard.answer);
-        // The API cannot take a write without its etcd, so one that it took since shows that the fault is muster's own.
+        // A Lease renewal needs etcd's quorum. One since muster lost sight of the quorum puts the fault on muster's
+        // side.
         let renewed_since = self.lease.renewed_at() > self.quorum_at.map(|at| at + QUORUM_LOST_FOR / 2);
         Some(Cluster {
             id,
@@ -72,7 +69,7 @@ impl Belief {
         let mut details =
             own.map_or(Details { error: error.unwrap_or_default(), ..Details::default() }, |own| own.details.clone());
         details.space.quota = details.space.quota.or(heard.and_then(|heard| *self.quotas.get(heard.from)?));
-        // What is known of a silent member comes by way of the leader.
+        // News of a silent member comes through the leader, so use the lag of a member that has quorum.
         let lag = own.or(self.readings.quorum(&self.followed).map(|heard| heard.answer)).map(|answer| answer.lag);
         let answers = self.readings.ours(&self.followed).filter(|heard| heard.answer.member == listed.id);
         Member {
@@ -96,7 +93,7 @@ impl Belief {
         self.followed.keyspace.keys()
     }
 
-    /// How often etcd has gone back in time, or become another cluster. Whatever was read before the last time is void.
+    /// How often etcd has gone back in time or become another cluster. Each time voids all that was read before.
     pub fn restores(&self) -> u64 {
         self.restores
     }
@@ -110,7 +107,7 @@ impl Belief {
         self.readings.0.iter().map(|(endpoint, last)| (endpoint, last.as_ref().map(|last| &last.reading)))
     }
 
-    /// Nothing unless every endpoint has been probed, and has failed.
+    /// How the endpoints fail to answer. `None` unless every endpoint has been probed and has failed.
     pub fn silence(&self) -> Option<Silence> {
         let handshakes = self.readings().map(|(_, last)| Some(last?.answer.as_ref().err()?.handshake));
         let speaks_tls = handshakes.collect::<Option<Vec<Handshake>>>()?.contains(&Handshake::SpeaksTls);
@@ -125,18 +122,18 @@ impl Belief {
         is_proven && is_listed && self.writer() != Some(endpoint)
     }
 
-    /// etcd's leader and where it is, while there is a member to ask it about.
+    /// etcd's leader and its endpoint, if a silent member makes its peer traffic counters worth reading.
     pub fn traffic_source(&self) -> Option<(MemberId, &Endpoint)> {
         let (leader, _) = self.readings.leader(&self.followed).filter(|_| self.lives.need_peer_traffic())?;
         Some((leader, self.endpoint_of(leader)?))
     }
 
-    /// Whether probes that are asked for should come with the leader's word, which costs more than they all do.
+    /// Whether on-demand probes should also read the leader's peer traffic counters, which costs more than they do.
     pub fn needs_fresh_traffic(&self) -> bool {
         self.lives.need_fresh_traffic()
     }
 
-    /// Nothing unless a member with quorum says: one that is being defragmented says nothing at all.
+    /// Whether NOSPACE is raised. `None` unless a member with quorum answers; none does while it defragments.
     pub fn is_full(&self) -> Option<bool> {
         let alarms = &self.readings.quorum(&self.followed)?.answer.alarms;
         Some(alarms.iter().any(|(_, alarm)| *alarm == Alarm::NoSpace))
@@ -147,7 +144,7 @@ impl Belief {
         self.readings.ours(&self.followed).all(|heard| self.quotas.contains_key(heard.from))
     }
 
-    /// Whether an endpoint's silence matters. A seed may have left etcd long ago.
+    /// Whether an endpoint's silence matters. One from `--etcd-endpoints` may have left etcd long ago.
     pub fn misses(&self, endpoint: &Endpoint) -> bool {
         self.writer().is_none() || self.listed_endpoints().any(|listed| listed == *endpoint)
     }
@@ -156,8 +153,8 @@ impl Belief {
         self.readings.best_from(&self.followed, member).map(|heard| heard.from)
     }
 
-    /// Whether the writer has been held against the Lease as it was at this time. Until the Lease is renewed, a copy
-    /// that was made while nobody held it looks as good as the original.
+    /// Whether the member that takes our writes has been checked against the Lease by a probe begun at `time` or later.
+    /// Until the Lease is renewed, a copy of etcd made while nobody held the Lease looks as good as the original.
     pub fn writer_is_checked_since(&self, time: Time) -> bool {
         self.best_writer()
             .is_some_and(|heard| heard.at >= time && matches!(heard.proof, Proof::Ours | Proof::Absent { .. }))

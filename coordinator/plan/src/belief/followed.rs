@@ -11,21 +11,21 @@ use super::{
     keyspace::Keyspace,
     reading::{Answer, Content},
 };
-use crate::{
-    cluster::Member,
+use crate::model::{
+    Member,
     store::{CLUSTER_KEY, Revision},
 };
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Followed {
     pub id: Option<ClusterId>,
-    /// The member whose answer it was chosen by.
+    /// The member whose answer made muster choose this cluster.
     pub source: Option<MemberId>,
     pub members: BTreeMap<MemberId, Member>,
-    /// Absent while `members` is only one member's own copy.
+    /// `None` while `members` is only one member's local copy, read without quorum.
     pub listing: Option<Listing>,
     pub keyspace: Keyspace,
-    /// The Lease has shown it to be the API's own, or muster's keys have where the Lease cannot.
+    /// The Lease has proved that this is the API's etcd. Where the Lease cannot be seen, muster's keys prove it.
     pub is_confirmed: bool,
     /// The Lease's revision at the last full read, and when that read ended.
     lease: (Revision, Time),
@@ -37,16 +37,16 @@ pub(super) struct Followed {
 pub(super) struct Listing {
     /// When the last linearizable listing began.
     pub began: Time,
-    /// When the last one that changed anything ended.
+    /// When the last listing that changed the members ended.
     pub changed: Time,
 }
 
-/// What became of a linearizable answer.
+/// What came of taking in a linearizable answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Taken {
     Whole,
     WentBack,
-    /// Nothing was taken from it, and another probe is needed.
+    /// The answer was ignored, and another probe is needed.
     InDoubt,
 }
 
@@ -60,17 +60,18 @@ impl Followed {
         self.rewound_to == Some(self.keyspace.keys().revision_of(CLUSTER_KEY))
     }
 
-    /// Whether a linearizable answer, to a probe begun at `started`, lacks writes that were known to be in etcd by then.
+    /// Whether a linearizable answer, to a probe begun at `started`, lacks writes that were known to be in etcd by
+    /// then.
     pub fn was_undone_in(&self, answer: &Answer, started: Time) -> bool {
         let keys = answer.content.as_ref().and_then(|content| content.keys.as_ref().ok());
         // The Lease is written every 2 seconds, so it shows a restore that no record of muster's would.
         let (known, known_at) = self.lease;
         let lease_is_older = answer.lease.is_some_and(|read| read > 0 && read < known) && started >= known_at;
-        // A member's own copy may have had writes that never committed, so nothing is concluded from losing those.
+        // A copy read without quorum may have held uncommitted writes, so losing those is no sign of a restore.
         self.listing.is_some() && keys.is_some_and(|keys| lease_is_older || self.keyspace.was_undone_in(keys, started))
     }
 
-    /// One member's own copy is better than nothing, and worse than anything that had quorum.
+    /// Takes a member's local copy, read without quorum. It never replaces anything that was read with quorum.
     pub fn take_own_copy(&mut self, content: Content, program: &Program, now: Time) {
         if let Ok(keys) = content.keys
             && self.listing.is_none()

@@ -10,12 +10,12 @@ use super::{
     reading::{Answer, Reading, endpoints},
     readings::{Heard, Judged, Origin, Readings},
 };
-use crate::cluster::Stranger;
+use crate::model::Stranger;
 
 /// An answer older than this cannot contradict a new one: there may have been a restore in between.
 const CONTRADICTS_FOR: Duration = Duration::from_secs(4);
 
-/// All that the question turns on.
+/// Everything that is needed to decide which etcd is ours.
 pub(super) struct Evidence<'a> {
     pub seeds: &'a [Endpoint],
     pub readings: &'a Readings,
@@ -36,7 +36,7 @@ impl<'a> Evidence<'a> {
         let Ok(answer) = &reading.answer else {
             return Judged { reading, proof: Proof::Unavailable, origin: Origin::Undecided };
         };
-        // Only a linearizable read can be held against the Lease: any member may lag.
+        // Only a linearizable read can be compared with the Lease, because any member's local copy may lag.
         let mut proof = if answer.healthy { self.lease.proof(answer, reading.started) } else { Proof::Unavailable };
         if let (Proof::Ahead(_), Some(Judged { proof: Proof::Ahead(version), reading: earlier, .. })) = (proof, last)
             && self.lease.has_since_fallen_short(*version, earlier.finished)
@@ -45,11 +45,11 @@ impl<'a> Evidence<'a> {
         }
         let origin = match proof {
             _ if Some(answer.cluster) != self.followed.id => Origin::NotOurs,
-            // It shows nothing new, so a stranger stays one until it proves otherwise.
+            // This answer proves nothing, so an endpoint that was not ours stays that way.
             _ if was == Origin::NotOurs && (!answer.healthy || matches!(proof, Proof::Ahead(_))) => Origin::NotOurs,
             _ if !answer.healthy => Origin::Ours,
             _ if !self.could_be_ours(answer, proof) => Origin::NotOurs,
-            // The next renewal will tell whether this is one on its way here, or another's Lease.
+            // The next renewal will show whether this version is our own, not yet seen in the API, or another's.
             Proof::Ahead(_) if was == Origin::Undecided && self.can_afford_doubt() => Origin::Undecided,
             _ if self.is_split_off(answer, proof) || self.is_contradicted(answer, reading.started) => Origin::NotOurs,
             _ => Origin::Ours,
@@ -57,7 +57,7 @@ impl<'a> Evidence<'a> {
         Judged { reading, proof, origin }
     }
 
-    /// The answer of a cluster to follow from now on, if it is time for a change.
+    /// The answer of the cluster to follow from now on, if muster should choose one or switch.
     pub fn choose(&self) -> Option<Heard<'a>> {
         let is_candidate =
             |heard: &Heard| heard.answer.content.is_some() && self.could_be_ours(heard.answer, heard.proof);
@@ -65,11 +65,11 @@ impl<'a> Evidence<'a> {
         let best = candidates.max_by_key(|heard| self.merit(heard))?;
         let is_proven = best.proof == Proof::Ours;
         let must_change = match self.followed.id {
-            // Without proof, it would be the speed of the answers that decided.
+            // Without proof, wait for every endpoint. Otherwise the fastest to answer would win.
             None => is_proven || self.readings.are_all_in(),
             // A copy made while nobody held the Lease has the same proof, until the next renewal.
             Some(id) if is_proven && best.answer.cluster != id => !self.followed_is_proven(),
-            // With the API down nothing can be proved, and the last belief stands.
+            // With the API down nothing can be proved, so keep following the confirmed cluster.
             Some(_) if self.lease.is_in_etcd && self.followed.is_confirmed => false,
             Some(id) => best.answer.cluster != id && best.answer.healthy && self.is_lost,
         };
@@ -84,7 +84,7 @@ impl<'a> Evidence<'a> {
         !self.followed.is_confirmed && source.is_some_and(is_ruled_out)
     }
 
-    /// What an answer that is not ours comes from.
+    /// Classifies an answer that does not come from our cluster.
     pub fn stranger(&self, heard: Heard) -> Stranger {
         let (answer, followed) = (heard.answer, self.followed);
         let members = answer.content.as_ref().map(|content| &content.members);
@@ -93,14 +93,14 @@ impl<'a> Evidence<'a> {
         let shares_our_leader = self.readings.leader(followed).is_some_and(|(leader, _)| leader == answer.leader);
         let has_our_id = Some(answer.cluster) == followed.id;
         let awaits_the_api = self.readings.quorum(followed).is_none() && !self.lease.is_live(self.now);
-        // Observe mode writes no keys, so there only the Lease shows that a restored etcd is not empty.
+        // Observe mode writes no keys, so there only the Lease's key tells a restored etcd from a wiped one.
         let is_restored_without_keys = awaits_the_api && answer.lease > Some(0);
         match followed.members.keys().find(is_at) {
             Some(&member) if is_empty_and_alone && !is_restored_without_keys => Stranger::Wiped { member },
             _ if has_our_id && shares_our_leader && members == Some(&followed.members) => {
                 Stranger::Diverged { member: answer.member }
             }
-            // Telling someone to stop the etcd that they have just restored would finish the damage.
+            // This may be a restored etcd. Status must not tell someone to stop the one copy that they have.
             _ if awaits_the_api => Stranger::MaybeRestored,
             _ if has_our_id => Stranger::SplitOffCopy,
             _ => Stranger::OtherCluster(answer.cluster),
@@ -111,9 +111,9 @@ impl<'a> Evidence<'a> {
         match proof {
             Proof::NotOurs => false,
             Proof::Ours | Proof::Ahead(_) | Proof::Unavailable => true,
-            // Its keys have been deleted. A wiped member, which can have the same ID, would be far behind.
+            // Someone deleted muster's keys from our cluster. A wiped member with the same ID would be far behind.
             Proof::Absent { is_behind: false } if !self.lease.is_in_etcd && self.is_confirmed_as_ours(answer) => true,
-            // muster's finalizer on a Node shows that its keys are somewhere, so an etcd without them is not the one.
+            // muster's finalizer on a Node shows that muster has written keys, so an etcd without them is not ours.
             Proof::Absent { .. } if answer.lacks_our_keys() => {
                 !self.lease.is_in_etcd && self.is_first_install && !self.is_outdone(proof)
             }
@@ -125,8 +125,8 @@ impl<'a> Evidence<'a> {
         self.followed.is_confirmed && self.followed.id == Some(answer.cluster) && answer.revision > 0
     }
 
-    /// The API's etcd has reached the Lease's revision under any prefix. Leases can be kept in an etcd of their own,
-    /// though, so being behind counts only against a candidate that is not.
+    /// Whether this etcd is behind the Lease's revision while another candidate has reached it. The API's etcd has
+    /// reached it under any prefix. Being behind is not enough alone, as Leases can be kept in a separate etcd.
     fn is_outdone(&self, proof: Proof) -> bool {
         let keeps_up =
             |heard: Heard| heard.proof == Proof::Absent { is_behind: false } && !heard.answer.lacks_our_keys();
@@ -141,7 +141,7 @@ impl<'a> Evidence<'a> {
         is_unlisted && !may_take_over
     }
 
-    /// A restore takes every member back. One that is behind while another is not has other data.
+    /// Whether this member went back in time while another did not. A restore takes all back, so this is other data.
     fn is_contradicted(&self, answer: &Answer, started: Time) -> bool {
         let mut others = self.readings.ours(self.followed).filter(|heard| heard.answer.member != answer.member);
         let is_ahead = |heard: Heard| {
@@ -150,7 +150,8 @@ impl<'a> Evidence<'a> {
         self.followed.was_undone_in(answer, started) && others.any(is_ahead)
     }
 
-    /// With the API out of reach every member is ahead of what it last showed, and muster must still have one to go by.
+    /// Whether an answer can stay undecided until the next renewal. With the API out of reach, every member is ahead of
+    /// the last Lease version seen, and muster would be left with none to follow.
     fn can_afford_doubt(&self) -> bool {
         self.lease.is_live(self.now) || self.readings.ours(self.followed).any(|heard| heard.proof == Proof::Ours)
     }
@@ -172,7 +173,7 @@ impl<'a> Evidence<'a> {
     }
 }
 
-/// The greatest is followed. Fields are compared in the order written.
+/// Ranks candidate clusters: the greatest is followed. Fields are compared in the order written.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Merit {
     is_proven: bool,
@@ -180,6 +181,6 @@ struct Merit {
     has_quorum: bool,
     keeps_up: bool,
     lease: i64,
-    /// In `--etcd-endpoints`. It decides only a first start with nothing else to go by.
+    /// Position in `--etcd-endpoints`. It matters only on a first start with no other evidence.
     place: Reverse<usize>,
 }

@@ -1,4 +1,4 @@
-//! What goes in: readings, testimony, the Lease, agents' claims and hints.
+//! Belief's inputs: readings, the leader's peer traffic counters, the Lease, agents' claims and hints.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,8 +22,8 @@ use super::{
     readings::{Judged, Origin},
     state::{Belief, Hints, MOST_ENDPOINTS},
 };
-use crate::{
-    cluster::Member,
+use crate::model::{
+    Member,
     store::{Revision, Writes},
 };
 
@@ -33,7 +33,7 @@ const AGENTS_RETURN_IN: Duration = Duration::from_secs(3);
 /// What a reading led to, besides a new view.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum News {
-    /// It had to be set aside, so another round of probes is needed.
+    /// The reading was ignored, so another round of probes is needed.
     InDoubt,
     WentBack,
     NewCluster {
@@ -79,7 +79,7 @@ impl Belief {
         self.lease.saw(version, now)
     }
 
-    /// A connected agent's claim, or the end of it.
+    /// Records a connected agent's claim. `None` withdraws it.
     pub fn agent(&mut self, node: &NodeName, claim: Option<Claim>) {
         match claim {
             Some(claim) => self.agents.insert(node.clone(), claim),
@@ -108,7 +108,7 @@ impl Belief {
         self.quotas.retain(|endpoint, _| self.readings.0.contains_key(endpoint));
     }
 
-    /// The question went unanswered, so the last answer stands.
+    /// The endpoint did not answer the request for its quota, so keep the last known value.
     pub fn miss_quota(&mut self, endpoint: &Endpoint) {
         self.take_quota(endpoint, self.quotas.get(endpoint).copied().flatten());
     }
@@ -118,7 +118,7 @@ impl Belief {
         self.readings.keep_only(self.wanted_endpoints());
     }
 
-    /// Returns whether it is news. A name that is not in `found` keeps the addresses that it last had.
+    /// Returns whether any address changed. A name that is not in `found` keeps the addresses that it last had.
     pub fn resolve(&mut self, found: BTreeMap<String, BTreeSet<IpAddr>>) -> bool {
         let (before, names) = (self.resolved.clone(), self.peer_names());
         self.resolved.extend(found);
@@ -148,7 +148,7 @@ impl Belief {
         }
     }
 
-    /// Once another cluster is followed, the last readings mean something else. The one that chose it goes first.
+    /// Judges the last readings again after a switch of cluster, starting with the one that caused the switch.
     fn judge_again(&mut self, first: &Endpoint) {
         let last = self.readings.0.iter_mut().filter_map(|(from, last)| Some((from.clone(), last.take()?.reading)));
         let mut last: Vec<(Endpoint, Reading)> = last.collect();

@@ -8,14 +8,17 @@ use muster_common::{
 use strum::IntoEnumIterator;
 
 use super::reading::{Entry, Keys};
-use crate::store::{CLUSTER_KEY, List, PREFIX, RECORDS_PREFIX, Revision, SPLIT_BRAIN_KEY, Store, Unreadable, Writes};
+use crate::model::{
+    Store,
+    store::{CLUSTER_KEY, List, PREFIX, RECORDS_PREFIX, Revision, SPLIT_BRAIN_KEY, Unreadable, Writes},
+};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Keyspace {
     keys: Keys,
     /// When `keys` reached its revision.
     known_at: Time,
-    /// The revision of the read under the writes.
+    /// The revision of the last read, before this replica's later writes were laid over it.
     read_revision: Revision,
     /// `keys`, decoded.
     store: Option<Store>,
@@ -37,10 +40,10 @@ impl Keyspace {
     /// Whether a linearizable read, begun at `started`, lacks writes that were known to be in etcd by then.
     pub fn was_undone_in(&self, read: &Keys, started: Time) -> bool {
         if self.is_newer_than(read) {
-            // One that began earlier is merely slow.
+            // A read that began before we knew the newer revision is only slow, and shows no restore.
             return started >= self.known_at;
         }
-        // `--bump-revision` hides a restore from the store's revision, but not from a key's.
+        // `--bump-revision` hides a restore from etcd's overall revision, but not from the revision of a key.
         let (read, known) = (read.revision_of(CLUSTER_KEY), self.keys.revision_of(CLUSTER_KEY));
         let record_exists = read > 0;
         record_exists && read < known
@@ -52,13 +55,13 @@ impl Keyspace {
         self.store.iter_mut().for_each(|store| _ = store.unreadable.remove(PREFIX));
     }
 
-    /// What was last read stays, to be shown. The next read that works ends this.
+    /// Notes that the keys could not be read. The last copy stays for status, and the next good read clears the error.
     pub fn take_refusal(&mut self, problem: Unreadable) {
         self.store.get_or_insert_default().unreadable.insert(PREFIX.to_owned(), problem);
     }
 
     pub fn take_write(&mut self, writes: Writes, revision: Revision, program: &Program, now: Time) {
-        // Writes of different keys can be acknowledged in either order, so only a read makes one old news.
+        // Writes of different keys can be acknowledged in either order, so skip a write only if a read has covered it.
         if revision <= self.read_revision {
             return;
         }

@@ -12,10 +12,7 @@ use super::{
     life::Lives,
     readings::{Heard, ROUND, Readings},
 };
-use crate::{
-    cluster::{Contact, Member},
-    learning::Learning,
-};
+use crate::model::{Contact, Learning, Member};
 
 /// A learner that lacks entries older than this is not keeping up, however slow its path.
 const LOG_LASTS: Duration = Duration::from_secs(15);
@@ -30,7 +27,7 @@ pub(super) struct Learners {
 #[derive(Clone, Copy, Debug, Default)]
 struct Learner {
     learning: Learning,
-    /// Its highest raft index and phase. Progress is a rise in either.
+    /// The learner's highest raft index and phase so far. Progress is a rise in either.
     furthest: (u64, Phase),
 }
 
@@ -38,7 +35,7 @@ struct Learner {
 enum Phase {
     #[default]
     Added,
-    /// As when a join is tried again, and a snapshot may be on its way.
+    /// Not started, but showing signs of life. A join may have been retried, with a snapshot on its way.
     Heard,
     Started,
 }
@@ -48,7 +45,7 @@ impl Learners {
         self.all.get(&member).map(|learner| learner.learning).unwrap_or_default()
     }
 
-    /// Call once the lives are up to date.
+    /// Call after `Lives::update`.
     pub fn update(&mut self, followed: &Followed, readings: &Readings, lives: &Lives) {
         let learners = || followed.members.values().filter(|member| member.learner);
         if learners().next().is_none() {
@@ -72,7 +69,8 @@ impl Learners {
             let newest_first = || self.log.iter().rev().copied();
             let reached = newest_first().find(|&(_, committed)| committed <= index);
             learning.current_at = reached.map(|(at, _)| at);
-            // Against a later round, any learner of a busy cluster would look far behind.
+            // Compare within one round of probes. Against a later round, any learner of a busy cluster looks far
+            // behind.
             let of_its_round = newest_first().find(|&(at, _)| at <= own.at + ROUND).or(self.log.front().copied());
             learning.behind = of_its_round.map_or(0, |(_, committed)| committed.saturating_sub(index));
         }
@@ -86,7 +84,7 @@ impl Learners {
         };
         let furthest = (index.max(before.0), phase.max(before.1));
         let keeps_up = own.is_some_and(|own| learning.keeps_up(lives.now, 4 * own.answer.lag));
-        // It may be replicating well where muster cannot see. One that has not started has nothing to show anyone.
+        // A started learner that is out of muster's reach may be replicating well. An unstarted one cannot be.
         let is_hidden = member.has_started() && is_heard;
         let is_stuck = furthest == before && !keeps_up && !is_hidden;
         // Time counts only while this replica has been watching a quorum.

@@ -7,11 +7,11 @@ use std::{collections::VecDeque, time::Duration};
 use muster_common::time::Time;
 
 use super::reading::Answer;
-use crate::store::Revision;
+use crate::model::store::Revision;
 
-/// A probe may be this many renewals late.
+/// How many Lease versions to remember. A probe may be this many renewals late.
 const KEPT: usize = 16;
-/// Two renewals.
+/// The Lease counts as live for this long after a renewal: two renewal periods.
 const LIVE_FOR: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, Default)]
@@ -27,9 +27,9 @@ pub(super) struct LeaseLog {
 pub(super) enum Proof {
     Ours,
     NotOurs,
-    /// It has a version that the API has yet to show: a renewal on its way here, or another cluster's own Lease.
+    /// This etcd has a version that the API has yet to show: a very recent renewal, or another cluster's own Lease.
     Ahead(Revision),
-    /// It has no Lease that muster can see. `is_behind` means that its whole store is older than the Lease.
+    /// This etcd has no Lease that muster can see. `is_behind` means that its whole store is older than the Lease.
     Absent {
         is_behind: bool,
     },
@@ -41,7 +41,7 @@ impl LeaseLog {
     /// Returns whether earlier proofs may no longer stand.
     pub fn saw(&mut self, version: Option<Revision>, now: Time) -> bool {
         let last = self.versions.back().map(|&(last, _)| last);
-        // After a restore, the versions from before it would vouch for the members that were left behind.
+        // After a restore, forget the older versions. They would prove the members that were left behind to be ours.
         let starts_afresh = version < last || (last.is_none() && version.is_some());
         if starts_afresh {
             self.versions.clear();
@@ -62,7 +62,7 @@ impl LeaseLog {
         }
     }
 
-    /// Whether the API has shown a new version after this time, and it is still short of `version`.
+    /// Whether the API has shown a new version since `time`, and even that one is older than `version`.
     pub fn has_since_fallen_short(&self, version: Revision, time: Time) -> bool {
         self.versions.back().is_some_and(|&(last, at)| at > time && last < version)
     }

@@ -1,4 +1,4 @@
-//! Who lives. muster's own path to a member can fail while the member serves everyone else, so death needs evidence.
+//! Which members are alive. muster's own path to a member can fail alone, so calling one dead needs evidence.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,15 +14,15 @@ use super::{
     readings::{Heard, Judged, Origin, Readings},
     steadiness::Steadiness,
 };
-use crate::cluster::{Contact, Member, Sign};
+use crate::model::{Contact, Member, Sign};
 
-/// After a gap this long between readings it is this replica that was away, and silence counts afresh.
+/// A gap this long between readings means that this replica was paused, so silence is timed from zero again.
 const GAP: Duration = Duration::from_secs(5);
-/// A read can fail in the instant that the leadership moves, and that is no fault of the member's.
+/// Failed reads are tolerated for this long, because any member can fail one while the leadership moves.
 const BLIP: Duration = Duration::from_millis(900);
-/// Longer than an election, and than one failed call to etcd's leader.
+/// How long to wait for the leader's peer traffic counters. Longer than an election, and than one failed call.
 const LEADER_ANSWERS_IN: Duration = Duration::from_secs(3);
-/// The leader is asked every second.
+/// How long a sample of the peer traffic counters stays fresh. The leader is asked every second.
 const SAMPLE_LASTS: Duration = Duration::from_millis(1250);
 /// A probe that fails within this long was refused, and did not time out.
 const AT_ONCE: Duration = Duration::from_millis(100);
@@ -43,17 +43,17 @@ pub(super) struct Lives {
 #[derive(Clone, Copy, Debug, Default)]
 struct Life {
     contact: Contact,
-    /// When it stopped answering, or last showed a sign of life since.
+    /// When the member stopped answering, or its last sign of life if that is later.
     silent_since: Option<Time>,
     without_quorum_since: Option<Time>,
-    /// Since when etcd's leader could not be asked about it.
+    /// Since when etcd's leader could not be asked for its peer traffic counters.
     leader_unavailable_since: Option<Time>,
-    /// It is silent, and its machine refuses connections, so a probe would show at once that it is back.
+    /// The member is silent and its machine refuses connections, so a probe would show at once that it is back.
     is_refused: bool,
     steadiness: Steadiness,
 }
 
-/// All that the question turns on.
+/// Everything that is needed to decide which members are alive.
 pub(super) struct Evidence<'a> {
     pub followed: &'a Followed,
     pub readings: &'a Readings,
@@ -91,12 +91,12 @@ impl Lives {
         self.quorum_since.map(|since| since.max(self.awake_since))
     }
 
-    /// Whether there is a member that only etcd's leader could vouch for.
+    /// Whether any member does not answer, so that the leader's peer traffic counters are needed to judge it.
     pub fn need_peer_traffic(&self) -> bool {
         self.members.values().any(|life| life.silent_since.is_some())
     }
 
-    /// Whether a fresh look at every member takes the leader's word too.
+    /// Whether an on-demand round of probes must also read the leader's peer traffic counters.
     pub fn need_fresh_traffic(&self) -> bool {
         self.members.values().any(|life| life.silent_since.is_some() && !life.is_refused)
     }
@@ -115,7 +115,7 @@ impl Lives {
         });
         self.members = lives.collect();
         if !self.need_peer_traffic() {
-            // A count from before a member failed would later make it look as if it had been heard since.
+            // Drop the counters. Compared with an old count, a member that fails later would seem to be still sending.
             self.peer_traffic = PeerTraffic::default();
         }
     }
@@ -138,7 +138,7 @@ impl Lives {
             life.contact = Contact::Unknown;
             return;
         };
-        // One that is still joining has not failed.
+        // A member with no endpoint to probe may still be joining, and has not failed.
         if !probes.is_empty() {
             life.steadiness.lapse(evidence.steady_delay, self.now);
         }
@@ -164,7 +164,8 @@ impl Lives {
             _ => None,
         };
         if let Some((at, sign)) = sign {
-            // An agent outlives its etcd, and a hold for the living never comes off. So the leader gets time to answer.
+            // A connected agent is weak evidence, because it keeps running after etcd dies. A removal that is held for
+            // a live member stays held for ever, so give the leader time to answer first.
             let is_early = |since: Time| self.now < since + LEADER_ANSWERS_IN;
             let is_weak =
                 sign == Sign::Agent && life.leader_unavailable_since.max(self.quorum_since).is_some_and(is_early);
@@ -174,9 +175,9 @@ impl Lives {
             return;
         }
 
-        // Without a quorum in sight, it may be muster that is cut off.
+        // Count silence only while muster sees a quorum. Without one, it may be muster that is cut off.
         let since = since.max(self.awake_since).max(self.quorum_since.unwrap_or(self.now));
-        // A member with only `unix://` URLs has no door to try. One with no URL at all has never started.
+        // A member with only `unix://` URLs cannot be probed. A member with no URL at all has never started.
         let can_be_probed = !probes.is_empty() || member.client_urls.is_empty();
         let every_handshake_failed = can_be_probed && probes.iter().all(|last| handshake(last) == Handshake::Failed);
         let led_when_last_known = leader.is_some_and(|(leader, _)| leader == member.id);
@@ -188,7 +189,8 @@ impl Lives {
             _ if led_when_last_known => Contact::Unanswered { at: probed_at },
             PeerActivity::QuietAt(at) if life.is_refused => Contact::Silent { at: at.max(probed_at), since },
             PeerActivity::QuietAt(at) => Contact::Silent { at, since },
-            // Only its agent could have vouched for it, and a standby hears no agents.
+            // Without the leader's counters, only an agent could show that the member is alive. Agents report only to
+            // the leading replica, so a new one gives them time to connect.
             PeerActivity::Unavailable if every_handshake_failed && self.now >= self.agents_due => {
                 Contact::Silent { at: probed_at, since: since.max(self.agents_due) }
             }
@@ -197,12 +199,12 @@ impl Lives {
     }
 }
 
-/// For a probe that the member itself did not answer.
+/// The handshake result of a probe that the member itself did not answer.
 fn handshake(last: &Judged) -> Handshake {
     match &last.reading.answer {
         Err(failure) => failure.handshake,
         Ok(_) if last.origin == Origin::Undecided => Handshake::Pending,
-        // What speaks there is proved to be something else.
+        // Something other than this member answers at its address.
         Ok(_) => Handshake::Failed,
     }
 }

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use muster_common::{address::Endpoint, names::NodeName};
 
 use super::{reading::endpoints, state::Belief};
-use crate::{cluster::Member, naming::is_named_after};
+use crate::model::{Member, is_named_after};
 
 impl Belief {
-    /// Each such member's client URLs, at its Node's addresses.
+    /// The client URLs of each such member, with the host replaced by its Node's addresses.
     pub(super) fn new_homes(&self) -> Vec<Endpoint> {
         let mut homes: Vec<Endpoint> = Vec::new();
         for member in self.followed.members.values() {
@@ -21,7 +21,7 @@ impl Belief {
         homes
     }
 
-    /// Only Nodes with a role label, or any worker could choose where the coordinator connects to.
+    /// The Nodes that may be this member's. They need a role label, or any worker could steer muster's connections.
     fn likely_nodes<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = &'a NodeName> {
         let holder = self.store().and_then(|store| store.records.holder(member.id)).map(|(_, record)| &record.node);
         self.hints.nodes.keys().filter(move |&node| match (holder, self.agents.get(node)) {

@@ -1,4 +1,4 @@
-//! What etcd's leader has heard from its followers. It can vouch for a member that muster itself cannot reach.
+//! The leader's peer traffic counters: bytes received from each follower. They show life where muster cannot reach.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -21,11 +21,11 @@ pub(super) struct PeerTraffic {
 }
 
 pub(super) enum PeerActivity {
-    /// It is being asked, and one count alone says nothing.
+    /// Too early to say: it takes two samples to see whether a counter moves.
     Pending,
     Unavailable,
     HeardAfter(Time),
-    /// It had not heard from the member for a while when it was asked at this time.
+    /// At this time, the leader had not heard from the member for longer than a heartbeat.
     QuietAt(Time),
 }
 
@@ -40,7 +40,7 @@ impl PeerTraffic {
                     self.heard_after.insert(member, asked_before);
                 }
             }
-            // Each leader has counts of its own.
+            // A first sample, a failed one or a new leader: start again, as each leader has its own counters.
             None => *self = Self { began: sample.finished, ..Self::default() },
         }
         self.last = Some(sample);

@@ -11,24 +11,24 @@ use muster_common::{
     time::Time,
 };
 
-use crate::{
-    cluster::{Alarm, Details, Member},
+use crate::model::{
+    Alarm, Details, Member,
     store::{PREFIX, Revision, Unreadable},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reading {
-    /// What it shows was true at some moment between these two.
+    /// The answer was true at some moment between `started` and `finished`.
     pub started: Time,
     pub finished: Time,
     pub answer: Result<Answer, Failure>,
 }
 
-/// A probe that etcd's Status did not answer.
+/// A probe whose Status call to etcd got no answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
     pub handshake: Handshake,
-    /// For people only.
+    /// The error's text. It is only shown, and no decision depends on it.
     pub words: String,
 }
 
@@ -39,7 +39,7 @@ pub enum Handshake {
     Pending,
     /// A refusal, or no handshake within the deadline.
     Failed,
-    /// A handshake, even one that ended over a certificate. A hung process cannot do that, though its kernel accepts.
+    /// TLS answered, if only to reject a certificate. A hung process cannot do that, though its kernel accepts TCP.
     SpeaksTls,
 }
 
@@ -47,36 +47,36 @@ pub enum Handshake {
 pub struct Answer {
     pub cluster: ClusterId,
     pub member: MemberId,
-    /// The leader that confirmed its read, if it is healthy. Zero if that is not known.
+    /// The leader that confirmed the member's read, if the member is healthy. Zero if that is not known.
     pub leader: MemberId,
-    /// It served a linearizable read.
+    /// The member served a linearizable read.
     pub healthy: bool,
     /// The store's revision at that read, or zero if it was denied.
     pub revision: Revision,
-    /// The revision of the key that would hold muster's Lease: zero if there is none, and absent if it was not read.
+    /// The revision of the key that would hold muster's Lease: zero if there is no such key, `None` if it was not read.
     pub lease: Option<Revision>,
     /// How long one call took.
     pub lag: Duration,
     pub alarms: BTreeSet<(MemberId, Alarm)>,
     pub details: Details,
-    /// A brief probe has none.
+    /// `None` for a brief probe, which skips the members and the keys.
     pub content: Option<Content>,
 }
 
-/// As of the linearizable read if there was one, and otherwise only this member's own copy.
+/// The members and keys as of the linearizable read. Without such a read, they are this member's local copy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Content {
     pub members: BTreeMap<MemberId, Member>,
     pub keys: Result<Keys, Unreadable>,
 }
 
-/// What etcd's leader says about its followers. It hears from each live one several times a second.
+/// One sample of the leader's peer traffic counters. It hears from each live follower several times a second.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TrafficSample {
     pub leader: MemberId,
     pub started: Time,
     pub finished: Time,
-    /// The bytes that it has ever received from each. Absent if it could not be asked.
+    /// The total bytes received from each follower. `None` if the leader could not be asked.
     pub received: Option<BTreeMap<MemberId, u64>>,
 }
 
@@ -101,7 +101,7 @@ impl Reading {
 }
 
 impl Answer {
-    /// Whether it is certain that muster has never written there.
+    /// Whether this etcd certainly has none of muster's keys.
     pub(super) fn lacks_our_keys(&self) -> bool {
         let keys = self.content.as_ref().and_then(|content| content.keys.as_ref().ok());
         keys.is_some_and(|keys| !keys.entries.keys().any(|key| key.starts_with(PREFIX)))

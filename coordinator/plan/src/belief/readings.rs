@@ -12,12 +12,12 @@ use super::{
     lease::Proof,
     reading::{Answer, Reading, endpoints},
 };
-use crate::cluster::Member;
+use crate::model::Member;
 
 /// Healthy members' probes of one round begin within this long of each other.
 pub(super) const ROUND: Duration = Duration::from_millis(100);
 
-/// An endpoint that is being probed and has yet to give a reading has `None`.
+/// The last reading of each endpoint. `None` until the endpoint's first probe ends.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Readings(pub BTreeMap<Endpoint, Option<Judged>>);
 
@@ -33,7 +33,7 @@ pub(super) struct Judged {
 pub(super) enum Origin {
     Ours,
     NotOurs,
-    /// Or there was no answer.
+    /// There is no proof either way yet, or the endpoint did not answer.
     Undecided,
 }
 
@@ -61,7 +61,7 @@ impl Readings {
         self.0.values().all(Option::is_some)
     }
 
-    /// One for each of a member's client URLs.
+    /// The last reading at each of a member's client URLs.
     pub fn at_urls_of(&self, member: &Member) -> impl Iterator<Item = Option<&Judged>> {
         endpoints(&member.client_urls).map(|endpoint| self.get(&endpoint))
     }
@@ -74,14 +74,14 @@ impl Readings {
         })
     }
 
-    /// The answers of the followed cluster's members.
+    /// The answers from members of the cluster that muster follows.
     pub fn ours<'a>(&'a self, followed: &Followed) -> impl Iterator<Item = Heard<'a>> {
         let is_member =
             |answer: &Answer| Some(answer.cluster) == followed.id && followed.members.contains_key(&answer.member);
         self.answers().filter(move |heard| heard.origin == Origin::Ours && is_member(heard.answer))
     }
 
-    /// A member is known by the ID in its answer, never by the address that gave it.
+    /// A member's best answer. Members are matched by the ID in the answer, never by the address that gave it.
     pub fn best_from(&self, followed: &Followed, member: MemberId) -> Option<Heard<'_>> {
         best(self.ours(followed).filter(|heard| heard.answer.member == member))
     }
@@ -95,14 +95,14 @@ impl Readings {
         self.best_from_any_member(followed).filter(|heard| heard.answer.healthy)
     }
 
-    /// etcd's leader, as the latest answer that names one has it.
+    /// etcd's leader according to the latest healthy answer that names one, and when that probe began.
     pub fn leader(&self, followed: &Followed) -> Option<(MemberId, Time)> {
         let naming = self.ours(followed).filter(|heard| heard.answer.healthy && heard.answer.leader != MemberId(0));
         best(naming).map(|heard| (heard.answer.leader, heard.at))
     }
 }
 
-/// A healthy answer before any other, and then the latest.
+/// Prefers a healthy answer to any other, and then the latest.
 fn best<'a>(answers: impl Iterator<Item = Heard<'a>>) -> Option<Heard<'a>> {
     answers.max_by_key(|heard| (heard.answer.healthy, heard.at))
 }

@@ -1,4 +1,4 @@
-//! What belief is made of, and the questions that both taking in and concluding ask of it.
+//! The state of `Belief`, and the queries that `intake` and `conclusions` share.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,12 +22,9 @@ use super::{
     reading::endpoints,
     readings::{Heard, Origin, ROUND, Readings},
 };
-use crate::{
-    cluster::{Member, Stranger},
-    store::Store,
-};
+use crate::model::{Member, Store, Stranger};
 
-/// An election must not be mistaken for the death of the cluster.
+/// How long quorum must be missing to count as lost, so that an election is not mistaken for that.
 pub(super) const QUORUM_LOST_FOR: Duration = Duration::from_secs(5);
 pub(super) const MOST_ENDPOINTS: usize = 64;
 
@@ -44,7 +41,7 @@ pub struct Belief {
     /// The addresses of the host names in peer URLs.
     pub(super) resolved: BTreeMap<String, BTreeSet<IpAddr>>,
     pub(super) readings: Readings,
-    /// Each endpoint that has been asked, and its answer if it gave one.
+    /// The quota of each endpoint that has been asked. `None` if it gave none.
     pub(super) quotas: BTreeMap<Endpoint, Option<u64>>,
     pub(super) followed: Followed,
     pub(super) lives: Lives,
@@ -64,7 +61,7 @@ pub struct Hints {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeAddresses {
-    /// Its member's address, as muster last wrote it on the Node.
+    /// The address of the Node's member, as muster last wrote it on the Node.
     pub marked: Option<IpAddr>,
     pub own: Vec<IpAddr>,
 }
@@ -131,7 +128,7 @@ impl Belief {
     }
 
     pub(super) fn strangers(&self) -> impl Iterator<Item = (Heard<'_>, Stranger)> {
-        // A member that has just been removed was no stranger when it answered.
+        // Ignore answers from before the last membership change, or a member just removed would look like a stranger.
         let is_outdated = |heard: &Heard| {
             Some(heard.answer.cluster) == self.followed.id
                 && self.followed.listing.is_some_and(|last| heard.at < last.changed)

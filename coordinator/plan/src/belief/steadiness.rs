@@ -1,37 +1,37 @@
-//! How long a voter that has failed must be healthy before a live member may go on the strength of it.
+//! How long a voter that has failed must stay healthy before muster counts on it to let a live member go.
 
 use std::time::Duration;
 
 use muster_common::time::Time;
 
-/// With the usual 10 seconds, that is 5 minutes.
+/// The longest wait, as a multiple of `--steady-delay`. With the usual 10 seconds, that is 5 minutes.
 const LONGEST: u32 = 30;
-/// How long a member has to apply what it missed during a pause. One that takes longer has something else wrong.
+/// How long a member has to catch up after a defragmentation. If it takes longer, something else is wrong.
 const CATCHES_UP_IN: Duration = Duration::from_secs(5);
 /// A probe that began during a pause can be overdue this long after it.
 const LAST_PROBE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Steadiness {
-    /// Zero until it has been seen to fail.
+    /// How long the voter must stay healthy. Zero until it has been seen to fail.
     wait: Duration,
     healthy_since: Option<Time>,
     has_lapsed: bool,
     failed_at: Option<Time>,
-    /// When a pause ended that this replica itself had asked for.
+    /// When the last defragmentation that this replica asked for ended.
     excused_at: Option<Time>,
 }
 
 impl Steadiness {
     pub fn excuse(&mut self, now: Time) {
         self.excused_at = Some(now);
-        // The probe that shows it well may have come just before etcd's answer.
+        // The probe that shows the member healthy again may have arrived just before etcd's reply to the call.
         if !self.has_lapsed {
             self.forgive();
         }
     }
 
-    /// It was steady when it was asked to pause.
+    /// Clears the failure. That is safe because only a steady voter is asked to defragment.
     fn forgive(&mut self) {
         *self = Self { excused_at: self.excused_at, ..Self::default() };
     }
@@ -51,7 +51,8 @@ impl Steadiness {
             return;
         }
         self.failed_at = Some(now);
-        // One that has stayed healthy for as long again as it had to is forgiven, or every reboot would count for ever.
+        // Failing again soon doubles the wait. A voter that stayed healthy for twice its wait starts afresh, or every
+        // reboot would count against it for ever.
         let is_relapse = self.healthy_since.take().is_some_and(|since| now < since + 2 * self.wait);
         self.wait = if is_relapse { (2 * self.wait).min(LONGEST * delay) } else { delay };
     }
@@ -60,7 +61,7 @@ impl Steadiness {
         self.failed_at
     }
 
-    /// When it counts again, if it stays healthy.
+    /// When the voter can be counted on again, if it stays healthy.
     pub fn steady_at(self) -> Time {
         if self.wait.is_zero() { Time::ZERO } else { self.healthy_since.unwrap_or_default() + self.wait }
     }

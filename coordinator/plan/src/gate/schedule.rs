@@ -4,20 +4,13 @@ use std::{cmp::Reverse, time::Duration};
 
 use muster_common::{names::MemberId, time::Time};
 
+use super::{Draft, Urgency};
 use crate::{
-    action::{Action, Expected},
-    change::{Kind, NEWCOMER},
-    cluster::Member,
-    policy::Mode,
-    progress::{Pending, Step},
-    proposals::Urgency,
-    quorum::{Effect, Effects},
-    records::Records,
+    model::{Action, Effect, Effects, Expected, Kind, Member, Mode, NEWCOMER, Pending, Records, Step, View},
     safety::{self, FRESH},
-    view::{Draft, View},
 };
 
-/// Moving the leadership saves about a second of stalled writes. It is not worth blocking a change for.
+/// Moving the leadership only saves a second of stalled writes, so after this many failures go on without it.
 const MOST_FAILED_MOVES: u8 = 3;
 
 pub(super) struct Candidate {
@@ -26,28 +19,29 @@ pub(super) struct Candidate {
     pub rests_on_silence: bool,
 }
 
-/// The least goes first. Fields are compared in the order written.
+/// Orders the changes: the least goes first. Fields are compared in the order written.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Priority {
     urgency: Urgency,
-    /// What has an intent is finished before more is begun.
+    /// A change that has an intent is finished before another is begun.
     is_unbegun: bool,
-    /// So that none starves.
+    /// The change that was tried longest ago goes first, so that none starves.
     last_tried: Option<Time>,
 }
 
 /// Which voter a call goes through. The least is chosen, and fields are compared in the order written.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Unfitness {
-    /// etcd's leader saves a hop.
+    /// Prefer etcd's leader, which saves a hop.
     is_follower: bool,
-    /// Handing the leadership to one that is about to go would only mean moving it again.
+    /// Avoid a voter that may be about to go: if it were given the leadership, that would have to move again.
     has_change_pending: bool,
     lag: Reverse<u64>,
 }
 
 pub(super) fn run(view: &View, mut candidates: Vec<Candidate>, draft: &mut Draft) -> Vec<Pending> {
-    // An intent counts as approval with the next leader, so none is left standing for a call that etcd has refused.
+    // After etcd refuses a call, the change gives up its turn, which withdraws its intent below. The next leader would
+    // take a leftover intent as approval.
     for Candidate { pending, .. } in &mut candidates {
         let is_refused = pending.step == Step::Queued && !pending.may_have_been_sent;
         if let Some(at) = view.world.outbox.pause(pending.member, view.now.time).filter(|_| is_refused) {
@@ -67,7 +61,7 @@ pub(super) fn run(view: &View, mut candidates: Vec<Candidate>, draft: &mut Draft
             pending.step = step;
             draft.steps.extend(action);
         } else if !pending.may_have_been_sent {
-            // Otherwise the next leader would take it to have been sent, and nobody could cancel it.
+            // Withdraw an unsent intent, or the next leader would assume that it was sent, and nobody could cancel it.
             draft.records.cluster.ledger.withdraw_intent(member.id);
         }
         match pending.step {
@@ -86,12 +80,12 @@ fn bound_nodes(view: &View) -> Vec<Expected> {
 
 fn choose(view: &View, all: &[Candidate]) -> Option<MemberId> {
     if let Some(id) = view.world.outbox.calling {
-        // The call may be for an earlier change to that member, and the next must pass the gate by itself.
+        // The call under way may be for an earlier change to this member. A later one must pass the gate by itself.
         let is_its_own = |one: &Candidate| one.pending.member == id && one.pending.change.intent.is_some();
         return all.iter().any(is_its_own).then_some(id);
     }
-    // While one change could still commit, or a dead member is about to go, the voters are about to differ. Only what
-    // relieves the majority is worth starting then.
+    // The set of voters is about to change if a call could still commit, or a dead member is about to go. Routine
+    // changes wait for that. Only the removal of a silent member may start.
     let is_unsettled = |Candidate { pending, urgency, .. }: &Candidate| match pending.step {
         Step::AwaitingSilence { .. } => true,
         Step::Retrying { .. } if *urgency == Urgency::Relief => true,
@@ -127,8 +121,8 @@ fn advance(
         return (Step::Retrying { at }, None);
     }
 
-    // A member that failed before the intent was stored must not be counted on, so the check is made again with only
-    // the probes since. Observe mode only shows the step, so the last round will do.
+    // Repeat the safety check with only the probes begun since the intent was stored. Otherwise a member that failed
+    // just before could be counted on. Observe mode only shows the step, so any probe will do there.
     let (intended_at, fresh_from) = match view.policy.mode {
         Mode::Observe => (Time::ZERO, Time::ZERO),
         _ => (attempt.after.max(outbox.since), view.now.time.saturating_sub(FRESH)),
@@ -138,14 +132,14 @@ fn advance(
     let afterwards = safety::worst_quorum(view, records, (target.id, kind.effect()), &Effects::new(), is_fresh);
     let longest_slack = view.cluster.voters().filter(|voter| is_fresh(voter)).map(Member::slack).max();
     let list_is_fresh = view.cluster.listed_at >= Some(oldest(longest_slack.unwrap_or_default()));
-    // A member that has only just come back must not go as a dead one.
+    // Confirm the silence after the intent, or a member that has just come back could be removed as dead.
     let silence_is_fresh = !rests_on_silence || target.contact.at() >= Some(intended_at);
     let has_just_answered = kind.removes() || kind.adds().is_some() || target.alive_since(oldest(target.slack()));
     let is_fit = has_just_answered && safety::unfit(view, target, kind, intended_at).is_none();
     let is_defragmentation = *kind == Kind::Defragmentation;
     let survives = if is_defragmentation { view.cluster.voters().all(is_fresh) } else { afterwards.has_majority() };
     let is_proven = list_is_fresh && silence_is_fresh && is_fit && survives;
-    // A member defragments only itself. Nothing else goes through one that may stop before it has answered.
+    // A defragmentation goes to its own member. Other calls avoid a member that they stop, as it may never reply.
     let will_answer = |voter: &Member| match voter.id == target.id {
         true => is_defragmentation || !kind.effect().stops_member(),
         false => !is_defragmentation,

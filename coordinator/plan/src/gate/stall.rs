@@ -1,17 +1,12 @@
-//! Nothing waits without a reason. These holds stop nothing: they name what a change is already waiting for.
+//! Gives a reason to every change that waits too long. These holds block nothing: they only name the wait.
 
 use std::time::Duration;
 
 use muster_common::time::Time;
 
-use crate::{
-    action::Fault,
-    hold::{Hold, Missing, Safety},
-    progress::{Pending, Step},
-    view::View,
-};
+use crate::model::{Fault, Hold, Missing, Pending, Safety, Step, View};
 
-/// Evidence usually comes in milliseconds, and from a member that is a second away in a few seconds.
+/// When a wait needs explaining. Evidence takes milliseconds as a rule, and a few seconds from a distant member.
 const TOO_LONG: Duration = Duration::from_secs(10);
 
 pub(super) fn explain(view: &View, all: &mut [Pending]) {
@@ -21,7 +16,7 @@ pub(super) fn explain(view: &View, all: &mut [Pending]) {
         _ => other.may_have_been_sent && (other.fault.is_some() || !other.holds.is_empty()),
     };
     let Some(first) = all.iter().find(is_slow).map(|other| other.member) else { return };
-    // A jump of the wall clock only shows this sooner or later.
+    // The wall clock is good enough here: a jump only makes the explanation appear sooner or later.
     let is_overdue = |pending: &Pending| view.now.unix >= pending.change.asked_at.saturating_add(TOO_LONG.as_secs());
     for pending in all.iter_mut().filter(|pending| pending.step == Step::Queued && pending.holds.is_empty()) {
         pending.holds.extend(is_overdue(pending).then_some(Hold::Safety(Safety::Unconfirmed(Missing::EndOf(first)))));

@@ -8,8 +8,8 @@ use muster_common::{
     names::ClusterId,
 };
 use muster_plan::{
-    Cluster, Mode, Now, Policy, Store, Time, World,
-    fence::{self, Access, Doubt, OldCluster},
+    Access, Cluster, Mode, Now, OldCluster, Policy, Store, Time, World,
+    fence::{self, Doubt},
 };
 
 const NOW: Now = Now { time: Time::ZERO, unix: 10_000 };

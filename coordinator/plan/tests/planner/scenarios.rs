@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use muster_plan::{Action, Notice, Step, sweeper::SweepStep};
+use muster_plan::{Action, Notice, Step, sweep::SweepStep};
 
 use crate::{sim::Sim, transcripts};
 
@@ -89,6 +89,6 @@ fn state(sim: &Sim) -> BTreeSet<String> {
     });
     removals
         .chain(sweep)
-        .chain(plan.findings.iter().map(|finding| format!("status: {:?}: {finding}", finding.kind())))
+        .chain(plan.findings.iter().map(|finding| format!("status: {:?}: {}", finding.kind, finding.message)))
         .collect()
 }

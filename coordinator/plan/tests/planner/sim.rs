@@ -12,11 +12,8 @@ use muster_common::{
     report::{Report, Role},
 };
 use muster_plan::{
-    Action, Cluster, Contact, EnforcePeriod, Fault, Mode, Node, Now, Outbox, Outcome, Plan, Policy, Sign, Store,
-    Subject, Time, World, advice,
-    command::{self, Accepted, Order, Refusal, Request, Wanted},
-    explain::Remedy,
-    plan,
+    Accepted, Action, Cluster, Contact, EnforcePeriod, Fault, Mode, Node, Now, Order, Outbox, Outcome, Plan, Policy,
+    Refusal, Request, Sign, Store, Subject, Time, Wanted, World, advice, plan,
 };
 
 use crate::fixtures::{self, id, ip};
@@ -111,8 +108,7 @@ impl Sim {
             }
             ["remedies"] => {
                 let findings = self.plan().findings;
-                let remedies =
-                    findings.iter().map(|found| format!("{:?}: {}", found.kind(), found.remedy().on_one_line()));
+                let remedies = findings.iter().map(|found| format!("{:?}: {}", found.kind, found.remedy.on_one_line()));
                 return Some(remedies.collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(" | "));
             }
             ["no-api"] => (self.world.nodes_listed, self.world.nodes_current) = (false, false),
@@ -225,7 +221,7 @@ impl Sim {
 
     /// What status offers for each member that is down, and for each wait that is not a hold.
     fn advice(&self) -> String {
-        let on_member = |member| advice::on(&self.world, &self.policy, self.now(), member, true).map(Remedy::from);
+        let on_member = |member| advice(&self.world, &self.policy, self.now(), member, true);
         let on_members = self.cluster().members.values().filter_map(on_member).map(|remedy| remedy.on_one_line());
         let on_waits = self.plan().pending.into_iter().filter_map(|pending| {
             let left = pending.step.silence_left(self.time)?.as_secs();
@@ -255,11 +251,11 @@ impl Sim {
                 Request::Order(order).decide(world, policy, now)
             }
             _ => {
-                let check = if verb == "check" { command::check } else { command::check_stop };
+                let check = if verb == "check" { muster_plan::check_removal } else { muster_plan::check_stop };
                 let check = check(world, policy, now, &subjects);
-                let each = |check: command::Check| {
+                let each = |check: muster_plan::Preview| {
                     check
-                        .members
+                        .targets
                         .iter()
                         .map(|member| format!("{:?}", member.removability))
                         .collect::<Vec<_>>()
@@ -273,8 +269,8 @@ impl Sim {
 
     fn answer(&mut self, accepted: Result<Accepted, Refusal>) -> String {
         match accepted {
-            Ok(Accepted { offer: Some(offer), write: None, .. }) => {
-                let holds = offer.holds.iter().map(|hold| format!("held by {}: {hold}", hold.reason()));
+            Ok(Accepted { preview, write: None, .. }) if !preview.targets.is_empty() => {
+                let holds = preview.holds().iter().map(|hold| format!("held by {}: {hold}", hold.reason()));
                 holds.reduce(|all, next| format!("{all} | {next}")).unwrap_or("already done".to_owned())
             }
             Ok(accepted) => {

@@ -1,16 +1,15 @@
 //! `defrag --direct`: the coordinator's own sweep, run here.
 
-use std::time::Duration;
+use std::ops::ControlFlow;
 
 use muster_api::{refusal, space};
 use muster_common::clock;
+use muster_etcd::SweepOwner;
 use muster_plan::{
-    Mode, Policy, Subject, Sweep, SweepTrigger, World,
-    command::{Defrag, Outlook},
-    sweeper::{self, SweepStep},
+    Defrag, Mode, Outcome, Policy, Preview, Subject, Sweep, SweepCall, SweepTrigger, World,
+    sweep::{self, SweepStep},
 };
 use muster_proto::v1::{self, DefragmentResponse, Verdict};
-use tokio::time::timeout;
 
 use super::progress::{End, show_sweep, take_present_sizes};
 use crate::{
@@ -20,12 +19,12 @@ use crate::{
     watch::Steps,
 };
 
-const TICK: Duration = Duration::from_secs(1);
-
 pub struct Alone {
     etcd: Etcd,
     defrag: Defrag,
     policy: Policy,
+    sweep: Sweep,
+    steps: Steps,
 }
 
 impl Alone {
@@ -36,57 +35,54 @@ impl Alone {
         if status.verdict() == Verdict::Unspecified {
             return Err(Failure::new(Exit::Unknown, status.summary));
         }
-        Ok(Self { etcd, defrag: Defrag { subject, requester: String::new(), is_dry_run: true }, policy })
+        let defrag = Defrag { subject, requester: String::new(), is_dry_run: true };
+        Ok(Self { etcd, defrag, policy, sweep: Sweep::default(), steps: Steps::default() })
     }
 
-    pub fn preview(&self) -> Result<DefragmentResponse> {
-        Ok(space::outlook(&self.outlook()?, false))
-    }
-
-    pub async fn work(&self, report: &mut DefragmentResponse) -> Result<End> {
-        // A person may have taken a while to answer.
-        let outlook = self.outlook()?;
-        *report = DefragmentResponse { asked_at: None, ..space::outlook(&outlook, outlook.holds.is_empty()) };
+    pub async fn work(&mut self, report: &mut DefragmentResponse) -> Result<End> {
+        // Look again, since a person may have taken a while to answer.
+        let preview = self.preview()?;
+        *report = space::preview(&preview, preview.holds().is_empty(), None);
         if !report.accepted {
             return Ok(End::Held(report.holds.clone()));
         }
-        let end = self.sweep(Sweep::new(Some(SweepTrigger::Direct(outlook.only)), clock::time())).await;
+        self.sweep = Sweep::new(Some(SweepTrigger::Direct(self.defrag.only(&preview))), clock::time());
+        let end = self.etcd.prober.clone().sweep(self).await;
         take_present_sizes(report, &self.status(), matches!(end, End::Done));
         Ok(end)
     }
 
-    async fn sweep(&self, mut sweep: Sweep) -> End {
-        let (mut steps, mut belief) = (Steps::default(), self.etcd.belief.subscribe());
-        loop {
-            let (world, now) = (belief.borrow_and_update().world(), clock::now());
-            world.cluster.iter().for_each(|cluster| sweep.watch(cluster, now));
-            match sweeper::next(&World { sweep: Some(sweep.clone()), ..world }, &self.policy, now) {
-                Some(SweepStep::Done) => return End::Done,
-                Some(SweepStep::Probing { since }) => self.etcd.prober.probe(since),
-                Some(step) => {
-                    // Its remedies should come back to this command, as they do where the coordinator is of no use.
-                    if let Some(end) = show_sweep(&mut steps, space::recovery(&step, Mode::Observe), &self.status()) {
-                        return end;
-                    }
-                    if let SweepStep::Call(call) = step {
-                        let outcome = self.etcd.prober.carry_out(call).await;
-                        sweep.finish(call, &outcome, clock::time());
-                        continue;
-                    }
-                }
-                None => {}
-            }
-            let _ = timeout(TICK, belief.changed()).await;
-        }
-    }
-
-    fn outlook(&self) -> Result<Outlook> {
-        let outlook = self.defrag.outlook(&self.etcd.belief.borrow().world(), &self.policy, clock::now());
-        Ok(outlook.map_err(refusal::to_status)?)
+    pub fn preview(&self) -> Result<Preview> {
+        let preview = self.defrag.preview(&self.etcd.belief.borrow().world(), &self.policy, clock::now());
+        Ok(preview.map_err(refusal::to_status)?)
     }
 
     fn status(&self) -> v1::Status {
         let belief = self.etcd.belief.borrow();
         muster_api::of_etcd(&belief, &belief.world(), &self.policy, clock::now())
+    }
+}
+
+impl SweepOwner for Alone {
+    type End = End;
+
+    fn decide(&mut self) -> ControlFlow<End, Option<SweepStep>> {
+        let (world, now) = (self.etcd.belief.borrow().world(), clock::now());
+        world.cluster.iter().for_each(|cluster| self.sweep.watch(cluster, now));
+        let next = sweep::next(&World { sweep: Some(self.sweep.clone()), ..world }, &self.policy, now);
+        let end = match &next {
+            Some(SweepStep::Done) => Some(End::Done),
+            Some(SweepStep::Probing { .. }) | None => None,
+            // In observe mode the remedies name `defrag --direct`, which is the right command here too.
+            Some(step) => {
+                let status = self.status();
+                show_sweep(&mut self.steps, space::recovery(step, Mode::Observe), &status)
+            }
+        };
+        end.map_or(ControlFlow::Continue(next), ControlFlow::Break)
+    }
+
+    fn finish(&mut self, call: SweepCall, outcome: &Outcome) {
+        self.sweep.finish(call, outcome, clock::time());
     }
 }

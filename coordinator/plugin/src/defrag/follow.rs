@@ -1,8 +1,9 @@
-//! `defrag` through a coordinator, which the work itself may stall or depose.
+//! `defrag` through a coordinator. The work itself may stall that coordinator, or cost it the leadership.
 
 use std::time::Duration;
 
-use muster_plan::{Alarm, Kind, Subject};
+use muster_api::Target as _;
+use muster_plan::{Alarm, KindName, Subject};
 use muster_proto::v1::{self, DefragmentResponse, Verdict, defragment_request::Target};
 use tokio::time::{sleep, timeout};
 
@@ -28,10 +29,7 @@ pub struct Follower<'a> {
 
 impl<'a> Follower<'a> {
     pub async fn new(global: &'a Global, subject: Option<Subject>) -> Result<Self> {
-        let target = subject.map(|subject| match subject {
-            Subject::Node(name) => Target::Node(name.to_string()),
-            Subject::Member(id) => Target::MemberId(id.to_string()),
-        });
+        let target = subject.as_ref().map(Target::of);
         Ok(Self { global, client: connect::client(global, connect::WRITE).await?, target, steps: Steps::default() })
     }
 
@@ -52,7 +50,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Nothing if etcd runs out of space meanwhile.
+    /// Follows the defragmentations in the ledger. `None` if etcd runs out of space meanwhile.
     async fn follow_changes(&mut self, report: &mut DefragmentResponse) -> Result<Option<End>> {
         let mut updates = Updates::new(self.global, Some(self.client.clone()));
         let mut status = updates.next().await?;
@@ -91,7 +89,7 @@ impl<'a> Follower<'a> {
             let end = match status.recovery.clone() {
                 _ if has_quorum && !is_full(&status) => Some(End::Done),
                 Some(recovery) => show_sweep(&mut self.steps, recovery, &status),
-                // The request was in the memory of a coordinator that has gone.
+                // No sweep is running: the request was only in the memory of a coordinator that has gone.
                 None => {
                     let holds = self.ask_again().await?;
                     updates = Updates::new(self.global, Some(self.client.clone()));
@@ -105,12 +103,12 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Returns the holds, if it was turned down.
+    /// Repeats the request. Returns the holds if it was turned down.
     async fn ask_again(&mut self) -> Result<Vec<v1::Hold>> {
         sleep(ASK_AGAIN_AFTER).await;
         let ask = async {
             self.client = connect::client(self.global, connect::WRITE).await?;
-            // If the alarm has just ended, the same request would start a whole new round.
+            // Make a dry run first. If the alarm has just ended, the same request would start a whole new round.
             let shown = self.ask(true).await?;
             if shown.is_recovery && shown.holds.is_empty() { self.ask(false).await } else { Ok(shown) }
         };
@@ -133,7 +131,7 @@ fn take_results(report: &mut DefragmentResponse, status: &v1::Status) {
 }
 
 fn is_defragmentation(kind: &str) -> bool {
-    kind == <&str>::from(Kind::Defragmentation)
+    kind.parse() == Ok(KindName::Defragmentation)
 }
 
 fn is_full(status: &v1::Status) -> bool {

@@ -4,7 +4,7 @@ use muster_proto::v1::{self, DefragmentResponse, Health};
 
 use crate::watch::Steps;
 
-/// How work ends that has begun.
+/// How a defragmentation ends once it has begun.
 pub enum End {
     Done,
     /// With the holds, if they are known.
@@ -12,7 +12,7 @@ pub enum End {
     Stuck(v1::Recovery),
 }
 
-/// Shows a step of a sweep. Returns its end, if it has come to one that waiting would not change.
+/// Shows a step of a sweep. Returns an `End` if the sweep is stuck or held in a way that waiting would not change.
 pub fn show_sweep(steps: &mut Steps, recovery: v1::Recovery, status: &v1::Status) -> Option<End> {
     if !recovery.remedy.is_empty() {
         return Some(End::Stuck(recovery));
@@ -24,7 +24,7 @@ pub fn show_sweep(steps: &mut Steps, recovery: v1::Recovery, status: &v1::Status
     None
 }
 
-/// One that is being defragmented is only out of reach.
+/// Whether a voter is dead. A voter that is being defragmented shows only as out of reach.
 pub fn has_a_voter_down(status: &v1::Status) -> bool {
     status.members.iter().any(|member| !member.learner && member.life() == v1::Life::Dead)
 }

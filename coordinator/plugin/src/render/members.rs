@@ -22,7 +22,7 @@ pub fn table(status: &v1::Status, wide: bool) -> String {
     if has_quorum {
         columns.push(("REMOVABLE", |member| removable(member.removability()).to_owned()));
     }
-    // Without quorum, it shows which survivor to recover from.
+    // Without quorum, the raft index shows which survivor to recover from.
     if wide || !has_quorum {
         columns.push(("RAFT INDEX", raft_index));
     }

@@ -19,7 +19,7 @@ const CONFIG_MAPS: [(&str, &str); 3] =
     [("kube-system", "kube-proxy"), ("kube-system", "kubeadm-config"), ("kube-public", "cluster-info")];
 const ANSWERS_IN: Duration = Duration::from_secs(2);
 
-/// Nothing unless this host's kubeconfigs lead to one of these hosts, and no API is ready there.
+/// This host's kubeconfigs, if they point at one of `lost_hosts` and no API is ready there.
 pub async fn find_lost(session: &Session<'_>, lost_hosts: &BTreeSet<Host>) -> Option<Kubeconfigs> {
     let kubeconfigs = Kubeconfigs::leading_to(&session.machine, lost_hosts).await?;
     let there = Global { server: Some(kubeconfigs.lost.clone()), ..session.through(kubeconfigs.lost.clone()) };
@@ -64,7 +64,7 @@ pub fn steps_elsewhere(lost: &Endpoint, own: &Endpoint) -> String {
     )
 }
 
-/// Whole words only, so that 10.0.0.1 is not found in 110.0.0.1. `controlPlaneEndpoint` may be written with no port.
+/// Replaces the lost API address. It matches whole values, and `controlPlaneEndpoint` may be written with no port.
 fn with_address(text: &str, lost: &Endpoint, own: &Endpoint) -> String {
     let lines = text.split_inclusive('\n').map(|line| {
         let Some((key, value)) = line.split_once(": ") else { return line.to_owned() };

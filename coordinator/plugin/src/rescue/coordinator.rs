@@ -1,11 +1,11 @@
-//! What `rejoin` asks of the coordinator. Each call can be repeated, and fails in a way that passes until it is done.
+//! What `rejoin` asks of the coordinator. Each call can be repeated, and gives a retryable failure until it is done.
 
 use muster_api::refusal;
 use muster_common::{
     address::Endpoint,
     names::{ClusterId, MemberId},
 };
-use muster_plan::{Subject, command::RefusalKind};
+use muster_plan::{RefusalKind, SafetyReason, Subject};
 use muster_proto::v1::{self, Decision, Removability, promote_member_request, remove_member_request};
 use tonic::Status;
 
@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub struct Coordinator {
-    /// One for each working member's kube-apiserver. The next to try is first.
+    /// Connection flags for each working member's kube-apiserver. The next to try is first.
     ways: Vec<Global>,
     cluster: ClusterId,
     client: Option<Client>,
@@ -29,7 +29,7 @@ impl Coordinator {
         Self { ways, cluster, client: None }
     }
 
-    /// Tries each way once.
+    /// Fetches the status, trying each kube-apiserver at most once.
     pub async fn first_status(&mut self) -> Result<v1::Status> {
         let mut status = self.status().await;
         for _ in 1..self.ways.len() {
@@ -75,14 +75,15 @@ impl Coordinator {
         }
         let request = v1::AddLearnerRequest { peer_url: peer_url.to_string(), dry_run: true };
         let addition = self.call(async |mut client| match client.add_learner(request).await {
-            // By the member that is about to go.
+            // The peer URL belongs to this host's old member, which is about to be removed.
             Err(status) if refusal::kind_of(&status) == Some(RefusalKind::PeerUrlTaken) => {
                 Ok(tonic::Response::new(Default::default()))
             }
             answer => answer,
         });
-        // These two pass by themselves, as when several hosts rejoin at once.
-        let will_last = |hold: &v1::Hold| !["OtherLearner", "QuorumRisk"].contains(&hold.reason.as_str());
+        // Ignore these two holds. They end by themselves, as when several hosts rejoin at once.
+        let will_last =
+            |hold: &v1::Hold| !matches!(hold.reason.parse(), Ok(SafetyReason::OtherLearner | SafetyReason::QuorumRisk));
         holds.extend(addition.await?.decision.into_iter().flat_map(|decision| decision.holds).filter(will_last));
         match holds.first() {
             Some(hold) => Err(Failure::new(Exit::Held, format!("{}: {}.\n{}", hold.reason, hold.message, hold.remedy))),
@@ -118,7 +119,7 @@ impl Coordinator {
         done(self.call(async |mut client| client.promote_member(request).await).await?.decision).map(drop)
     }
 
-    /// A request that is on record is left to take its course.
+    /// Gives a retryable failure while our change is pending, so that it is not asked for twice.
     async fn wait_out(&mut self, is_ours: impl Fn(&v1::Change) -> bool) -> Result<()> {
         let status = self.status().await?;
         status
@@ -155,9 +156,10 @@ fn done(decision: Option<Decision>) -> Result<Decision> {
     }
 }
 
-/// Without a hold's figures, which change with every look.
+/// A retryable failure that names the step and its holds. A learner's lag is left out, as it keeps changing.
 fn waiting(step: &str, holds: &[v1::Hold]) -> Failure {
-    let words = |hold: &v1::Hold| match hold.numbers.contains_key("behind") {
+    let words = |hold: &v1::Hold| match hold.reason.parse() == Ok(SafetyReason::NotCaughtUp) && !hold.numbers.is_empty()
+    {
         true => format!("; {}", hold.reason),
         false => format!("; {}: {}", hold.reason, hold.message),
     };

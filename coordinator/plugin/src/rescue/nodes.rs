@@ -26,7 +26,7 @@ use crate::failure::Result;
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 const KUBELET_ANSWERS_IN: Duration = Duration::from_secs(2);
 
-/// Returns whether muster's coordinators run as Pods in this cluster.
+/// Marks the Nodes that are off, and deletes their coordinator Pods. Returns whether coordinators run as Pods here.
 pub async fn write_off_lost(client: &Client, machine: &Machine, deadline: Duration) -> Result<bool> {
     let (nodes, pods) = (Api::<Node>::all(client.clone()), Api::<Pod>::all(client.clone()));
     let listed = call("list_nodes", deadline, nodes.list(&ListParams::default().labels(CONTROL_PLANE_LABEL))).await?;
@@ -38,7 +38,7 @@ pub async fn write_off_lost(client: &Client, machine: &Machine, deadline: Durati
     for node in lost {
         mark(&nodes, node, deadline).await?;
         let is_there = |pod: &&Pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name == node.metadata.name);
-        // Only muster's own Pods, for which two at once are harmless. Others may not be.
+        // Force-delete only muster's own Pods. Two copies of those are harmless, which may not be true of others.
         for pod in coordinators.iter().filter(is_there) {
             let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
             call("delete_pod", deadline, api.delete(&pod.name_any(), &DeleteParams::default().grace_period(0))).await?;
@@ -52,7 +52,7 @@ pub fn internal_addresses(node: &Node) -> impl Iterator<Item = IpAddr> {
     all.filter(|address| address.type_ == "InternalIP").filter_map(|address| address.address.parse().ok())
 }
 
-/// The controller manager and the scheduler would each wait 15 s for a holder that is known to have stopped.
+/// Frees the controller manager's and scheduler's Leases if their holders have stopped. That saves a 15 s wait.
 async fn end_elections(client: &Client, stopped: &[String], deadline: Duration) -> Result<()> {
     let leases = Api::<Lease>::namespaced(client.clone(), "kube-system");
     for name in ["kube-controller-manager", "kube-scheduler"] {
@@ -80,7 +80,8 @@ async fn is_off(node: &Node, machine: &Machine) -> bool {
     !matches!(timeout(KUBELET_ANSWERS_IN, TcpStream::connect(SocketAddr::new(address, port))).await, Ok(Ok(_)))
 }
 
-/// Just what the node controller would do a minute later. A kubelet that comes back undoes both.
+/// Marks the Node unready and unreachable, as the node controller would a minute later. Both end if its kubelet
+/// returns.
 async fn mark(nodes: &Api<Node>, node: &Node, deadline: Duration) -> Result<()> {
     let (name, options) = (node.name_any(), PatchParams::default());
     let ready = json!({ "type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown", "message": "It did not answer muster recover." });

@@ -18,7 +18,7 @@ use muster_host::{
     machine::{self, Folders, MemberFolder, Programs, Source},
     plan::{self, Data, Request, Step, Survey, lineage::Restored},
 };
-use muster_plan::explain::Command;
+use muster_plan::Command;
 use muster_proto::v1::GetStatusRequest;
 use serde_json::json;
 use tokio::time::timeout;
@@ -45,7 +45,7 @@ const MUSTER_RETURNS_IN: Duration = Duration::from_mins(2);
 pub struct Recovery<'a> {
     stored: Option<Stored<'a>>,
     source: Option<Source>,
-    /// What is said of the snapshot, once it has been read.
+    /// The snapshot's description for the report, once it has been read.
     about: Option<String>,
     programs: Option<Programs>,
     restored: Option<Restored>,
@@ -61,9 +61,9 @@ struct Stored<'a> {
     identity: Option<&'a Path>,
     /// Present if a copy of a whole data folder was named. Naming the database file in it asks for that file alone.
     whole_folder: Option<MemberFolder>,
-    /// It is this host's own database, which the swap replaces.
+    /// The snapshot is this host's own database, which the swap replaces.
     is_own_data: bool,
-    /// The highest among the snapshots beside it.
+    /// The highest revision among the snapshots in the same place.
     last_revision: i64,
 }
 
@@ -166,7 +166,7 @@ impl<'a> Recovery<'a> {
         }
         if let Some(kubeconfigs) = lost_address {
             session.report.step("moving the API's address to this host");
-            // Now as well as at the end, since a later run would find nothing to move, and would not say it.
+            // Print this now as well as at the end. If this run is cut short, the next finds nothing to move.
             print::note(&address::steps_elsewhere(&kubeconfigs.lost, &machine.own_api()));
             address::move_on_host(session, &kubeconfigs).await?;
             self.lost_address = Some(kubeconfigs.lost);
@@ -235,7 +235,7 @@ impl Work for Recovery<'_> {
             let what = if self.stored.is_some() { "the snapshot" } else { "this host's member" };
             let mut plan =
                 [format!("Restore {what} as a new cluster of one, with etcdutl from {from}."), session.stopping()];
-            // A member's own files are whole only once it has stopped.
+            // Stop first, because a member's own files are consistent only once it has stopped.
             if self.stored.is_none() {
                 plan.reverse();
             }
@@ -298,7 +298,7 @@ impl Work for Recovery<'_> {
     }
 }
 
-/// Before kube-apiserver starts, so that no coordinator ever sees the new cluster without it.
+/// Stores the lineage before kube-apiserver starts, so that no coordinator ever sees the new cluster without it.
 async fn store_lineage(session: &Session<'_>) -> Result<()> {
     let lineage = session.survey.files.data.as_ref().and_then(Data::own_lineage).context("the data has no lineage")?;
     let (own, credentials) = (&session.machine.etcd.client_url, &session.discovery.credentials);
@@ -314,7 +314,7 @@ async fn store_lineage(session: &Session<'_>) -> Result<()> {
     })
 }
 
-/// Returns why it is not back, if it is not.
+/// Waits for a coordinator to lead. Returns what to tell the person if none does.
 async fn wait_for_muster(session: &Session<'_>) -> Option<String> {
     let (global, report) = (&session.through(session.machine.own_api()), &session.report);
     // The recovery is done, so `--timeout` must not cut off what is printed after this.
@@ -332,7 +332,7 @@ async fn wait_for_muster(session: &Session<'_>) -> Option<String> {
     (!is_back).then(|| why.to_owned())
 }
 
-/// The journal may be read again from another working directory, and etcdutl runs in one.
+/// The snapshot's absolute path. A later run that reads the journal, or etcdutl, may have another working directory.
 fn absolute(storage: &Storage, entry: &Entry) -> PathBuf {
     let place = PathBuf::from(storage.locate(&entry.name));
     std::path::absolute(&place).ok().filter(|_| matches!(storage, Storage::Folder(_))).unwrap_or(place)

@@ -24,7 +24,7 @@ use crate::failure::{Exit, Result};
 #[derive(Default)]
 pub struct Rejoining {
     coordinator: Option<Coordinator>,
-    /// The coordinator's last.
+    /// The coordinator's last status.
     status: v1::Status,
 }
 
@@ -37,7 +37,7 @@ impl Rejoining {
         self.status = match session.run.has_begun() {
             true => poll(&session.report, async || coordinator.status().await).await?,
             false => coordinator.first_status().await.map_err(|failure| {
-                // Without the coordinator's word, a member that works is taken to be sound.
+                // If no coordinator answers, assume that a working member is sound.
                 let is_in_it = session.survey.own.working().is_some_and(|own| own.cluster == cluster);
                 if is_in_it && session.survey.files.parked.is_empty() { Refusal::Healthy.into() } else { failure }
             })?,
@@ -54,7 +54,8 @@ impl Rejoining {
         self.coordinator()?.rehearse(&stale(session), &session.machine.etcd.peer_url).await
     }
 
-    /// etcd insists on being told of every member, and matches them by peer URL. One that has never started has no name.
+    /// The value of `--initial-cluster`. etcd needs every member, and matches by peer URL, so an ID can serve as a
+    /// name.
     fn initial_cluster(&self, learner: MemberId, own_name: &str) -> String {
         let name = |member: &v1::Member| match member.name.as_str() {
             _ if member.id == learner.to_string() => own_name.to_owned(),
@@ -117,7 +118,7 @@ impl Work for Rejoining {
         match step {
             Step::AskCoordinator(cluster) => self.ask(session, cluster).await?,
             Step::Stop => {
-                // A person may have taken a while to answer, and the cluster may have come to need this member.
+                // Check again. While the person was answering, the cluster may have come to need this member.
                 self.rehearse(session).await?;
                 session.take_on_host(step).await?;
             }
@@ -169,14 +170,15 @@ fn stale(session: &Session<'_>) -> Vec<MemberId> {
     session.survey.listed.iter().flatten().map(|member| member.id).collect()
 }
 
-/// By peer URL alone. A name is not unique, and another host's member must never be removed.
+/// This host's members, matched only by peer URL. Names are not unique, and another host's member must never be
+/// removed.
 fn listed_at(status: &v1::Status, peer_url: &Endpoint) -> Vec<Listed> {
     let is_here = |member: &&v1::Member| member.peer_urls.iter().any(|url| url.parse().as_ref() == Ok(peer_url));
     let has_diverged = |member: &v1::Member| {
         status
             .findings
             .iter()
-            .any(|finding| finding.kind == <&str>::from(FindingKind::Diverged) && finding.member_id == member.id)
+            .any(|finding| finding.kind.parse() == Ok(FindingKind::Diverged) && finding.member_id == member.id)
     };
     let listed = |member: &v1::Member| {
         let is_sound = member.health() == Health::Healthy && !has_diverged(member);

@@ -68,7 +68,7 @@ impl<'a> Report<'a> {
         self.now.replace((step.to_owned(), String::new()));
     }
 
-    /// Shows each cause once.
+    /// Shows what the step is waiting for, unless that was the last thing shown.
     pub fn waiting(&self, cause: &str) {
         let (cause, last) = (cause.lines().next().unwrap_or_default(), &mut self.now.borrow_mut().1);
         if last != cause {
@@ -93,7 +93,7 @@ impl<'a> Report<'a> {
     }
 }
 
-/// Asks until there is an answer, or a failure that will not pass. It shows a cause only once that has lasted, since
+/// Retries until there is an answer, or a failure that is not retryable. It shows a cause only after a while, since
 /// most are the ordinary delay of a start.
 pub async fn poll<T>(report: &Report<'_>, mut ask: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     const ORDINARY: Duration = Duration::from_secs(15);

@@ -27,9 +27,9 @@ use crate::{
     print, route,
 };
 
-/// Members can come back while a person thinks, or while the control plane stops.
+/// How long a survey stays fresh. Members can come back while a person thinks, or while the control plane stops.
 const SURVEY_LASTS: Duration = Duration::from_secs(2);
-/// As long as a look at a member that has no quorum takes. The API is usually down, and must not hold a recovery up.
+/// No longer than probing a member without quorum takes. The API is usually down, and must not delay a recovery.
 const API_LISTS_IN: Duration = Duration::from_secs(3);
 
 /// The part of a run that is one command's own.
@@ -52,7 +52,7 @@ pub struct Session<'a> {
     surveyed_at: Instant,
     /// The person's time to answer does not count against `--timeout`.
     timed_from: Instant,
-    /// The keys need no reading from here on.
+    /// The run is past the point of no return, so later surveys need not read the database's keys.
     is_past_return: bool,
 }
 
@@ -94,7 +94,7 @@ impl<'a> Session<'a> {
         Ok(session)
     }
 
-    /// Tells the scout of more members, and looks again if any is new.
+    /// Adds members to `Discovery`, and surveys again if any is new.
     pub async fn widen(&mut self, add: impl FnOnce(&mut Discovery)) {
         let known = self.discovery.others().len();
         add(&mut self.discovery);
@@ -246,7 +246,7 @@ fn as_admin(global: &Global, machine: &Machine) -> Global {
     Global { kubeconfig: Some(kubeconfig), ..global.clone() }
 }
 
-/// A wiped first node knows of no other member, but its kubeconfig may lead to an API that does.
+/// Asks the API for the control-plane addresses. A wiped first node has no other way to find the members.
 async fn control_plane_addresses(global: &Global) -> Option<Vec<IpAddr>> {
     let (nodes, labelled) =
         (Api::<Node>::all(route::api_client(global).await.ok()?), ListParams::default().labels(CONTROL_PLANE_LABEL));

@@ -33,7 +33,7 @@ pub fn notice(flags: &Save, sidecar: &Sidecar, place: &str) -> RecordSnapshotReq
     RecordSnapshotRequest { cluster_id: sidecar.cluster_id.to_string(), snapshot: Some(snapshot) }
 }
 
-/// An upload can outlast a coordinator, or its leadership.
+/// Tells the coordinator, reconnecting as needed: an upload can outlast a coordinator, or its leadership.
 pub async fn tell(global: &Global, client: SnapshotsClient<Channel>, notice: RecordSnapshotRequest) -> Result<()> {
     let (mut client, mut last) = (Some(client), Failure::passing("the coordinator did not answer"));
     let mut once = async || {

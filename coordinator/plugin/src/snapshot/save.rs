@@ -51,7 +51,7 @@ pub async fn run(global: &Global, flags: &Save, limit: Duration, late: Failure) 
     };
     let stored = storage.confirm(&saved.name, saved.sidecar.size_bytes).await.context("nothing was pruned for it")?;
 
-    // From here on nothing is a failure. To fail would have a Job take another snapshot, and push a good one out.
+    // From here on, only warn. A failure would make the Job take another snapshot, and push a good one out.
     let (name, sidecar) = (saved.name.clone(), saved.sidecar.clone());
     let followed = stop
         .run_until_cancelled(timeout_at(deadline, follow_up(global, flags, &storage, (saved, stored), &mut account)));
@@ -92,7 +92,8 @@ async fn save(
     (storage, given_name): (&Storage, Option<String>),
     account: &mut Account,
 ) -> Result<Saved> {
-    // A name that muster gives has the second and the revision in it, so only a person's needs the right to list.
+    // Check only a name that a person gave, because checking needs permission to list. A name that muster generates
+    // contains the time and the revision, so it cannot clash.
     if let Some(name) = &given_name {
         storage.check_is_free(name).await?;
     }

@@ -7,11 +7,7 @@ use muster_api::wire;
 use muster_backup::object;
 use muster_common::{clock, names::MemberId, tls};
 use muster_etcd::{Currency, Snapshot};
-use muster_plan::{
-    Finding, Member, Policy,
-    command::{self, Refusal},
-    plan,
-};
+use muster_plan::{FindingKind, Member, Policy, Refusal, backup, plan};
 use muster_proto::v1::{self, SnapshotSource, snapshots_client::SnapshotsClient};
 use tokio::time::timeout;
 use tonic::{Streaming, transport::Channel};
@@ -23,7 +19,7 @@ use crate::{
     flags::{Direct, Global},
 };
 
-/// Longer than the coordinator waits for etcd, so that its account of a stall is the one that is shown.
+/// Longer than the coordinator waits for etcd, so that the coordinator's own error for a stall is the one shown.
 const LONGEST_SILENCE: Duration = Duration::from_secs(45);
 
 pub struct Source {
@@ -79,7 +75,7 @@ impl Source {
         let (world, now) = (etcd.belief.borrow().world(), clock::now());
         let cluster = world.cluster.as_ref().ok_or_else(unknown)?;
         let endpoint_of = |member: MemberId| etcd.belief.borrow().endpoint_of(member).cloned();
-        let (member, currency) = match command::snapshot_source(&world, now, skipped) {
+        let (member, currency) = match backup::snapshot_source(&world, now, skipped) {
             Ok(member) => (member, Currency::Proven),
             Err(refusal @ Refusal::NoOtherMember) => return Err(Failure::new(Exit::Refused, refusal.to_string())),
             Err(_) => {
@@ -87,7 +83,7 @@ impl Source {
                     direct.etcd_endpoints.first().is_some_and(|own| member.found_at.contains_key(own))
                 };
                 let own = cluster.members.values().find(is_own).map(|member| member.id);
-                (command::last_resort_source(cluster, now, own, skipped).ok_or_else(unknown)?, Currency::MayBeBehind)
+                (backup::last_resort_source(cluster, now, own, skipped).ok_or_else(unknown)?, Currency::MayBeBehind)
             }
         };
         let endpoint = endpoint_of(member.id).ok_or_else(unknown)?;
@@ -99,7 +95,8 @@ impl Source {
         let about =
             wire::snapshot_source(cluster, member.id, (snapshot.revision, &snapshot.version, snapshot.size), uid);
         let findings = plan(&world, &Policy::default(), now).findings;
-        let doubt = findings.into_iter().find(|finding| *finding == Finding::MaybeWiped).map(|wiped| wiped.to_string());
+        let doubt =
+            findings.into_iter().find(|finding| finding.kind == FindingKind::MaybeWiped).map(|wiped| wiped.message);
         Ok(Self { about, currency, stream: Stream::Member(Box::new(snapshot)), doubt })
     }
 }

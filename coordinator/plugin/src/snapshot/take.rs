@@ -29,7 +29,7 @@ pub struct Taken {
     pub source: Source,
 }
 
-/// What a save has to tell besides its snapshot, whether or not it succeeds.
+/// What a save reports besides its snapshot, whether or not it succeeds.
 #[derive(Default)]
 pub struct Account {
     pub pruned: Vec<String>,
@@ -47,10 +47,11 @@ pub async fn take(global: &Global, flags: &Save, storage: &Storage, account: &mu
         let recipients = Recipients::parse(&flags.encrypt_to)?;
         let (expected, size) = (expected(&source, &recipients)?, source.about.size_bytes);
         let disk = Disk::of(&storage.spools())?;
-        // Making room may have lifted the disk over the kubelet's mark, which must not then refuse this save.
+        // After pruning, ignore the kubelet's eviction threshold. It applies only to a disk with more free than that,
+        // so making room could otherwise cause the save to be refused.
         let needed = disk.needed_to_save(size, flags.on_node.is_some() && !has_made_room);
         if disk.free < needed {
-            // An open stream keeps the member from reusing its pages.
+            // Close the stream first, because an open one keeps the member from reusing its pages.
             drop(source);
             let room = match flags
                 .keep
@@ -85,13 +86,13 @@ pub async fn take(global: &Global, flags: &Save, storage: &Storage, account: &mu
     }
 }
 
-/// Without this the loop would depend on the coordinator to end.
+/// Fails if the coordinator offers a damaged member again, which would otherwise loop for ever.
 fn ensure_is_new(member: MemberId, damaged: &[MemberId]) -> anyhow::Result<()> {
     ensure!(!damaged.contains(&member), "the coordinator gave member {member} again");
     Ok(())
 }
 
-/// By what the source says of itself.
+/// The sidecar as the source describes the snapshot, before any of it is received.
 fn expected(source: &Source, recipients: &Recipients) -> anyhow::Result<Sidecar> {
     let about = source.about.clone();
     let cluster = about.cluster_id.parse().context("the coordinator's answer is malformed")?;
@@ -104,7 +105,7 @@ fn expected(source: &Source, recipients: &Recipients) -> anyhow::Result<Sidecar>
     })
 }
 
-/// By what is in the file. etcd goes on writing between its answer and the snapshot, so the revision can be later.
+/// The sidecar corrected from the file. Its revision can be later, as etcd goes on writing after its first answer.
 fn described(expected: Sidecar, Packed { sha256, contents }: Packed, spool: &NamedTempFile) -> anyhow::Result<Sidecar> {
     let own_lineage = contents.lineage.filter(|lineage| lineage.cluster_id == expected.cluster_id);
     Ok(Sidecar {

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_plan::{
-    Action, Kind, Subject,
-    command::{Defrag, Order, Request, Wanted},
-};
+use muster_plan::{Action, Defrag, Kind, Order, Request, Subject, Wanted};
 
 use super::{
     effects::{Fate, spend},

@@ -1,6 +1,6 @@
 //! The simulated cluster's drain guard: its kubelets, its disruption controller, and evictions.
 
-use muster_plan::guard::{Budget, Guard, GuardAction, GuardPod, Phase, Template};
+use muster_plan::{Budget, Guard, GuardAction, GuardPod, Phase, Template};
 
 use super::Sim;
 use crate::fixtures::id;

@@ -7,10 +7,7 @@ use muster_common::{
     names::MemberId,
     report::Role,
 };
-use muster_plan::{
-    Contact, Kind, Learning, Member, NEWCOMER, Outcome, Subject, Time,
-    command::{Order, Request, Wanted},
-};
+use muster_plan::{Contact, Kind, Learning, Member, NEWCOMER, Order, Outcome, Request, Subject, Time, Wanted};
 
 use super::Sim;
 use crate::fixtures::{self, id, ip};

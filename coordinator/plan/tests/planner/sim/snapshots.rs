@@ -1,25 +1,21 @@
 //! Snapshots of the simulated cluster, taken as the plugin takes them.
 
 use muster_common::names::ClusterId;
-use muster_plan::{
-    Saved,
-    command::{self, Request},
-    snapshot,
-};
+use muster_plan::{Request, Saved, backup};
 
 use super::Sim;
 
 impl Sim {
     /// `after-a-success` is for a CronJob that has succeeded before.
     pub(super) fn snapshot_job(&self, words: &[&str]) -> String {
-        let since = snapshot::job_needed_since(&self.world, &self.policy, self.now(), words == ["after-a-success"]);
+        let since = backup::job_needed_since(&self.world, &self.policy, self.now(), words == ["after-a-success"]);
         since.map_or("no".to_owned(), |since| format!("yes, since {since}"))
     }
 
     /// `on NODE` is for a node's own disk, and `of-another-cluster` and `one-off` say what they do.
     pub(super) fn save_snapshot(&mut self, words: &[&str]) -> String {
         self.probe();
-        let source = match command::snapshot_source(&self.world, self.now(), &[]) {
+        let source = match backup::snapshot_source(&self.world, self.now(), &[]) {
             Ok(member) => member.id,
             Err(refusal) => return format!("refused: {refusal}"),
         };

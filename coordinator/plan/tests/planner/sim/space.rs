@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use muster_common::names::MemberId;
 use muster_plan::{
-    Action, Alarm, Contact, Fault, Member, Outcome, Space, Subject, Sweep, SweepCall, Time,
-    command::{Defrag, Outlook, Refusal, Request},
-    sweeper::{self, ReplicaState, SweepStep},
+    Action, Alarm, Contact, Defrag, Fault, Member, Outcome, Preview, Refusal, Request, Space, Subject, Sweep,
+    SweepCall, Time,
+    sweep::{self, ReplicaState, SweepStep},
 };
 
 use super::Sim;
@@ -79,23 +79,23 @@ impl Sim {
         let subject = node.map(|node| Subject::Node(node.parse().unwrap()));
         match self.take_request(Defrag { subject, requester: "tess".into(), is_dry_run: false }) {
             Err(refusal) => format!("refused: {refusal}"),
-            Ok(Outlook { holds, .. }) if !holds.is_empty() => format!("held: {}", holds[0]),
-            Ok(outlook) => outlook.warnings.iter().fold("accepted".to_owned(), |all, next| format!("{all} | {next}")),
+            Ok(preview) if !preview.holds().is_empty() => format!("held: {}", preview.holds()[0]),
+            Ok(preview) => preview.warnings.iter().fold("accepted".to_owned(), |all, next| format!("{all} | {next}")),
         }
     }
 
-    fn take_request(&mut self, defrag: Defrag) -> Result<Outlook, Refusal> {
+    fn take_request(&mut self, defrag: Defrag) -> Result<Preview, Refusal> {
         let (world, policy, now) = (&self.world, &self.policy, self.now());
         if self.is_full() {
-            let outlook = defrag.outlook(world, policy, now)?;
-            if outlook.holds.is_empty() {
-                self.world.sweep = Some(sweeper::asked_for(world, policy, now, outlook.only));
+            let preview = defrag.preview(world, policy, now)?;
+            if preview.holds().is_empty() {
+                self.world.sweep = Some(sweep::asked_for(world, policy, now, defrag.only(&preview)));
             }
-            return Ok(outlook);
+            return Ok(preview);
         }
         let accepted = Request::Defrag(defrag).decide(world, policy, now)?;
         accepted.write.into_iter().for_each(|write| self.apply(&Action::Record(write)));
-        Ok(accepted.outlook.unwrap())
+        Ok(accepted.preview)
     }
 
     /// Takes the sweep as far as it goes, and returns its calls.
@@ -107,9 +107,9 @@ impl Sim {
             self.world.sweep = is_on.then_some(sweep);
             self.world.sweep.iter_mut().for_each(|sweep| sweep.watch(self.world.cluster.as_ref().unwrap(), now));
             let replica = ReplicaState { had_token: !self.spaces.lacks_token, is_checked: true, stagger: Time::ZERO };
-            let trigger = sweeper::trigger(&self.world, &self.policy, now, replica);
+            let trigger = sweep::trigger(&self.world, &self.policy, now, replica);
             self.world.sweep.iter_mut().for_each(|sweep| sweep.trigger = trigger);
-            match trigger.and(sweeper::next(&self.world, &self.policy, now)) {
+            match trigger.and(sweep::next(&self.world, &self.policy, now)) {
                 Some(SweepStep::Call(call)) => {
                     let outcome = self.carry_out(call);
                     self.world.sweep.as_mut().unwrap().finish(call, &outcome, self.time);

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use muster_plan::{
-    Action, Expected, Now, Outbox, Outcome, Policy,
-    command::Request,
-    plan,
+    Action, Expected, Now, Outbox, Outcome, Policy, Request, plan,
     store::{self, LEADER_KEY, Writes},
 };
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muster_common::names::{ClusterId, MemberId};
-use muster_plan::{EnforcePeriod, Mode, Subject, command::Request};
+use muster_plan::{EnforcePeriod, Mode, Request, Subject};
 
 use super::Run;
 use crate::identity::{
