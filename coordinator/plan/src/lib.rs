@@ -4,9 +4,9 @@
 //! readings ──► belief ──► proposals ──► gate and ledger ──► actions
 //! ```
 //!
-//! [`belief`] turns probes into one view of etcd. There are two ways in after that: [`plan()`] turns that view and the
-//! Nodes into actions, and [`Request::decide`] takes a person's request. All three are given the time, and none has a
-//! clock, a client or a task. `docs/architecture.md` has the layers, and says where things go.
+//! [`belief`] turns probes into one view of etcd. Two entry points use that view: [`plan()`] turns it and the Nodes
+//! into actions, and [`Request::decide`] takes a person's request. All three are given the time, and none has a clock,
+//! a client or a task. `docs/architecture.md` describes the layers, and says where new code goes.
 #![doc(hidden)]
 
 pub mod belief;

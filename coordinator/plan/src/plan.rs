@@ -53,7 +53,7 @@ pub fn plan(world: &World, policy: &Policy, now: Now) -> Plan {
     let blocks_drains = Margin::of(&view, &draft.records).blockers().is_some();
     let expected_voters = size::expected(&view, &draft.records);
     let wake_at = pending.iter().filter_map(|pending| pending.step.ends_at()).min();
-    // A stale view is good enough to show, and not to act on.
+    // A stale view is good enough for status, but muster must not act on it.
     let actions = if view.is_current() { actions(&view, draft) } else { Vec::new() };
     Plan { actions, pending, findings, blocks_drains, expected_voters, sweep: sweep::step(&view), wake_at }
 }

@@ -1,4 +1,5 @@
-//! What operators ask for by a call. A request only edits the records: the next plan takes it through the gate.
+//! The requests that operators make through muster's API. A request only edits the records, and the next plan takes it
+//! through the gate.
 
 use muster_common::{address::Endpoint, names::ClusterId, time::Now};
 
@@ -55,7 +56,7 @@ impl Request {
     }
 
     pub fn decide(&self, world: &World, policy: &Policy, now: Now) -> Result<Accepted, Refusal> {
-        // Observe mode accepts news of a snapshot, because it keeps its records in memory and writes nothing.
+        // Observe mode accepts the report of a snapshot, because it keeps its records in memory and writes nothing.
         let is_only_news = matches!(self, Self::NoteSnapshot { .. }) && policy.mode == Mode::Observe;
         if policy.mode != Mode::Enforce && !is_only_news {
             return Err(Refusal::Mode(policy.mode));
@@ -83,7 +84,8 @@ impl Request {
 
 fn writable<'a>(world: &'a World, policy: &'a Policy, now: Now) -> Result<View<'a>, Refusal> {
     let view = View::new(world, policy, now).ok_or(Refusal::NotCurrent)?;
-    // Refuse requests until the records have caught up with a restore. An earlier write would erase its signs.
+    // Refuse requests until a plan has recorded any restore. Writing the records before that would erase the signs of
+    // it.
     let records_have_caught_up = view.stored.cluster.cluster_id.is_some() && !looks_restored(&view);
     match view.store.unreadable.keys().next() {
         Some(key) => Err(Refusal::UnreadableRecord { key: key.clone() }),

@@ -1,4 +1,4 @@
-//! What the readings add up to: the cluster as the planner sees it, and where to probe and write next.
+//! The queries on `Belief`: the cluster as the planner sees it, and where to probe and write next.
 
 use std::time::Duration;
 
@@ -38,8 +38,8 @@ impl Belief {
         let Followed { id, members, listing, .. } = &self.followed;
         let id = id.filter(|_| !members.is_empty())?;
         let best = self.readings.best_from_any_member(&self.followed).map(|heard| heard.answer);
-        // A Lease renewal needs etcd's quorum. One since muster lost sight of the quorum puts the fault on muster's
-        // side.
+        // A Lease renewal needs etcd's quorum. If the Lease has been renewed since muster last saw a quorum, then etcd
+        // works, and the fault is in muster's path to it.
         let renewed_since = self.lease.renewed_at() > self.quorum_at.map(|at| at + QUORUM_LOST_FOR / 2);
         Some(Cluster {
             id,
@@ -69,7 +69,7 @@ impl Belief {
         let mut details =
             own.map_or(Details { error: error.unwrap_or_default(), ..Details::default() }, |own| own.details.clone());
         details.space.quota = details.space.quota.or(heard.and_then(|heard| *self.quotas.get(heard.from)?));
-        // News of a silent member comes through the leader, so use the lag of a member that has quorum.
+        // Only the leader can report on a silent member, so for such a member use the lag of one that has quorum.
         let lag = own.or(self.readings.quorum(&self.followed).map(|heard| heard.answer)).map(|answer| answer.lag);
         let answers = self.readings.ours(&self.followed).filter(|heard| heard.answer.member == listed.id);
         Member {
@@ -93,7 +93,7 @@ impl Belief {
         self.followed.keyspace.keys()
     }
 
-    /// How often etcd has gone back in time or become another cluster. Each time voids all that was read before.
+    /// How often etcd has gone back in time or become another cluster. Each time, all earlier reads become invalid.
     pub fn restores(&self) -> u64 {
         self.restores
     }
@@ -144,7 +144,8 @@ impl Belief {
         self.readings.ours(&self.followed).all(|heard| self.quotas.contains_key(heard.from))
     }
 
-    /// Whether an endpoint's silence matters. One from `--etcd-endpoints` may have left etcd long ago.
+    /// Whether it matters that an endpoint does not answer. One that is only in `--etcd-endpoints` may have left etcd
+    /// long ago, so it matters only while no member has quorum.
     pub fn misses(&self, endpoint: &Endpoint) -> bool {
         self.writer().is_none() || self.listed_endpoints().any(|listed| listed == *endpoint)
     }

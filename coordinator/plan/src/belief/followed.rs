@@ -41,7 +41,7 @@ pub(super) struct Listing {
     pub changed: Time,
 }
 
-/// What came of taking in a linearizable answer.
+/// The result of taking in a linearizable answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Taken {
     Whole,

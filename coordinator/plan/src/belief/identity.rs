@@ -1,4 +1,4 @@
-//! Which etcd is ours, and what the others are.
+//! Decides which etcd is ours, and classifies any other that answers.
 
 use std::{cmp::Reverse, time::Duration};
 
@@ -29,7 +29,7 @@ pub(super) struct Evidence<'a> {
 }
 
 impl<'a> Evidence<'a> {
-    /// Call before the reading replaces the endpoint's last.
+    /// Decides whether a reading comes from our cluster. Call it before the reading replaces the endpoint's last one.
     pub fn judge(&self, endpoint: &Endpoint, reading: Reading) -> Judged {
         let last = self.readings.get(endpoint);
         let was = last.map_or(Origin::Undecided, |last| last.origin);
@@ -49,7 +49,8 @@ impl<'a> Evidence<'a> {
             _ if was == Origin::NotOurs && (!answer.healthy || matches!(proof, Proof::Ahead(_))) => Origin::NotOurs,
             _ if !answer.healthy => Origin::Ours,
             _ if !self.could_be_ours(answer, proof) => Origin::NotOurs,
-            // The next renewal will show whether this version is our own, not yet seen in the API, or another's.
+            // This version may be our own renewal that the API has yet to show, or another cluster's Lease. The next
+            // renewal will tell.
             Proof::Ahead(_) if was == Origin::Undecided && self.can_afford_doubt() => Origin::Undecided,
             _ if self.is_split_off(answer, proof) || self.is_contradicted(answer, reading.started) => Origin::NotOurs,
             _ => Origin::Ours,
@@ -67,7 +68,8 @@ impl<'a> Evidence<'a> {
         let must_change = match self.followed.id {
             // Without proof, wait for every endpoint. Otherwise the fastest to answer would win.
             None => is_proven || self.readings.are_all_in(),
-            // A copy made while nobody held the Lease has the same proof, until the next renewal.
+            // Don't switch while the followed cluster has proof too. A copy made while nobody held the Lease has the
+            // same proof, until the next renewal.
             Some(id) if is_proven && best.answer.cluster != id => !self.followed_is_proven(),
             // With the API down nothing can be proved, so keep following the confirmed cluster.
             Some(_) if self.lease.is_in_etcd && self.followed.is_confirmed => false,
@@ -100,7 +102,7 @@ impl<'a> Evidence<'a> {
             _ if has_our_id && shares_our_leader && members == Some(&followed.members) => {
                 Stranger::Diverged { member: answer.member }
             }
-            // This may be a restored etcd. Status must not tell someone to stop the one copy that they have.
+            // This may be a restored etcd, and status must not tell someone to stop the only copy that they have.
             _ if awaits_the_api => Stranger::MaybeRestored,
             _ if has_our_id => Stranger::SplitOffCopy,
             _ => Stranger::OtherCluster(answer.cluster),
@@ -125,23 +127,25 @@ impl<'a> Evidence<'a> {
         self.followed.is_confirmed && self.followed.id == Some(answer.cluster) && answer.revision > 0
     }
 
-    /// Whether this etcd is behind the Lease's revision while another candidate has reached it. The API's etcd has
-    /// reached it under any prefix. Being behind is not enough alone, as Leases can be kept in a separate etcd.
+    /// Whether this etcd is behind the Lease's revision while another candidate has reached it. The API's etcd must
+    /// have reached that revision, whatever its `--etcd-prefix`. Being behind does not rule an etcd out by itself,
+    /// because Leases can be kept in a separate etcd.
     fn is_outdone(&self, proof: Proof) -> bool {
         let keeps_up =
             |heard: Heard| heard.proof == Proof::Absent { is_behind: false } && !heard.answer.lacks_our_keys();
         proof == Proof::Absent { is_behind: true } && self.readings.answers().any(keeps_up)
     }
 
-    /// Members that `--force-new-cluster` left behind keep our ID, and can form a quorum of their own for as long as
-    /// they cannot reach the survivor.
+    /// Whether the answer is from a member that `--force-new-cluster` left behind. Such members keep our cluster ID,
+    /// and can form a quorum of their own for as long as they cannot reach the survivor.
     fn is_split_off(&self, answer: &Answer, proof: Proof) -> bool {
         let is_unlisted = self.followed.listing.is_some() && !self.followed.members.contains_key(&answer.member);
         let may_take_over = if proof == Proof::Ours { !self.followed_is_proven() } else { self.is_lost };
         is_unlisted && !may_take_over
     }
 
-    /// Whether this member went back in time while another did not. A restore takes all back, so this is other data.
+    /// Whether this member went back in time while another did not. A restore takes every member back, so this one must
+    /// be serving some other copy of the data.
     fn is_contradicted(&self, answer: &Answer, started: Time) -> bool {
         let mut others = self.readings.ours(self.followed).filter(|heard| heard.answer.member != answer.member);
         let is_ahead = |heard: Heard| {

@@ -30,7 +30,7 @@ use crate::model::{
 /// How long the agents on members take to find a new leader.
 const AGENTS_RETURN_IN: Duration = Duration::from_secs(3);
 
-/// What a reading led to, besides a new view.
+/// An event that a reading caused, and that the caller may have to act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum News {
     /// The reading was ignored, so another round of probes is needed.
@@ -168,7 +168,8 @@ impl Belief {
 
     fn update_lives(&mut self) {
         let records = self.store().map(|store| &store.records);
-        // After kubespray has renamed the members, an agent can go on reporting a name that is now another's.
+        // Match an agent by name only if its Node is unbound. After kubespray has renamed the members, an agent can go
+        // on reporting a name that now belongs to another member.
         let has_member = |node: &NodeName| {
             let mut all = records.into_iter().flat_map(|records| records.nodes.values());
             all.any(|record| record.node == *node && record.binding.is_some())
@@ -203,9 +204,9 @@ impl Belief {
         let every_seed_was_tried = self.seeds.iter().all(|seed| self.readings.get(seed).is_some());
         let is_in_hand = self.writer().is_some() && self.followed.is_confirmed;
         if !is_in_hand && every_seed_was_tried {
-            // Every member that was known may have been replaced or wiped.
-            // The seeds say which scheme and port to try.
-            // kubeadm's etcd listens on the API's address, which need not be the Node's. Only the agent knows that one.
+            // Every known member may have been replaced or wiped, so try the Nodes' addresses, with the seeds' schemes
+            // and ports. Try the agents' addresses too: kubeadm's etcd listens on the API's address, which need not be
+            // the Node's, and only the agent knows it.
             let reported = self.hints.nodes.keys().filter_map(|node| Some(&self.agents.get(node)?.address));
             let addresses =
                 reported.chain(self.hints.nodes.values().flat_map(|node| node.marked.iter().chain(&node.own)));

@@ -35,7 +35,7 @@ struct Learner {
 enum Phase {
     #[default]
     Added,
-    /// Not started, but showing signs of life. A join may have been retried, with a snapshot on its way.
+    /// The learner has not started, but shows signs of life. A join may have been retried, with a snapshot on its way.
     Heard,
     Started,
 }

@@ -1,4 +1,5 @@
-//! The proof of which etcd is ours: the API's own has muster's Lease, at the version that the API last showed.
+//! Uses muster's Lease to prove which etcd is ours. The etcd behind the Kubernetes API holds that Lease, at the version
+//! that the API last showed.
 //!
 //! IDs and a quorum prove nothing, since a wiped member and a split-off copy have those too.
 
@@ -18,7 +19,8 @@ const LIVE_FOR: Duration = Duration::from_secs(4);
 pub(super) struct LeaseLog {
     /// Each version that the API has shown, and when it first did. Oldest first.
     versions: VecDeque<(Revision, Time)>,
-    /// Some etcd has had the Lease's key. With a custom `--etcd-prefix` none has, and its absence shows nothing.
+    /// Some etcd has been seen to hold the Lease's key. With a custom `--etcd-prefix` the key is never found, so until
+    /// this is set, a missing key proves nothing.
     pub is_in_etcd: bool,
 }
 
@@ -38,7 +40,7 @@ pub(super) enum Proof {
 }
 
 impl LeaseLog {
-    /// Returns whether earlier proofs may no longer stand.
+    /// Records the version that the API shows. Returns whether earlier proofs may now be wrong.
     pub fn saw(&mut self, version: Option<Revision>, now: Time) -> bool {
         let last = self.versions.back().map(|&(last, _)| last);
         // After a restore, forget the older versions. They would prove the members that were left behind to be ours.
@@ -67,7 +69,7 @@ impl LeaseLog {
         self.versions.back().is_some_and(|&(last, at)| at > time && last < version)
     }
 
-    /// When the API last took a write of the Lease, which its etcd needed quorum for.
+    /// When the API last accepted a write of the Lease. Its etcd must have had quorum then.
     pub fn renewed_at(&self) -> Option<Time> {
         self.versions.back().filter(|_| self.versions.len() > 1).map(|&(_, at)| at)
     }

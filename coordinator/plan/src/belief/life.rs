@@ -36,7 +36,7 @@ pub(super) struct Lives {
     pub now: Time,
     /// Since when muster has seen a quorum without a break.
     quorum_since: Option<Time>,
-    /// Until then, an agent that is not connected may only be looking for this replica.
+    /// Until this time, a missing agent proves nothing, because it may still be looking for the new leader.
     pub agents_due: Time,
 }
 
@@ -57,7 +57,7 @@ struct Life {
 pub(super) struct Evidence<'a> {
     pub followed: &'a Followed,
     pub readings: &'a Readings,
-    /// Members that answer with data of their own, though they share our raft log.
+    /// Members that follow our raft log, but whose data differs from the others'.
     pub diverged: BTreeMap<MemberId, Heard<'a>>,
     /// Members whose machines have an agent connected.
     pub attended: BTreeSet<MemberId>,
@@ -73,7 +73,7 @@ impl Lives {
         self.now = self.now.max(now);
     }
 
-    /// After a restore every member has been restarted on purpose, and none of them is flapping.
+    /// Forgets past failures. After a restore every member has been restarted on purpose, so none is flapping.
     pub fn forget(&mut self) {
         (self.members, self.peer_traffic) = Default::default();
     }

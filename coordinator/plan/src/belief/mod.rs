@@ -1,4 +1,4 @@
-//! What muster believes about etcd: which cluster is ours, who lives, and whether it has been restored.
+//! What muster believes about etcd: which cluster is ours, which members are alive, and whether it was restored.
 //!
 //! Readings go in at `intake`, one at a time, each with its own times. They overlap and may disagree. `tests/belief`
 //! steps through them in the same way. `conclusions` has what comes out.

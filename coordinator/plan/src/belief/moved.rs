@@ -21,7 +21,8 @@ impl Belief {
         homes
     }
 
-    /// The Nodes that may be this member's. They need a role label, or any worker could steer muster's connections.
+    /// The Nodes that may be this member's. Only Nodes with a role label count, or any worker could choose where muster
+    /// connects.
     fn likely_nodes<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = &'a NodeName> {
         let holder = self.store().and_then(|store| store.records.holder(member.id)).map(|(_, record)| &record.node);
         self.hints.nodes.keys().filter(move |&node| match (holder, self.agents.get(node)) {

@@ -1,4 +1,5 @@
-//! The leader's peer traffic counters: bytes received from each follower. They show life where muster cannot reach.
+//! The leader's peer traffic counters: the bytes received from each follower. A rising count shows that a follower is
+//! alive even when muster cannot reach it.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -14,7 +15,8 @@ pub(super) struct PeerTraffic {
     last: Option<TrafficSample>,
     /// By when each follower's count had reached its present value.
     quiet_since: BTreeMap<MemberId, Time>,
-    /// When the leader was first asked. A follower that it has never heard from has no count.
+    /// When the leader was first asked. A follower that it has never heard from has no count, and is taken to have been
+    /// quiet since this time.
     began: Time,
     /// A time after which each follower was certainly heard from.
     heard_after: BTreeMap<MemberId, Time>,

@@ -32,7 +32,7 @@ pub struct Failure {
     pub words: String,
 }
 
-/// What a new connection to the endpoint met.
+/// The result of opening a new connection to the endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Handshake {
     /// It is too early to say.
@@ -70,7 +70,7 @@ pub struct Content {
     pub keys: Result<Keys, Unreadable>,
 }
 
-/// One sample of the leader's peer traffic counters. It hears from each live follower several times a second.
+/// One sample of the leader's peer traffic counters. The leader hears from each live follower several times a second.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TrafficSample {
     pub leader: MemberId,

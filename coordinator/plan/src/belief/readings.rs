@@ -1,4 +1,4 @@
-//! The last reading of each endpoint, with what was made of it.
+//! The last reading of each endpoint, and whether it came from our cluster.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::model::Member;
 
-/// Healthy members' probes of one round begin within this long of each other.
+/// Within one round, the probes of healthy members all begin within this long of each other.
 pub(super) const ROUND: Duration = Duration::from_millis(100);
 
 /// The last reading of each endpoint. `None` until the endpoint's first probe ends.
@@ -28,7 +28,7 @@ pub(super) struct Judged {
     pub origin: Origin,
 }
 
-/// Whether an answer speaks for the cluster that muster follows.
+/// Whether an answer comes from the cluster that muster follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Origin {
     Ours,

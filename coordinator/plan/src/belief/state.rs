@@ -50,7 +50,7 @@ pub struct Belief {
     pub(super) restores: u64,
 }
 
-/// What the Nodes say.
+/// What the Kubernetes Nodes tell muster about where to find etcd.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hints {
     /// Where members may be: the addresses of each Node with a role label.

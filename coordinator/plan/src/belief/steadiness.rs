@@ -1,4 +1,4 @@
-//! How long a voter that has failed must stay healthy before muster counts on it to let a live member go.
+//! How long a voter that has failed must stay healthy before muster relies on it for quorum while stopping another.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use muster_common::time::Time;
 const LONGEST: u32 = 30;
 /// How long a member has to catch up after a defragmentation. If it takes longer, something else is wrong.
 const CATCHES_UP_IN: Duration = Duration::from_secs(5);
-/// A probe that began during a pause can be overdue this long after it.
+/// A probe that began during a defragmentation can still be reported as failed this long after it has ended.
 const LAST_PROBE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default)]

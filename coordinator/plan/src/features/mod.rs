@@ -1,4 +1,4 @@
-//! One folder for each feature, with its proposals, requests, findings and their words.
+//! One folder for each feature, with its proposals, requests, findings and message texts.
 //!
 //! A feature only reads the ledger. It says what it wants done to etcd, and the gate decides.
 
@@ -16,7 +16,7 @@ pub(crate) mod learners;
 pub(crate) mod removal;
 pub(crate) mod space;
 
-/// `records` are the draft's, with the bindings as they are about to be.
+/// Every feature's proposals. `records` come from the draft, so they have the bindings that are about to be stored.
 pub(crate) fn proposals(view: &View, records: &Records) -> Vec<Proposal> {
     let removals = removal::propose(view, records);
     let mut others: Vec<Proposal> = learners::propose(view, records).chain(address::propose(view, records)).collect();

@@ -35,7 +35,7 @@ impl Draft {
         ledger.cancel(member);
     }
 
-    /// Ends a Node's binding, if it has one. Any request that came through it lapses.
+    /// Ends a Node's binding, if it has one. A removal that was asked for through that Node no longer applies.
     pub fn unbind(&mut self, view: &View, uid: &NodeUid, why: Unbinding) {
         let Some(record) = self.records.nodes.get_mut(uid) else { return };
         let Some(binding) = record.binding.take() else { return };

@@ -41,7 +41,7 @@ pub(crate) fn peak(view: &View, records: &Records) -> usize {
 }
 
 fn begin_epoch(view: &View, draft: &mut Draft) {
-    // The Nodes' records may have outlived the cluster's, and the new epoch must be later than all of them.
+    // Take the highest epoch in any record. The cluster record may have been lost while the Nodes' records survived.
     let latest = view.stored.nodes.values().map(|record| record.epoch).fold(view.stored.cluster.epoch, Epoch::max);
     draft.records.cluster.epoch = Epoch(latest.0.saturating_add(1));
     draft.notices.push(Notice::Restored);

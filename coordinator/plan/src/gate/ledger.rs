@@ -106,7 +106,8 @@ impl Ledger {
     /// Moves a change to the history. `member` is its key in `pending`, which is `NEWCOMER` for an addition.
     pub(super) fn close(&mut self, member: MemberId, past: Past) {
         self.pending.remove(&member);
-        // Defragmentations recur, and would push all else out. So keep one for each member, under a separate limit.
+        // Defragmentations recur, and would push everything else out of the history. So keep only the last for each
+        // member, and count them against a separate limit.
         let is_routine = |past: &Past| past.change.kind == Kind::Defragmentation;
         if is_routine(&past) {
             self.history.retain(|old| !(is_routine(old) && old.member == past.member));

@@ -1,4 +1,5 @@
-//! The one way to a change in etcd: enters proposals in the ledger, checks them all alike, and lets one go at a time.
+//! The gate, which every change to etcd's members must pass. It enters proposals in the ledger, gives each the same
+//! safety check, and lets one go ahead at a time.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -43,7 +44,8 @@ pub(crate) fn carry_over(view: &View, draft: &mut Draft) {
             cluster.ledger.cancel(member);
         } else if view.members().contains_key(&member) {
             cluster.ledger.carry_into(member, cluster.epoch);
-            // Nobody could cancel the request while muster was off, and switching it off may have been their attempt.
+            // Revoke the approval. Nobody could cancel the request while muster was off, and someone may have switched
+            // muster off in order to stop it.
             if change.requester.is_some() && !in_flight.contains_key(&member) && view.follows_a_break() {
                 cluster.ledger.revoke_approval(member);
                 draft.notices.push(Notice::RequestLapsed { node: change.node.clone(), member });

@@ -27,7 +27,7 @@ pub(crate) enum Stage {
 }
 
 pub(crate) struct Conditions {
-    /// The approval holds that apply now. Those already on record stay whatever this says.
+    /// The approval holds that apply now. Holds that are already recorded stay, even if they are not listed here.
     pub holds: Vec<Approval>,
     pub is_approved: bool,
     /// What the feature itself is waiting for, if anything.

@@ -8,7 +8,7 @@ use crate::{
     safety,
 };
 
-/// A request that was taken.
+/// A request that was accepted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Accepted {
     /// `None` if there is no such member.
@@ -18,7 +18,8 @@ pub struct Accepted {
     pub preview: Preview,
     pub cancelled: Option<Kind>,
     pub node_released: bool,
-    /// The Nodes that the answer depends on. It is true only if the API confirms what the watch showed of them.
+    /// The Nodes that the answer depends on. The answer is valid only if the API confirms that they are as the watch
+    /// showed.
     pub rests_on: Vec<Expected>,
 }
 

@@ -40,8 +40,8 @@ struct Unfitness {
 }
 
 pub(super) fn run(view: &View, mut candidates: Vec<Candidate>, draft: &mut Draft) -> Vec<Pending> {
-    // After etcd refuses a call, the change gives up its turn, which withdraws its intent below. The next leader would
-    // take a leftover intent as approval.
+    // After etcd refuses a call, the change gives up its turn, and the loop below withdraws its intent. If the intent
+    // stayed, the next leader would treat the change as already approved.
     for Candidate { pending, .. } in &mut candidates {
         let is_refused = pending.step == Step::Queued && !pending.may_have_been_sent;
         if let Some(at) = view.world.outbox.pause(pending.member, view.now.time).filter(|_| is_refused) {
@@ -80,7 +80,8 @@ fn bound_nodes(view: &View) -> Vec<Expected> {
 
 fn choose(view: &View, all: &[Candidate]) -> Option<MemberId> {
     if let Some(id) = view.world.outbox.calling {
-        // The call under way may be for an earlier change to this member. A later one must pass the gate by itself.
+        // The call under way may be for an earlier change to this member. A later change has no intent yet, and must
+        // not inherit that one's turn.
         let is_its_own = |one: &Candidate| one.pending.member == id && one.pending.change.intent.is_some();
         return all.iter().any(is_its_own).then_some(id);
     }

@@ -6,7 +6,8 @@ use muster_common::time::Time;
 
 use crate::model::{Fault, Hold, Missing, Pending, Safety, Step, View};
 
-/// When a wait needs explaining. Evidence takes milliseconds as a rule, and a few seconds from a distant member.
+/// A wait longer than this gets an explanation. Evidence usually takes milliseconds, or a few seconds from a distant
+/// member.
 const TOO_LONG: Duration = Duration::from_secs(10);
 
 pub(super) fn explain(view: &View, all: &mut [Pending]) {

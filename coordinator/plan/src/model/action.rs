@@ -1,4 +1,4 @@
-//! What a plan asks for, and how that can end. Each write carries the version of what it was planned from.
+//! The actions that a plan asks for, and their outcomes. Each write is conditional on the version it was planned from.
 
 use std::sync::Arc;
 
@@ -62,7 +62,8 @@ pub struct RecordWrite {
 pub struct Expected {
     pub node: NodeRef,
     pub is_terminating: bool,
-    /// Whether the `remove` annotation is still unanswered. Its presence is not enough, as it stays after a removal.
+    /// Whether the `remove` annotation has yet to be carried out. The annotation stays after a removal, so its presence
+    /// alone does not show that.
     pub asks_removal: bool,
     pub keep: bool,
 }
@@ -105,7 +106,7 @@ pub enum Notice {
         node: Option<NodeRef>,
         member: MemberId,
     },
-    /// What was asked for no longer applies.
+    /// A change that a person asked for was dropped, because it no longer applies.
     Dropped {
         member: MemberId,
         change: Change,
@@ -149,7 +150,7 @@ pub enum Fault {
     NoMemberWithQuorum,
     /// etcd's own authentication refused the call.
     Denied,
-    /// The deadline has passed on a call that etcd goes on with regardless.
+    /// The call's deadline has passed, but etcd carries on with the work.
     StillRunning,
     /// An error message from etcd or the API. It is only shown, and no decision depends on it.
     Outside(String),

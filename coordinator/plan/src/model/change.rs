@@ -75,7 +75,8 @@ pub struct Change {
     pub holds: Vec<Approval>,
     /// The member was, or may have been, silent while this waited, so whoever asked may have taken it for dead.
     pub was_silent: bool,
-    /// Stored before the call to etcd is sent: the voters that there would be afterwards.
+    /// Set before the call to etcd is sent, to record that it may have been. It holds the voters that there would be
+    /// afterwards.
     pub intent: Option<Quorum>,
     /// The database's size before and after. Only a defragmentation has these.
     pub sizes: Option<Sizes>,
@@ -106,7 +107,7 @@ pub enum Trigger {
 pub struct Past {
     pub member: MemberId,
     pub finished_at: u64,
-    /// The API addresses that its Node was serving.
+    /// The kube-apiserver addresses that the member's Node was serving.
     pub served: BTreeSet<IpAddr>,
     pub change: Change,
 }
@@ -139,7 +140,7 @@ impl fmt::Display for Kind {
     }
 }
 
-/// As the arguments of `kubectl muster`.
+/// Formats the subject as arguments for `kubectl muster`.
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -15,7 +15,7 @@ use strum::{Display, EnumString, VariantNames};
 
 use super::{Learning, Space};
 
-/// A probe older than this says nothing: the replica itself may have been paused.
+/// A probe older than this is ignored, because the replica itself may have been paused since.
 const RECENT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -175,7 +175,8 @@ impl Member {
         self.learner && !self.has_started()
     }
 
-    /// Extra age allowed for a distant member's probe: two round trips for the last, and two for the one under way.
+    /// How much older a distant member's probe may be: two round trips for its last probe, and two for the one under
+    /// way.
     pub fn slack(&self) -> Duration {
         4 * self.lag
     }
@@ -239,7 +240,8 @@ impl Cluster {
         self.members.values().find(|member| member.has_peer_url(peer_url))
     }
 
-    /// The voters in the order of a defragmentation. If one goes wrong, it is best found out on a follower.
+    /// The voters in the order in which to defragment them. The leader is last, so that a fault shows on a follower
+    /// first.
     pub fn leader_last(&self) -> impl Iterator<Item = &Member> {
         let those = |leads: bool| self.voters().filter(move |voter| (self.leader == Some(voter.id)) == leads);
         those(false).chain(those(true))
@@ -292,7 +294,7 @@ pub enum Outage {
     MaybeRestored,
 }
 
-/// What the endpoints do in place of answering.
+/// How the endpoints fail, when none of them answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Silence {
     /// At least one endpoint speaks TLS, so its etcd runs and may be well.

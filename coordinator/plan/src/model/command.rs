@@ -9,7 +9,7 @@ use muster_common::{
 
 use super::{Mode, Subject, store::PREFIX};
 
-/// Every command that muster offers. People paste these, so each is built from validated values, and text from
+/// Every command that muster suggests. People paste these, so each is built from validated values, and text from
 /// outside never gets into one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Command {

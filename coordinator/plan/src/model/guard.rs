@@ -1,7 +1,7 @@
 //! The drain guard's objects, as far as muster reads and writes them.
 //!
 //! Only a refused eviction stops a drain. So each voter's Node has one idle Pod, under a disruption budget whose
-//! minimum is etcd's majority. `drains` says what those should be.
+//! minimum is etcd's majority. `features::drains` decides what the Pods and the budget should be.
 
 use std::collections::BTreeMap;
 
@@ -43,7 +43,7 @@ pub struct Budget {
     pub minimum: Option<usize>,
     /// A person has switched the guard off.
     pub is_lifted: bool,
-    /// The ready Pods, and the evictions that it would allow, as kube-controller-manager last worked them out.
+    /// The number of ready Pods and of allowed evictions, as kube-controller-manager last wrote them in the status.
     pub healthy: usize,
     pub allowed: usize,
 }

@@ -62,7 +62,7 @@ pub enum Safety {
     Unconfirmed(Missing),
 }
 
-/// From worst to best.
+/// Why a voter is not steady, from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unsteady {
     /// `blocks_removal` means that etcd is out of space, so muster could not take the member out.
@@ -95,7 +95,7 @@ pub enum Approval {
 }
 
 impl Hold {
-    /// The variants' names are part of the API and the metrics, so none may be renamed.
+    /// The name of every kind of hold. These are part of the API and the metrics, so no variant may be renamed.
     pub fn reasons() -> impl Iterator<Item = &'static str> {
         Safety::VARIANTS.iter().chain(Approval::VARIANTS).copied()
     }

@@ -26,8 +26,8 @@ impl Learning {
         self.behind <= NEAR
     }
 
-    /// Whether the learner has recently committed entries. This shows in seconds that it is cut off from its peers. In
-    /// a quiet cluster, `is_near` would take minutes.
+    /// Whether the learner has the entries that were committed a moment ago. This shows within seconds that it is cut
+    /// off from its peers. In a quiet cluster, `is_near` would take minutes to show that.
     pub fn keeps_up(self, now: Time, slack: Duration) -> bool {
         self.current_at.is_some_and(|at| now <= at + KEEPS_UP + slack)
     }

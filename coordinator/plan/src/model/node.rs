@@ -25,7 +25,7 @@ pub struct Node {
     pub marked_at: Time,
     /// When this replica first saw it terminating.
     pub deleted_at: Option<Time>,
-    /// The Node has `keep-member`, with any value but a plain no.
+    /// The Node has the `keep-member` annotation, with any value that does not clearly mean no.
     pub keep: bool,
     pub cordoned: bool,
     /// The Node has the `node-args` annotation that k3s and RKE2 write.

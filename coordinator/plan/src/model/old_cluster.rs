@@ -15,7 +15,7 @@ pub struct OldCluster {
     pub access: Access,
 }
 
-/// Whom an etcd lets in.
+/// The state of an etcd's authentication, which is what a fence switches on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Open,

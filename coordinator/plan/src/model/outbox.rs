@@ -1,7 +1,7 @@
 //! What a leader knows about its own writes and calls.
 //!
-//! It is lost with the leader. An empty outbox assumes the worst, so a successor takes any intent that it finds to
-//! have been sent.
+//! This state is only in memory, and is lost with the leader. A new leader starts with an empty outbox, and so assumes
+//! that every intent that it finds has been sent.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -10,7 +10,7 @@ use muster_common::{names::MemberId, time::Time};
 use super::{Action, Fault, Kind, NodeRef, Outcome, RecordWrite};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
-/// Longer, because only a person can fix a denial, and each try costs two writes.
+/// The pause after a permission error is longer, because only a person can fix it, and each try costs two writes.
 const PAUSE_AFTER_DENIAL: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -23,7 +23,7 @@ pub struct Outbox {
     /// The member that a call to etcd is under way for.
     pub calling: Option<MemberId>,
     pub attempts: BTreeMap<MemberId, Attempt>,
-    /// Why the last write of the records failed, and the last call about a Node, to be shown.
+    /// Why the last write of the records failed, and why the last API call about a Node did. Status shows these.
     pub record_fault: Option<Fault>,
     pub node_fault: Option<(NodeRef, Fault)>,
 }

@@ -17,11 +17,12 @@ pub struct Quorum {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     Leaves,
-    /// A learner gets its vote, which raises the majority whether or not it can cast it.
+    /// A learner becomes a voter. That can raise the majority needed, even if the member is unable to vote.
     Joins,
     /// The member still counts toward the majority that is needed, but cannot help to make it.
     Pauses,
-    /// The member gets a new peer URL. etcd does not check it, so its peers may lose it. A lone voter needs no peer.
+    /// The member gets a new peer URL. etcd does not check the URL, so the peers may lose contact with the member. A
+    /// lone voter has no peers, and is unaffected.
     Moves,
     /// The member is added as a learner, without a vote.
     Listens,

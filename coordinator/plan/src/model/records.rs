@@ -36,7 +36,7 @@ pub struct ClusterRecord {
     pub raft_index: u64,
     /// The name of the enforce period in which this was written.
     pub enforce_period: Option<String>,
-    /// Members that stayed when their Nodes went, until they have Nodes again.
+    /// Members that were kept in etcd when their Nodes were deleted. Each is listed until it has a Node again.
     pub kept: BTreeMap<MemberId, Kept>,
     /// Learners that were once voters. Upgrading etcd to 3.6 can turn a voter back into a learner.
     pub demoted: BTreeSet<MemberId>,
@@ -58,7 +58,7 @@ pub struct Snapshots {
 /// A snapshot that has been checked and stored, as reported by whoever saved it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Saved {
-    /// By the coordinator's clock, which is the one that judges its age.
+    /// When it was saved, by the coordinator's clock, since that clock also judges its age.
     pub saved_at: u64,
     pub revision: i64,
     pub size: u64,
@@ -81,13 +81,14 @@ pub struct Kept {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct NodeRecord {
     pub node: NodeName,
-    /// The last epoch in which the Node was seen undeleted. Its deletion counts as asked for in that one.
+    /// The last epoch in which the Node was seen undeleted. Its deletion counts as a request made in that epoch.
     pub epoch: Epoch,
     pub report: Option<Report>,
     pub binding: Option<Binding>,
     /// Another Node that listed the member's address while the member lived there, and so is the same machine.
     pub alias: Option<NodeUid>,
-    /// The Node had `keep-member`, which must count even if it vanishes unseen.
+    /// The Node had `keep-member`. It is recorded so that it still counts if the Node vanishes while muster is not
+    /// looking.
     pub keep: bool,
     /// The `remove` annotation now on the Node was refused or cancelled, and is being taken off.
     pub annotation_void: bool,

@@ -16,7 +16,7 @@ use super::{Mode, Subject, who};
 #[strum_discriminants(strum(serialize_all = "SCREAMING_SNAKE_CASE"))]
 pub enum Refusal {
     UnknownNode(NodeName),
-    /// No member has ever had this ID, and one has an ID much like it.
+    /// Neither the member list nor the ledger has this ID, and a member has one much like it.
     UnknownId {
         given: MemberId,
         likely: MemberId,
@@ -45,7 +45,7 @@ pub enum Refusal {
     },
     /// The peer URL would now be this one, and not the one that the caller was shown.
     OtherPeerUrl(Endpoint),
-    /// The snapshot is of this cluster, which is not muster's.
+    /// The snapshot is of the cluster with this ID, which is not the one that muster follows.
     OtherCluster(ClusterId),
     Corrupt,
     /// Every voter that could give a snapshot was to be skipped.

@@ -44,7 +44,7 @@ impl Remedy {
     }
 }
 
-/// As the API has it: each command on a line of its own, after `$ `.
+/// Formats the remedy for the API: each command on a line of its own, after `$ `.
 impl fmt::Display for Remedy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lines = self.0.iter().map(|line| match line {
@@ -91,7 +91,7 @@ impl Remedy {
         }
     }
 
-    /// `etcdctl alarm disarm` clears every alarm, so it must not be offered for NOSPACE while CORRUPT is raised too.
+    /// `etcdctl alarm disarm` clears every alarm, so it must not be suggested for NOSPACE while CORRUPT is raised too.
     pub(crate) fn for_no_space_under_corrupt() -> Self {
         Self::say("Deal with the CORRUPT alarm first.")
     }

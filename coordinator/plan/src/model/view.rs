@@ -57,8 +57,7 @@ impl<'a> View<'a> {
             && self.world.enforce_period.as_ref().is_some_and(|period| period.follows == Some(Mode::Observe))
     }
 
-    /// Whether muster has not been enforcing for a while, so that Nodes may have changed and gone with nothing
-    /// recorded.
+    /// Whether enforce mode has just resumed after a break, in which Nodes may have changed or gone unrecorded.
     pub fn follows_a_break(&self) -> bool {
         let is_new_period =
             self.world.enforce_period.as_ref().is_some_and(|period| match &self.stored.cluster.enforce_period {
@@ -105,7 +104,8 @@ impl<'a> View<'a> {
         (binding.cluster_id == self.cluster.id && is_namesake).then_some(member)
     }
 
-    /// Whether a binding's member has left. Missing from another cluster's list would prove nothing.
+    /// Whether a binding's member has left etcd. A binding from another cluster never counts, as its member was never
+    /// in this list.
     pub fn has_left(&self, binding: &Binding) -> bool {
         binding.cluster_id == self.cluster.id && !self.members().contains_key(&binding.member_id)
     }
@@ -137,9 +137,9 @@ impl<'a> View<'a> {
         open.map(|(&id, change)| (id, change.kind.effect())).collect()
     }
 
-    /// When the last call for a change is assumed lost. `None` for a person's removal, which is sent until it is made.
-    /// Other kinds can turn harmful, so they are sent only while still wanted. They need this limit, because a change
-    /// that stayed in flight for ever would block the member's removal.
+    /// The time after which the last call for a change is assumed lost. `None` for a person's removal, which is sent
+    /// again until it is made. Other kinds can become harmful, so they are sent only while still wanted. They need this
+    /// limit, because a change that stayed in flight for ever would block the member's removal.
     pub fn lands_by(&self, member: MemberId, change: &Change) -> Option<Time> {
         let outbox = &self.world.outbox;
         let last_call = outbox.attempts.get(&member).map_or(outbox.since, |attempt| attempt.sent_at.max(outbox.since));

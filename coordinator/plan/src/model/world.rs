@@ -41,7 +41,8 @@ pub struct World {
     pub sweep: Option<Sweep>,
     /// `None` until the Lease has been read.
     pub enforce_period: Option<EnforcePeriod>,
-    /// What the last leader noted in the Lease. Only observe mode needs it, having no stored records.
+    /// `had_three_voters` as the last leader noted it in the Lease. Only observe mode needs this, as it stores no
+    /// records.
     pub lease_had_three_voters: bool,
     pub rival: Option<OtherInstall>,
     /// Present while the cluster that a recovery replaced has quorum.
@@ -50,7 +51,8 @@ pub struct World {
     pub guard: Option<Guard>,
 }
 
-/// An unbroken stretch of enforce mode, as the Lease names it. Between two, Nodes can change with nothing recorded.
+/// An unbroken stretch of enforce mode, whose name is kept in the Lease. Between two such periods, Nodes can change
+/// with nothing recorded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EnforcePeriod {
     pub name: String,

@@ -22,7 +22,7 @@ pub(crate) fn last<'a>(view: &View<'a>, records: &'a Records, node: &Node) -> Op
     view.world.reports.get(&node.name).or_else(|| records.nodes.get(&node.uid)?.report.as_ref())?.member.as_ref()
 }
 
-/// The member that a Node's claim proves to be its own, whoever holds it now.
+/// The member that a Node's claim proves to be its own, even if that member is bound to another Node now.
 pub(crate) fn proven<'a>(
     view: &View<'a>,
     records: &Records,
@@ -35,7 +35,8 @@ pub(crate) fn proven<'a>(
     if matches.next().is_some() {
         return Err(Unproven::SeveralMembers);
     }
-    // After a rename the old Node still lists the address, and that must not hide the new one's claim.
+    // Ignore the Node that holds the member now. After a rename it still lists the address, and would block the new
+    // Node's claim.
     let holder = records.holder(member.id).map(|(uid, _)| uid);
     // The Node needs a role label, or must be the only one that lists the address. Otherwise any worker could claim a
     // member, and then have it removed by deleting its own Node.

@@ -5,7 +5,8 @@ use muster_common::names::{MemberId, NodeName};
 use super::claims::{self, Unproven};
 use crate::model::{Command, Finding, FindingKind, Member, Mode, Node, Records, Remedy, View};
 
-/// Reports an agent that cannot read etcd's settings. It needs a role label, or any worker could put text in status.
+/// Reports an agent that cannot read etcd's settings. Its Node needs a role label, or any worker could put text in
+/// status.
 pub(crate) fn out_of_sight(view: &View, records: &Records, node: &Node) -> Option<Finding> {
     let may_have_member = node.marks.has_role_label() && !node.etcd_disabled && node.marks.removed.is_none();
     let why = view.world.reports.get(&node.name)?.unseen.as_ref().filter(|_| may_have_member)?;
@@ -85,7 +86,7 @@ fn not_member(node: &Node, message: String, likely: Option<MemberId>) -> Finding
     Finding::new(FindingKind::NotMember, message, remedy).on_node(&node.name).note_if(node.marks.removed.is_some())
 }
 
-/// Two Nodes claim one member. Deleting the holder is offered only where that would hand the member over.
+/// The remedy when two Nodes claim one member. It suggests deleting the holder only if that would hand the member over.
 fn for_conflict(view: &View, records: &Records, (claimant, holder): (&Node, &NodeName), member: &Member) -> Remedy {
     // k3s and RKE2 remove a deleted Node's member whatever muster does, and muster hands over only a live member.
     let would_move = view.policy.mode == Mode::Enforce

@@ -8,7 +8,7 @@ use crate::model::{Action, Binding, Marks, Member, Node, NodeRecord, Records, Vi
 pub(crate) fn patches<'a>(view: &'a View, next: &'a Records) -> impl Iterator<Item = Action> + 'a {
     view.world.nodes.values().filter_map(|node| {
         let record = view.stored.nodes.get(&node.uid);
-        // Records come first, so a Node whose record is about to change waits for the next plan.
+        // The records must be stored first, so a Node whose record is about to change is patched in the next plan.
         let will_change = view.can_read_records() && record != next.nodes.get(&node.uid);
         if will_change { None } else { patch(node, wanted(view, node, record)) }
     })
@@ -56,7 +56,8 @@ fn wanted(view: &View, node: &Node, record: Option<&NodeRecord>) -> Marks {
 
 fn bound(view: &View, node: &Node, binding: &Binding, member: &Member) -> Marks {
     let mut marks = node.marks.clone();
-    // k3s may have just removed this very member. Only a member list newer than the Node can tell.
+    // k3s may have just removed this member and marked the Node. Leave the marks until a newer member list shows
+    // whether it has.
     let list_is_older = view.cluster.listed_at < Some(node.marked_at);
     let may_have_just_left = marks.finalizer && marks.removed.is_some() && list_is_older;
     if node.is_terminating() || may_have_just_left {

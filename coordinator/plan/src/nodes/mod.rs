@@ -1,4 +1,4 @@
-//! The Kubernetes Nodes: which member is whose, their labels, annotations and finalizer, and the two address lists.
+//! The Kubernetes Nodes: which member each one has, their labels, annotations and finalizer, and the two address lists.
 
 pub(crate) mod binding;
 pub(crate) mod claims;

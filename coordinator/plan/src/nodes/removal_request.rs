@@ -61,7 +61,8 @@ impl RemovalRequest {
         !self.is_explicit() && self.deleted_at().is_some()
     }
 
-    /// A sign of life from before the deletion does not count: the machine may have been switched off in between.
+    /// Whether only the Node's deletion asks for the removal, and the member has been alive since. An earlier sign of
+    /// life does not count, because the machine may have been switched off in between.
     pub fn is_bare_deletion_of_live(self, member: &Member) -> bool {
         !self.is_explicit() && self.deleted_at().is_some_and(|at| member.alive_since(at))
     }

@@ -1,4 +1,4 @@
-//! From the name that a person gives to the one member that it means.
+//! Resolves the Node name or member ID that a person gives to a member.
 
 use muster_common::names::{MemberId, NodeName};
 

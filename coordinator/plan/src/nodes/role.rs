@@ -1,10 +1,10 @@
-//! Which role a Node has, given that a node can claim anything.
+//! Decides which role a Node has. An agent's report is not enough, because a node can claim any role.
 
 use muster_common::report::{Report, Role};
 
 use crate::model::{Node, NodeRecord, View};
 
-/// The report, with a control-plane role struck out unless something that the node cannot forge supports it.
+/// The report, with a control-plane role changed to `Unknown` unless evidence that the node cannot forge supports it.
 pub(crate) fn vetted(view: &View, node: &Node, record: &NodeRecord, report: &Report) -> Report {
     let serves_api = view.world.api_addresses.iter().any(|api| view.alone_lists(node, api.ip(), None));
     let counted_before = record.report.as_ref().is_some_and(|last| last.role == Role::ControlPlane);

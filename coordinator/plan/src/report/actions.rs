@@ -1,4 +1,4 @@
-//! Actions and their faults in words.
+//! The text that describes actions and their faults.
 
 use std::fmt;
 

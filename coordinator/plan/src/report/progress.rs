@@ -1,4 +1,4 @@
-//! Where a pending change stands, and what holds it, in words.
+//! The text that describes a pending change's step and its holds.
 
 use std::fmt;
 

@@ -13,7 +13,8 @@ pub(crate) fn drained(view: &View, records: &Records) -> Effects {
     members.map(|member| (member, Effect::Pauses)).collect()
 }
 
-/// A Node is drained if it is cordoned and has lost its guard Pod. Some sites leave control planes cordoned for good.
+/// A Node is drained if it is cordoned and has lost its guard Pod. A cordon alone is not enough, because some sites
+/// leave their control planes cordoned for good.
 pub(crate) fn is_drained(view: &View, record: &NodeRecord, node: &Node) -> bool {
     let (Some(guard), Some(install), Some(member)) = (&view.world.guard, &record.guarded_by, record.member_id()) else {
         return false;

@@ -14,7 +14,7 @@ mod words;
 
 pub(crate) use drained::{drained, is_drained, pod_on};
 
-/// The greatest age of a probe that a change may be sent on. A distant member is allowed its `slack` on top.
+/// A change is sent only if the probes behind it are at most this old. A distant member is allowed its `slack` on top.
 pub(crate) const FRESH: Duration = Duration::from_secs(1);
 
 /// The holds on one member's change, once the changes in `before` have been made.
@@ -40,7 +40,8 @@ pub(crate) fn holds(view: &View, records: &Records, (id, kind): (MemberId, &Kind
     on_everything(view).chain(own.into_iter().flatten()).collect()
 }
 
-/// Holds an addition while another learner exists or is asked for. etcd allows one, and it may be somebody's join.
+/// Holds an addition while another learner exists or is asked for. etcd allows only one, and that one may belong to a
+/// join that is under way.
 fn other_learner(view: &View, records: &Records, peer_url: &Endpoint) -> Option<Safety> {
     let listed = view.members().values().find(|member| member.learner).map(|learner| learner.id);
     let is_another_asked_for =
@@ -119,11 +120,12 @@ pub(crate) fn stopping(view: &View, records: &Records, before: &Effects) -> impl
 
 /// What may happen without muster doing anything more: changes in flight land, and drained Nodes are switched off.
 fn possible(view: &View, records: &Records) -> Effects {
-    // If a voter has both, the drain wins: a pause harms the majority more than any change in flight could.
+    // If a voter is both drained and changing, count the drain: a pause harms the majority at least as much as any
+    // change.
     view.in_flight(records).into_iter().chain(drained(view, records)).collect()
 }
 
-/// The hold, if probes begun at `since` or later do not show that the change's own member is fit for it.
+/// Holds a change unless probes begun at `since` or later show that its own member is fit for it.
 pub(crate) fn unfit(view: &View, member: &Member, kind: &Kind, since: Time) -> Option<Safety> {
     match kind {
         Kind::Removal | Kind::LearnerRemoval | Kind::LearnerAddition { .. } => None,

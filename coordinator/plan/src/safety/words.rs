@@ -1,4 +1,4 @@
-//! Safety holds in words, and what to do about each.
+//! The text of safety holds, and the remedy for each.
 
 use std::fmt;
 

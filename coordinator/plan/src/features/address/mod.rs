@@ -40,8 +40,8 @@ impl<'a> Drift<'a> {
         };
         let member = match records.binding(&node.uid) {
             Some(binding) => view.bound_member(binding)?,
-            // For an unbound Node, the member must answer there. A name alone could match a replaced machine's dead
-            // member.
+            // For an unbound Node, the member must answer at the Node's address. A name alone is not enough, because it
+            // could match the dead member of a machine that has been replaced.
             None => view.members().values().find(|member| {
                 answers_at(member).is_some_and(|address| is_likely_owner(view, records, (node, address), member))
             })?,
@@ -74,7 +74,8 @@ impl<'a> Drift<'a> {
     }
 }
 
-/// Whether the machine has moved while etcd's settings, which the agent reads, keep the old address and etcd is down.
+/// Whether the machine has a new address, while etcd is down and its settings still have the old one. The agent reads
+/// those settings, so its claim is then out of date.
 fn is_left_behind(view: &View, records: &Records, node: &Node) -> bool {
     let live = view.world.reports.get(&node.name);
     let report = live.or_else(|| records.nodes.get(&node.uid)?.report.as_ref());
@@ -97,7 +98,7 @@ fn is_likely_owner(view: &View, records: &Records, (node, address): (&Node, IpAd
     is_namesake && is_vouched_for && !node.is_terminating() && records.holder(member.id).is_none()
 }
 
-/// Whether this is etcd's default peer URL, which a restore writes if given none. It says nothing of the real one.
+/// Whether this is etcd's default peer URL, which a restore writes if given none. Its scheme and port may be wrong too.
 fn is_placeholder(url: &Endpoint) -> bool {
     *url == Endpoint { tls: false, host: Host::Name("localhost".to_owned()), port: DEFAULT_PEER_PORT }
 }

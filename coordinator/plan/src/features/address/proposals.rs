@@ -1,4 +1,4 @@
-//! Giving a voter its Node's address. Only a person asks for it.
+//! Proposes giving a voter its Node's address. muster does this only when a person asks.
 
 use super::Drift;
 use crate::{

@@ -18,7 +18,8 @@ pub(crate) fn update(
     let Some(drift) = node.and_then(|node| Drift::of(view, view.stored, node)) else {
         return match resolve::member(view, subject) {
             Ok(Some(member)) if node.is_some() => Ok((member.clone(), None)),
-            // Those two refusals suggest `--id`, which is no use here: only a Node gives the new address.
+            // Replace `Unbound` and `NameReused`. They suggest `--id`, which is no use here, because the new address
+            // comes from a Node.
             Ok(_) | Err(Refusal::Unbound { .. } | Refusal::NameReused { .. }) => {
                 Err(Refusal::NoMember(subject.clone()))
             }

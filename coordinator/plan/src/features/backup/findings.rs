@@ -7,7 +7,7 @@ use humantime::format_duration;
 use super::{has_none, host, is_lost};
 use crate::model::{Command, Finding, FindingKind, Node, PLANNED_STOP, Records, Remedy, Snapshots, View};
 
-/// How long the Job that muster starts at an install may take, before status calls for a person.
+/// How long the snapshot Job that muster starts at an install may take before status reports it as overdue.
 const FIRST_JOB_TAKES: Duration = Duration::from_mins(5);
 
 pub(crate) fn snapshot(view: &View, records: &Records) -> Option<Finding> {

@@ -1,4 +1,4 @@
-//! Snapshots: which member to take one from, what muster knows of those that others save, and when one is needed now.
+//! Snapshots: which member to take one from, which ones have been saved, and when one is needed at once.
 
 use muster_common::time::Now;
 
@@ -19,7 +19,7 @@ pub(crate) fn expect(view: &View, snapshots: &mut Snapshots) {
 
 /// Whether the snapshot Job should run now, ahead of its schedule. `has_succeeded` comes from the CronJob's status.
 ///
-/// Returns the time since when the Job has been needed. That goes in the Job's name, so one need starts one Job,
+/// Returns the time since when the Job has been needed. That time goes in the Job's name, so only one Job is started,
 /// however often this is called and whichever replica leads. Repeated Jobs would prune away the older snapshots.
 pub fn job_needed_since(world: &World, policy: &Policy, now: Now, has_succeeded: bool) -> Option<u64> {
     let view = View::new(world, policy, now).filter(|view| view.is_current() && policy.mode != Mode::Release)?;

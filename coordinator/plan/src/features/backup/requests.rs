@@ -13,7 +13,7 @@ pub(crate) fn note_snapshot(
     saved: &Saved,
     is_one_off: bool,
 ) -> Result<Accepted, Refusal> {
-    // Another cluster's snapshot would silence the alert, and restore nothing of this one.
+    // Refuse another cluster's snapshot. It would silence the alert, though it cannot restore this cluster.
     if cluster != view.cluster.id {
         return Err(Refusal::OtherCluster(cluster));
     }

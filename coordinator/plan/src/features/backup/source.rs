@@ -11,7 +11,7 @@ use crate::model::{Alarm, Cluster, Member, Refusal, World};
 struct Unfitness {
     /// A removal would cut the stream, and a defragmentation would block the member until the stream's end.
     has_change_pending: bool,
-    /// Spare the leader, because every write waits for its disk.
+    /// Avoid the leader, because every write waits for its disk.
     leads: bool,
     lag: Reverse<u64>,
 }
@@ -40,7 +40,7 @@ pub fn last_resort_source<'a>(
     skipped: &[MemberId],
 ) -> Option<&'a Member> {
     let answering = cluster.members.values().filter(|member| member.is_answering(now) || member.is_healthy(now));
-    // Under CORRUPT, being further ahead is no sign of better data, and the person has chosen a host for a reason.
+    // Under CORRUPT, prefer the member that the person named, since a higher raft index is no sign of better data.
     let is_chosen = |member: &Member| cluster.has_alarm(&Alarm::Corrupt) && own == Some(member.id);
     let rank = |member: &&Member| (!is_suspect(cluster, member), is_chosen(member), member.details.raft_index);
     answering.filter(|member| !skipped.contains(&member.id)).max_by_key(rank)

@@ -55,7 +55,7 @@ fn of_etcd(view: &View, member: &Member, stopped: &Effects) -> Vec<Safety> {
         .collect()
 }
 
-/// All of a machine's addresses. The Node's count too, as a machine with no member can still have a kube-apiserver.
+/// All of a machine's addresses. This includes its Node's, as a machine with no member can still run a kube-apiserver.
 fn addresses(view: &View, node: Option<&NodeName>, member: Option<&Member>) -> BTreeSet<IpAddr> {
     let listed = node.and_then(|name| view.world.nodes.get(name)).map(|node| &node.addresses);
     let reported = node.and_then(|name| view.world.reports.get(name)).map(|report| &report.addresses);

@@ -72,7 +72,7 @@ impl<'a> Margin<'a> {
         Self { voters, needed, has_guard: view.world.guard.is_some() }
     }
 
-    /// The Nodes of working voters that a drain would find no running guard on.
+    /// The Nodes of working voters that have no running guard Pod, so that nothing would stop a drain.
     pub fn unguarded(&self) -> Vec<NodeName> {
         let lacks_guard = |voter: &&GuardedVoter| voter.pod.is_none_or(|pod| pod.phase != Phase::Running);
         let exposed = self.voters.iter().filter(|voter| self.needed > 0 && voter.absence.is_none()).filter(lacks_guard);

@@ -11,10 +11,10 @@ use crate::{
     safety::pod_on,
 };
 
-/// The least age at which a Pod is replaced, because a kubelet that is shutting down rejects each new one at once.
+/// A Pod is not replaced until it is this old, because a kubelet that is shutting down rejects each new one at once.
 const REPLACE_AFTER: Duration = Duration::from_secs(10);
 
-/// Notes which Nodes have had a guard, so that any leader can tell a drained one from one that is only cordoned.
+/// Records which Nodes have had a guard Pod, so that any leader can tell a drained Node from one that is only cordoned.
 pub(crate) fn record(view: &View, records: &mut Records) {
     for (uid, record) in &mut records.nodes {
         let voter = record.member_id().filter(|id| view.members().get(id).is_some_and(|member| !member.learner));
@@ -57,7 +57,7 @@ pub(crate) fn actions(view: &View, next: &Records) -> Vec<GuardAction> {
     actions
 }
 
-/// Stops counting the guards of failed members. That is safe even on a stale view, as it can only hold drains back.
+/// Makes the guard Pods of failed members unready. That is safe even on a stale view, as it can only hold drains back.
 fn doubts(view: &View, guard: &Guard) -> Vec<GuardAction> {
     let has_failed = |member: &Member| {
         member.contact != Contact::Unknown && !(member.is_healthy(view.now) && member.is_steady(view.now))
@@ -87,7 +87,7 @@ fn for_pod(view: &View, guard: &Guard, voter: &GuardedVoter, may_vouch: bool) ->
     if is_in_doubt(voter) && (pod.is_vouched_for || pod.is_ready) {
         Some(GuardAction::Vouch { member, uid, is_vouched_for: false })
     } else if is_spent(view, guard, pod) {
-        // Delete the Pod only once the record has forgotten it, or its absence would look like a drain.
+        // Delete the Pod only after `guarded_by` has been cleared, or the missing Pod would look like a drain.
         (!is_on_record).then_some(GuardAction::Remove { member, uid })
     } else if pod.is_protected != is_protected {
         Some(GuardAction::Protect { member, uid, is_protected })
@@ -110,7 +110,8 @@ fn is_spent(view: &View, guard: &Guard, pod: &GuardPod) -> bool {
     (cannot_run || is_left_over) && pod.seen_at + REPLACE_AFTER <= view.now.time
 }
 
-/// Lowers the budget's status, which evictions go by. kube-controller-manager may have failed with the member.
+/// Lowers the counts in the budget's status, which the API checks on each eviction. kube-controller-manager normally
+/// does that, but it may have failed along with the member.
 fn spend(budget: &Budget, healthy: usize) -> Option<GuardAction> {
     let excess = budget.healthy.checked_sub(healthy).filter(|&excess| excess > 0)?;
     Some(GuardAction::Spend {

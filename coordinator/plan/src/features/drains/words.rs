@@ -1,4 +1,4 @@
-//! The drain guard in words.
+//! The text of the drain guard's messages and remedies.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! The old cluster and its fence, in words.
+//! Findings about the cluster that a recovery replaced, and whether it is fenced.
 
 use std::fmt;
 
@@ -7,7 +7,8 @@ use crate::model::{Access, Command, Finding, FindingKind, OldCluster, Remedy, Vi
 
 const RUNBOOK: &str = "\"Two clusters\" in muster's docs/runbooks.md";
 
-/// The finding for an old cluster that has quorum. If it is unfenced and there is no `Doubt`, a fence is imminent.
+/// The finding for an old cluster that has quorum. If it is unfenced and there is no `Doubt`, muster is about to fence
+/// it.
 pub(crate) fn old_cluster(view: &View) -> Option<Finding> {
     let (lineage, old) = sides(view.world)?;
     if old.access == Access::Fenced {

@@ -20,10 +20,11 @@ pub(crate) mod findings;
 const JUST_STARTED: Duration = Duration::from_mins(1);
 /// Uptimes and the time of the recovery are in whole seconds.
 const ROUNDING: Duration = Duration::from_secs(2);
-/// More than a survivor lags by, and more than a cluster writes in its first minute.
+/// An old cluster that is this many revisions ahead may be in use. The figure is more than a survivor lags by, and more
+/// than a cluster writes in its first minute.
 const MOST_REVISIONS_AHEAD: i64 = 10_000;
 
-/// Why the old cluster is left to a person.
+/// Why muster does not fence the old cluster by itself, and leaves the decision to a person.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Doubt {
     OwnUsers,
@@ -37,7 +38,7 @@ pub enum Doubt {
     LeftBefore,
 }
 
-/// The old cluster, if it is to be fenced unasked.
+/// The old cluster, if muster should fence it now without being asked.
 pub fn due<'a>(world: &'a World, policy: &Policy, now: Now) -> Option<&'a OldCluster> {
     let (lineage, old) = sides(world)?;
     (old.access != Access::Fenced && doubt(world, lineage, old, policy.mode, now).is_none()).then_some(old)
@@ -73,11 +74,12 @@ pub fn doubt(world: &World, lineage: &Lineage, old: &OldCluster, mode: Mode, now
     let has_kept_running = |(endpoint, uptime): (&Endpoint, &Option<Duration>)| {
         lineage.old_members.get(endpoint) != Some(&OldMember::Down) || uptime.is_some_and(|up| up > since_recovery)
     };
-    // One member may wait hours for a second, so the quorum is new if the long-running members are no majority. A
-    // majority must also answer, or the quorum could rest on members whose uptime muster does not know.
+    // One member may run for hours before a second joins it, so the quorum is new if the long-running members are not a
+    // majority. A majority must also answer, or the quorum could rest on members whose uptime is unknown.
     let earlier = old.members.values().filter(|uptime| uptime.is_none_or(|up| up > JUST_STARTED)).count();
     let is_new_quorum = earlier * 2 <= old.voters && old.members.len() * 2 > old.voters;
-    // After a restore from a snapshot, the old cluster is ahead by everything that was lost.
+    // Skip this test after a restore from a snapshot: the old cluster is then ahead by every write that the snapshot
+    // lacks.
     let has_taken_writes =
         !lineage.from_snapshot && old.revision.saturating_sub(lineage.highest_revision_seen) > MOST_REVISIONS_AHEAD;
     match old.access {

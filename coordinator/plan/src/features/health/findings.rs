@@ -123,8 +123,9 @@ pub(crate) fn too_few_voters(view: &View, records: &Records) -> Option<Finding> 
              (the chart's policy.expectedVoters)."
         )),
     };
-    // Every replacement of a machine passes through two voters, and that has an alert of its own. It needs a person
-    // only if someone has asked for more voters, or the drain guard is blocking every drain until a third joins.
+    // Every replacement of a machine passes through two voters, and that has an alert of its own, so this is usually
+    // only a note. It needs a person if someone has asked for more voters, or if the drain guard is blocking every
+    // drain until a third joins.
     let is_routine = voters == 2 && !is_by_flag && view.world.guard.is_none();
     Some(Finding::new(FindingKind::TooFewVoters, message, remedy).note_if(is_routine))
 }

@@ -1,15 +1,15 @@
 //! How many voters the cluster is meant to have.
 //!
-//! One and two voters are what some people want, so nothing is expected of a cluster that has never had more. One that
-//! has had three has lost its failure tolerance if it has fewer. A higher count is not remembered, because replacing
-//! machines passes through four, five or six voters on the way back to three.
+//! Some people want only one or two voters, so no size is expected of a cluster that has never had more. A cluster that
+//! has had three is expected to keep three, since with fewer it cannot survive a failure. A higher count is not
+//! remembered, because replacing machines passes through four, five or six voters on the way back to three.
 
 use crate::model::{ClusterRecord, Mode, Records, View};
 
 /// The fewest voters that keep their quorum when one fails.
 const TOLERANT: usize = 3;
 
-/// Call while the record still lists the voters of the last plan.
+/// Updates `had_three_voters`. Call it while the record still lists the voters of the last plan.
 pub(crate) fn track(view: &View, record: &mut ClusterRecord) {
     let is_in_lease = view.policy.mode == Mode::Observe && view.world.lease_had_three_voters;
     let had_enough = record.had_three_voters || is_in_lease || record.voters.len() >= TOLERANT;

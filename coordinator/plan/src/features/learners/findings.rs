@@ -1,4 +1,4 @@
-//! A learner's state in words, and what to do about it.
+//! Findings about learners: what state each is in, and what to do about it.
 
 use std::fmt;
 

@@ -72,7 +72,7 @@ fn management(view: &View, records: &Records, member: &Member) -> Management {
     }
     let holder = records.holder(member.id);
     let node = holder.and_then(|(uid, record)| view.node(&record.node, uid));
-    // A failed join seldom leaves the learner bound, so `keep-member` on any Node that may be its own spares it.
+    // A failed join seldom leaves the learner bound, so honour `keep-member` on any Node that may be the learner's.
     let is_kept = holder.is_some_and(|(_, record)| record.keep)
         || records.cluster.kept.contains_key(&member.id)
         || view.world.nodes.values().any(|node| node.keep && claims::may_belong(view, member, node));

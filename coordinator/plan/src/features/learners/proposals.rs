@@ -9,7 +9,8 @@ use crate::{
     safety,
 };
 
-/// A request to add a learner expires, because a learner that nobody is left to start blocks every other join.
+/// A request to add a learner expires after this long. If the requester has gone, nobody would start the learner, and
+/// it would block every other join.
 const REQUEST_LASTS: Duration = Duration::from_mins(1);
 
 pub(crate) fn propose_addition(view: &View, records: &Records) -> Option<Proposal> {
@@ -29,7 +30,8 @@ pub(crate) fn propose<'a>(view: &'a View, records: &'a Records) -> impl Iterator
             // again.
             return promotion.map(|change| Proposal::over(member.id, change));
         }
-        // `status --direct` knows neither the Nodes nor the flags, so it shows what is on record.
+        // `status --direct` knows neither the Nodes nor the flags, so it cannot judge a change that the timer proposed.
+        // It shows that change as recorded.
         let unjudged = records
             .ledger()
             .get(member.id)
@@ -44,7 +46,7 @@ pub(crate) fn propose<'a>(view: &'a View, records: &'a Records) -> impl Iterator
 }
 
 fn timed(view: &View, records: &Records, member: &Member) -> Option<Change> {
-    // Carry on with a change in flight. The last leader waited out the delay, though this one has not.
+    // Carry on with a change in flight. The previous leader already waited out the delay.
     let is_begun = |kind: Kind| {
         view.in_flight(records).contains_key(&member.id)
             && records.ledger().get(member.id).is_some_and(|change| change.kind == kind)

@@ -10,7 +10,7 @@ use crate::{
     nodes::claims,
 };
 
-/// The holds for deleting a member's Node, if all of `leaving` went.
+/// The approval holds for deleting a member's Node, assuming that every member in `leaving` is removed.
 pub(crate) fn holds(view: &View, records: &Records, member: &Member, leaving: &BTreeSet<MemberId>) -> Vec<Approval> {
     let other = other_node(view, records, member).map(|node| Approval::OtherNode { node: node.name.clone() });
     // A silent member skips the other holds. Nobody is using it, and keeping it only raises the majority needed.
@@ -23,7 +23,7 @@ pub(crate) fn holds(view: &View, records: &Records, member: &Member, leaving: &B
     let halves_the_voters = !member.learner && staying * 2 < peak;
     // Skip the default minimum of 1: leaving no voter already counts as a mass deletion, and one hold is enough.
     let leaves_too_few = !member.learner && staying < minimum && minimum > 1;
-    // Cloud controllers delete the Node of a machine that is only rebooting.
+    // Hold a member that was silent and is back: cloud controllers delete the Node of a machine that is only rebooting.
     let came_back =
         records.ledger().removal(member.id).is_some_and(|change| change.was_silent) || view.follows_observing();
     [

@@ -62,7 +62,7 @@ fn check_one(
     let mut target = Target::new(view, subject, Some(member), safety);
     target.removability = match target.removability {
         Removability::Safe | Removability::Held if is_last => Removability::Refused,
-        // Only the API can show that its machine does not serve the last kube-apiserver.
+        // Without the Nodes, muster cannot tell whether this machine runs the last kube-apiserver.
         Removability::Safe if !view.world.nodes_listed && !member.is_silent(view.now) => Removability::Unknown,
         Removability::Safe if !approvals.is_empty() => Removability::NeedsApproval,
         by_safety => by_safety,

@@ -65,7 +65,7 @@ fn for_voter(view: &View, voter: &Member, likely: Option<&Node>, kept: Option<Re
         false => ("If a node is joining, wait.", "If the join failed:"),
     };
     let advice = kept.unwrap_or_else(|| Remedy::say(advice));
-    // Offer no removal command for a voter that may be running: a person in a hurry pastes whatever they see.
+    // Print no removal command for a voter that may be running: a person in a hurry pastes whatever they see.
     if voter.has_started() && !seems_gone {
         return advice;
     }

@@ -1,4 +1,4 @@
-//! Removing a member: who is asking, how long that waits, and when it is over.
+//! Proposes removals: who is asking for one, how long it must wait, and when it is over.
 
 use std::collections::BTreeSet;
 
@@ -62,7 +62,7 @@ fn request(view: &View, records: &Records, member: &Member, ask: RemovalRequest)
         return None;
     }
     let pending = records.ledger().removal(member.id);
-    // A deletion carries no epoch, so use the last one in which the Node was seen undeleted.
+    // A deletion carries no epoch, so date it to the last epoch in which the Node was seen undeleted.
     let epoch = holder.map_or(records.cluster.epoch, |(_, record)| record.epoch);
     let trigger = match ask.node {
         NodeState::Vanished { .. } => Trigger::NodeVanished,
@@ -89,7 +89,8 @@ fn delay(view: &View, member: &Member, deleted_at: Time) -> Option<Step> {
         // Wait out the delay. A short silence may be a restart, and a dead member skips most approval holds.
         Contact::Silent { since, .. } => Some(Step::AwaitingSilence { until: since + view.policy.dead_member_delay }),
         _ if !member.is_alive(view.now) || !member.alive_since(deleted_at) => Some(Step::Probing { since: deleted_at }),
-        // Wait for more: kubectl deletes Nodes one by one, so the first of a batch looks like a single deletion.
+        // Wait in case more follow: kubectl deletes Nodes one by one, so the first of a batch looks like a lone
+        // deletion.
         _ if view.now.time < batch_ends => Some(Step::AwaitingBatch { until: batch_ends }),
         // A stalled watch would hide further deletions, so ask the API directly.
         _ if view.world.nodes_confirmed_at < Some(batch_ends) => Some(Step::ConfirmingBatch { since: batch_ends }),

@@ -20,7 +20,7 @@ pub(crate) fn remove(view: &View, subject: &Subject, requester: &str) -> Result<
 pub(crate) fn keep(view: &View, subject: &Subject) -> Result<Accepted, Refusal> {
     let member = resolve::member(view, subject)?.ok_or(Refusal::Gone)?;
     let id = member.id;
-    // Refuse if the removal may have been sent. Saying "kept" about a member that may yet go would be worse.
+    // Refuse if the removal may have been sent. muster must not report "kept" for a member that may yet be removed.
     let in_flight = view.in_flight(view.stored).remove(&id);
     if in_flight == Some(Effect::Leaves) {
         return Err(Refusal::MayHaveBeenSent(id));

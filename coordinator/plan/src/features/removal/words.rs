@@ -1,4 +1,4 @@
-//! Approval holds in words, and the advice that is printed around a removal.
+//! The text of approval holds, and the advice that is printed around a removal.
 
 use std::fmt;
 

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::model::{Alarm, Finding, FindingKind, Mode, Records, Remedy, Space, View};
 
-/// Adds to the NOSPACE alarm's finding how to end the alarm, or why the sweep has not.
+/// The finding for NOSPACE. It says how to end the alarm, or why the sweep has not ended it.
 pub(crate) fn no_space(view: &View, mut message: String) -> Finding {
     let mode = view.policy.mode;
     let obstacle = if let Some(SweepStep::Stuck(obstacle)) = sweep::step(view) { Some(obstacle) } else { None };

@@ -65,7 +65,8 @@ fn aftermath(view: &View, records: &Records, member: &Member, change: &Change) -
     let was_sent = change.intent.is_some() && outbox.may_have_sent(member.id);
     let own_call = outbox.attempts.get(&member.id).filter(|attempt| attempt.sent_at > outbox.since);
     let answered_at = own_call.filter(|attempt| attempt.was_done).map(|attempt| attempt.sent_at);
-    // Trust only silence seen after the call. The member may have come back, and taken it, since an older probe.
+    // Trust only silence seen after the call. Since an older probe, the member may have come back and received the
+    // call.
     let last_word = own_call.map_or(outbox.since, |attempt| attempt.sent_at);
     let has_shrunk = member.is_healthy(view.now) && size < before;
 
@@ -90,10 +91,11 @@ fn aftermath(view: &View, records: &Records, member: &Member, change: &Change) -
 
 fn still_stands(view: &View, records: &Records, member: &Member, change: &Change) -> bool {
     if change.requester.is_none() {
-        // `status --direct` knows neither the Nodes nor the flags, so it shows what is on record.
+        // `status --direct` knows neither the Nodes nor the flags, so it cannot tell what is due. It shows the change
+        // as recorded.
         return change.trigger == Trigger::Timer && (!view.world.nodes_listed || is_due(view, records, member));
     }
-    // Drop the request if a voter is down or etcd is full. Otherwise it would run by surprise when that ended.
+    // Drop the request if a voter is down or etcd is full. Otherwise it would run unexpectedly once that was fixed.
     let is_overtaken = view.cluster.voters().any(|voter| voter.is_silent(view.now)) || view.cluster.is_full();
     !is_overtaken && view.now.time < view.store.ages.asked_at(member.id, change, view.now.time) + REQUEST_LASTS
 }

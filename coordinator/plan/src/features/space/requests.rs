@@ -113,7 +113,8 @@ fn warnings(view: &View, members: &[&Member]) -> Vec<String> {
 
 fn voter(view: &View, subject: &Subject) -> Result<MemberId, Refusal> {
     let member = match (resolve::member(view, subject), subject) {
-        // Accept a guess. A wrong one costs only a checked pause, and a host without muster has no bindings.
+        // Accept a guess, because a host without muster has no bindings. A wrong guess only pauses another member, and
+        // that pause still passes the safety check.
         (Err(Refusal::Unbound { likely, .. }), _) => view.members().get(&likely),
         (Err(Refusal::NotCurrent), Subject::Node(name)) if !view.world.nodes_listed => {
             let namesake = view.members().values().find(|member| member.name == name.as_str());

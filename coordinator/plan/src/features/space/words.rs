@@ -1,4 +1,4 @@
-//! A sweep's steps and obstacles in words.
+//! The text of a sweep's steps and obstacles, and their remedies.
 
 use std::fmt;
 

@@ -1,7 +1,8 @@
 //! How long ago the things in the records happened, by this replica's monotonic clock.
 //!
-//! The records' own times are from wall clocks, which jump, and differ between replicas. So each counts from when this
-//! replica first saw it. That is never too early, and a window that stays open too long only holds a change back.
+//! The times in the records are from wall clocks, which can jump, and differ between replicas. So each age counts from
+//! when this replica first saw the entry. An age is therefore never too high, and a wait that lasts too long only holds
+//! a change back.
 
 use std::{collections::BTreeMap, time::Duration};
 

@@ -115,8 +115,8 @@ struct Report {
     addresses: BTreeSet<IpAddr>,
 }
 
-/// Defines a stored type that has the same shape as a working one today, and the conversions both ways. They name every
-/// field and variant, so the build fails here if the working type changes.
+/// Defines a stored type that has the same shape as a working one today, and the conversions both ways. The conversions
+/// name every field and variant, so the build fails here if the working type changes.
 macro_rules! twin {
     ($(#[$meta:meta])* struct $name:ident = $module:ident { $($(#[$on_field:meta])* $field:ident: $type:ty),* $(,)? }) => {
         #[derive(Serialize, Deserialize)]

@@ -48,12 +48,12 @@ pub struct Store {
     pub unreadable: BTreeMap<String, Unreadable>,
     /// Only `recover` writes it.
     pub lineage: Option<Lineage>,
-    /// The old cluster that muster has left to a person.
+    /// The old cluster that muster has decided not to fence by itself.
     pub split_brain: Option<ClusterId>,
     pub lists: BTreeMap<List, (String, Revision)>,
 }
 
-/// Enough to tell, in a transaction, whether any record has been written since.
+/// The revisions that a transaction compares to check that no record has been written since they were read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RecordRevisions {
     pub cluster: Revision,
@@ -121,7 +121,7 @@ pub fn encode(records: &Records) -> BTreeMap<String, String> {
     nodes.chain(has_cluster.then(|| (CLUSTER_KEY.to_owned(), json(format::Cluster::from(&records.cluster))))).collect()
 }
 
-/// What turns one set of stored records into another.
+/// The writes that turn one set of stored records into another.
 pub fn writes(from: &Records, to: &Records) -> Writes {
     let (from, to) = (encode(from), encode(to));
     let gone = from.keys().filter(|key| !to.contains_key(*key)).map(|key| (key.clone(), None));

@@ -22,7 +22,7 @@ pub(super) fn by_report(view: &View, draft: &mut Draft, node: &Node) {
     }
 }
 
-/// Binds a Node that no agent has spoken for, such as one that died before muster was installed.
+/// Binds a Node for which no agent has reported a member, such as one that died before muster was installed.
 pub(super) fn by_adoption(view: &View, draft: &mut Draft, node: &Node) {
     let recorded = draft.records.nodes.get(&node.uid).and_then(|record| record.report.as_ref());
     let mut reports = view.world.reports.get(&node.name).into_iter().chain(recorded);

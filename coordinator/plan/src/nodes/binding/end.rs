@@ -41,7 +41,8 @@ pub(super) fn review(view: &View, draft: &mut Draft, uid: &NodeUid) {
     } else if !view.has_left(binding) {
         draft.unbind(view, uid, Unbinding::NoLongerMatches);
     } else if let Some(node) = node {
-        // Keep the binding until the Node has been patched. Nothing else remembers that the patch is due.
+        // Keep the binding until the Node has been patched, because the binding is the only record that the patch is
+        // due.
         let is_told = marks::after_removal(&node.marks, binding.name.as_str()) == node.marks;
         if is_told || view.policy.mode == Mode::Observe {
             record.binding = None;
@@ -59,7 +60,7 @@ fn name_in_place(view: &View, binding: &Binding) -> Option<MemberName> {
     member.name.parse().ok().filter(|_| was_voter && member.addresses.contains(&binding.address))
 }
 
-/// Ends the binding of a deleted Node whose member should stay, so that the deletion asks for nothing.
+/// Ends the binding of a deleted Node whose member should stay, so that the deletion does not remove the member.
 pub(super) fn spare(view: &View, draft: &mut Draft, member: &Member) {
     let Some((uid, keep)) = draft.records.holder(member.id).map(|(uid, record)| (uid.clone(), record.keep)) else {
         return;

@@ -1,6 +1,6 @@
 //! Which member belongs to which Node. Annotations play no part: a kubelet can write those.
 //!
-//! This stage edits only the Nodes' records. What that means for a pending change is for the stages after it.
+//! This stage edits only the Nodes' records. Later stages work out what that means for a pending change.
 
 use muster_common::{
     names::{MemberId, NodeUid},
