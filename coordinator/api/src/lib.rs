@@ -1,4 +1,4 @@
-//! The planner's values as the API shows them, for the coordinator and for `status --direct`. Internal: not a stable
+//! Converts the planner's values to API messages, for the coordinator and for `status --direct`. Internal: not a stable
 //! API.
 #![doc(hidden)]
 

@@ -1,5 +1,5 @@
-//! A refusal as a gRPC error, and back. Its cause travels in a `google.rpc.ErrorInfo`, so no client need read its
-//! words.
+//! Converts a refusal to a gRPC error, and back. The cause travels in a `google.rpc.ErrorInfo`, so that no client has
+//! to parse the message.
 
 use std::collections::HashMap;
 

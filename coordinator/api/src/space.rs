@@ -1,4 +1,4 @@
-//! Defragmentation and recovery as messages.
+//! The API messages for defragmentation, and for recovery from NOSPACE.
 
 use muster_common::text::excerpt;
 use muster_plan::{Hold, Mode, Preview, Subject, sweep::SweepStep};
@@ -38,7 +38,8 @@ pub fn recovery(step: &SweepStep, mode: Mode) -> v1::Recovery {
     v1::Recovery { step: excerpt(&step.to_string(), 1000), holds, remedy }
 }
 
-/// Converts holds with a dummy subject. A remedy names it only to approve or cancel, and these holds allow neither.
+/// Converts holds, using a dummy subject. A remedy names the subject only in a command to approve or cancel, and these
+/// holds allow neither.
 fn holds(holds: &[Hold]) -> Vec<v1::Hold> {
     wire::holds(holds, &Subject::Member(Default::default()), false)
 }

@@ -4,7 +4,7 @@ use muster_common::Invalid;
 use muster_plan::Subject;
 use muster_proto::v1;
 
-/// Each request has a generated type of its own for this, and they are all alike.
+/// Each request has its own generated `Target` type. They are all alike, and this trait converts any of them.
 pub trait Target {
     fn of(subject: &Subject) -> Self;
     fn subject(&self) -> Result<Subject, Invalid>;

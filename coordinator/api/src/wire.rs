@@ -1,4 +1,4 @@
-//! The planner's values as messages. Names that came from etcd are made printable here.
+//! Converts the planner's values to API messages. Names that came from etcd are made printable here.
 
 use muster_common::{
     names::MemberId,
@@ -226,7 +226,7 @@ pub(crate) fn count(number: usize) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
 }
 
-/// `None` past the year 9999, which JSON cannot show.
+/// Converts Unix seconds. `None` past the year 9999, which a JSON timestamp cannot show.
 pub(crate) fn timestamp(unix: u64) -> Option<Timestamp> {
     unix.try_into().ok().filter(|&seconds| seconds < 253_402_300_800).map(|seconds| Timestamp { seconds, nanos: 0 })
 }
