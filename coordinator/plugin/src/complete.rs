@@ -8,7 +8,7 @@ use crate::{failure::Exit, flags::Flags, print};
 
 /// kubectl completes a plugin's arguments by running a program of this name: a link to this one.
 const HELPER: &str = "kubectl_complete-muster";
-/// Tells kubectl not to offer file names.
+/// Tells kubectl not to complete file names.
 const NO_FILES: &str = ":4";
 
 pub fn script(shell: clap_complete::Shell) -> Exit {

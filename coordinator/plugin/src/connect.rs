@@ -1,4 +1,4 @@
-//! From flags or a kubeconfig to a working client.
+//! Builds a client for the coordinator from the flags or a kubeconfig.
 
 use std::time::Duration;
 

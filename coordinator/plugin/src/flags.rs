@@ -365,13 +365,13 @@ impl Global {
     }
 }
 
-/// Also as `kubectl get nodes -o name` prints it.
+/// Parses a Node's name. It also accepts `node/NAME`, as `kubectl get nodes -o name` prints it.
 fn node(typed: &str) -> Result<NodeName, Invalid> {
     let is_kind = |kind: &str| ["node", "nodes", "no"].iter().any(|known| kind.eq_ignore_ascii_case(known));
     tidy(typed).split_once('/').filter(|(kind, _)| is_kind(kind)).map_or(typed, |(_, name)| name).parse()
 }
 
-/// kubectl takes a bare number for seconds.
+/// Parses a duration. A bare number means seconds, as it does in kubectl.
 fn duration_or_seconds(typed: &str) -> Result<Duration, Invalid> {
     tidy(typed).parse::<u16>().map(|seconds| Duration::from_secs(seconds.into())).or_else(|_| duration(typed))
 }

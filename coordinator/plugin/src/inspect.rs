@@ -33,7 +33,7 @@ pub async fn status(global: &Global, direct: &Direct) -> Result<Exit> {
     Ok(status.verdict().into())
 }
 
-/// Ends, with the last verdict, at `--timeout` or when nobody is reading.
+/// `status --watch`. It ends at `--timeout` or when stdout is closed, and exits with the last verdict.
 pub async fn watch(global: &Global, direct: &Direct) -> Result<Exit> {
     let etcd = direct.direct.then(|| Etcd::probe(direct, Duration::ZERO)).transpose()?;
     let mut updates = Updates::new(global, None);

@@ -24,7 +24,7 @@ struct Wanted {
     is_precaution: bool,
 }
 
-/// With no subjects it keeps every member whose removal is pending.
+/// Keeps the named members. With no subjects it asks to keep every member, which cancels any change pending for one.
 pub async fn run(global: &Global, subjects: Option<Vec<Subject>>, limit: Duration) -> Result<Exit> {
     let late = "timed out, and a removal may still stand; it is safe to repeat this";
     timeout(limit, keep_each(global, subjects)).await.map_err(|_| Failure::new(Exit::TimedOut, late))?
@@ -69,7 +69,8 @@ async fn keep_each(global: &Global, subjects: Option<Vec<Subject>>) -> Result<Ex
     failure.map_or(Ok(Exit::Done), Err)
 }
 
-/// Every member, pending removals first. A late watch can hide a deletion from status, and only a keep call finds it.
+/// Lists every member, pending removals first. The others are included because a lagging watch can hide a Node's
+/// deletion from status, and only a keep call would find it.
 async fn all(client: &mut Client) -> Result<Vec<Wanted>> {
     let answer = client.get_status(GetStatusRequest { local: false, cached: true }).await?;
     let status = answer.into_inner().status.unwrap_or_default();

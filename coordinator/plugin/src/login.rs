@@ -1,4 +1,5 @@
-//! Runs a kubeconfig's credential plugin once. kube would run it three times per client, and each may open a browser.
+//! Runs a kubeconfig's credential plugin once. The `kube` crate would run it three times for each client, and each run
+//! may open a browser.
 
 use std::{
     io::{IsTerminal, stdin},

@@ -1,4 +1,5 @@
-//! The one shape of a command that changes etcd: preview it, ask the person, carry it out, and follow it to its end.
+//! The steps shared by commands that change etcd: preview the change, ask the person, carry it out, and follow it to
+//! its end.
 
 use std::{ops::ControlFlow, time::Duration};
 

@@ -13,12 +13,12 @@ use textwrap::core::display_width;
 
 use crate::failure::{Exit, Result};
 
-/// Returns whether anyone is still reading.
+/// Prints to stdout. Returns false if the write failed, as when the reader of a pipe has gone.
 pub fn raw(text: &str) -> bool {
     writeln!(io::stdout(), "{}", text.trim_end_matches('\n')).is_ok()
 }
 
-/// For errors and progress, which stay out of what scripts read.
+/// Prints errors and progress to stderr, so that they stay out of what scripts read.
 pub fn note(text: &str) {
     let text = if io::stderr().is_terminal() {
         prose(text, "")
@@ -41,7 +41,7 @@ pub fn progress_of(doing: &'static str, bytes: u64) -> muster_backup::Progress {
     std::sync::Arc::new(move |more| bar.inc(more))
 }
 
-/// As the API's own JSON, with every field present.
+/// Converts a message to the API's own JSON form, with every field present.
 pub fn to_json<M: prost::Name>(message: &M) -> Result<Value> {
     let convert = || -> anyhow::Result<Value> {
         let descriptor = DescriptorPool::decode(muster_proto::DESCRIPTOR)?.get_message_by_name(&M::full_name());

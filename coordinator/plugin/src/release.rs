@@ -59,7 +59,8 @@ pub async fn run(global: &Global, dry_run: bool, limit: Duration) -> Result<Exit
     Ok(Exit::Done)
 }
 
-/// Waits until no coordinator enforces. Like a standby, it watches whether the Lease changes, and ignores its times.
+/// Waits until no coordinator is enforcing. As a standby does, it watches whether the Lease changes, and ignores the
+/// timestamps in it.
 async fn until_nobody_enforces(cluster: &Cluster) -> Result<()> {
     let mut seen: Option<(Option<String>, Instant)> = None;
     loop {
@@ -72,7 +73,7 @@ async fn until_nobody_enforces(cluster: &Cluster) -> Result<()> {
         if let (Some(enforcer), None) = (&enforcer, &seen) {
             print::note(&format!("waiting for coordinator {} to stop", enforcer.identity));
         }
-        // A Lease that was just let go may be about to pass to a standby.
+        // Wait one poll even if nobody enforces: a Lease that was just released may be about to pass to a standby.
         let quiet = if enforcer.is_some() { lease::DURATION + 4 * POLL } else { POLL };
         match &seen {
             Some((version, since)) if *version == lease.resource_version() && since.elapsed() >= quiet => return Ok(()),

@@ -25,7 +25,7 @@ use crate::{
 const DEFAULT_NAMESPACE: &str = "muster-system";
 const PING: Duration = Duration::from_secs(3);
 
-/// The cluster, and muster's place in it.
+/// A client for the Kubernetes API, and muster's namespace there.
 pub struct Cluster {
     pub client: Client,
     pub namespace: String,

@@ -32,7 +32,8 @@ impl<'a> Updates<'a> {
         Self { global, client, stream: None, last: None, trouble: None }
     }
 
-    /// Reconnects for as long as that could help: the coordinator may be on the very node that is leaving.
+    /// The next status. It reconnects after any retryable failure, as the coordinator may be on the node that is
+    /// leaving.
     pub async fn next(&mut self) -> Result<v1::Status> {
         loop {
             match self.receive().await {
@@ -97,8 +98,8 @@ impl<'a> Updates<'a> {
             .ok_or_else(|| Failure::passing("the coordinator hung up"))
     }
 
-    /// `None` if the call went unanswered. Time alone can change the answer, so the stream is reopened to force an
-    /// update.
+    /// Asks whether the Node could be stopped. `None` if the call went unanswered. The answer can change with time
+    /// alone, so the status stream is reopened, which forces an update and so another check.
     pub async fn check_stop(&mut self, node: &NodeName) -> Result<Option<v1::CheckStopResponse>> {
         let request = CheckStopRequest { nodes: vec![node.to_string()], member_ids: Vec::new() };
         let Some(client) = &mut self.client else { return Ok(None) };

@@ -1,4 +1,4 @@
-//! `defrag --direct`: the coordinator's own sweep, run here.
+//! `defrag --direct`: runs the same sweep as a coordinator would, but in this process.
 
 use std::ops::ControlFlow;
 
@@ -73,7 +73,7 @@ impl SweepOwner for Alone {
         let end = match &next {
             Some(SweepStep::Done) => Some(End::Done),
             Some(SweepStep::Probing { .. }) | None => None,
-            // In observe mode the remedies name `defrag --direct`, which is the right command here too.
+            // Pass `Mode::Observe`, because its remedies name `defrag --direct`, which is the right command here too.
             Some(step) => {
                 let status = self.status();
                 show_sweep(&mut self.steps, space::recovery(step, Mode::Observe), &status)

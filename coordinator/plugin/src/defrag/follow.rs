@@ -16,7 +16,7 @@ use crate::{
     watch::{Steps, Updates, is_current},
 };
 
-/// A change leaves status a moment before its result is stored.
+/// How long to wait for a result. A change disappears from status a moment before its result is stored.
 const RESULT_FOLLOWS_IN: Duration = Duration::from_secs(3);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 

@@ -1,4 +1,4 @@
-//! Reading how the work goes from status, whoever does it.
+//! Reads a defragmentation's progress from status, whether a coordinator or this process does the work.
 
 use muster_proto::v1::{self, DefragmentResponse, Health};
 
@@ -7,7 +7,7 @@ use crate::watch::Steps;
 /// How a defragmentation ends once it has begun.
 pub enum End {
     Done,
-    /// With the holds, if they are known.
+    /// The work is held. The list is empty if the holds are not known.
     Held(Vec<v1::Hold>),
     Stuck(v1::Recovery),
 }
@@ -29,7 +29,7 @@ pub fn has_a_voter_down(status: &v1::Status) -> bool {
     status.members.iter().any(|member| !member.learner && member.life() == v1::Life::Dead)
 }
 
-/// A sweep leaves no history, so its results are the sizes as they are now.
+/// Takes the members' present sizes as the results, because a sweep leaves nothing in the history.
 pub fn take_present_sizes(report: &mut DefragmentResponse, status: &v1::Status, has_ended_well: bool) {
     for one in &mut report.members {
         let now = status.members.iter().find(|member| member.id == one.member_id && member.health() == Health::Healthy);

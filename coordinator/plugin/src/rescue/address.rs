@@ -1,4 +1,5 @@
-//! Moving the API's address to this host, where it was a lost host's own and there is no load balancer.
+//! Moves the API's address to this host. That is needed when there is no load balancer, and the address was that of a
+//! host that is lost.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -53,7 +54,7 @@ pub async fn move_in_cluster(client: &Client, lost: &Endpoint, own: &Endpoint, d
     Ok(())
 }
 
-/// What is left for a person, on the nodes that muster cannot reach.
+/// The instructions that a person must follow on the nodes that muster cannot reach.
 pub fn steps_elsewhere(lost: &Endpoint, own: &Endpoint) -> String {
     let pattern: String =
         lost.to_string().chars().flat_map(|c| ".[]".contains(c).then_some('\\').into_iter().chain([c])).collect();

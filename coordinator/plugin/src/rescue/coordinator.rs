@@ -47,7 +47,8 @@ impl Coordinator {
             self.client = None;
             return Err(Failure::passing(format!("the coordinator has no current view yet: {}", status.summary)));
         }
-        // The old members' API may lead to a coordinator that still serves them.
+        // Check the cluster ID. A kube-apiserver of the old cluster may lead to a coordinator that still serves that
+        // one.
         if status.cluster_id != self.cluster.to_string() {
             self.client = None;
             return Err(Failure::passing(format!(
@@ -58,7 +59,7 @@ impl Coordinator {
         Ok(status)
     }
 
-    /// Fails if the coordinator would not take what is about to be asked of it.
+    /// Checks with dry runs that the coordinator would remove the `stale` members and add a learner at `peer_url`.
     pub async fn rehearse(&mut self, stale: &[MemberId], peer_url: &Endpoint) -> Result<()> {
         let mut holds: Vec<v1::Hold> = Vec::new();
         if !stale.is_empty() {

@@ -1,4 +1,5 @@
-//! Telling Kubernetes at once which control-plane Nodes are off. By itself it takes minutes to move a Pod from one.
+//! Tells Kubernetes at once which control-plane Nodes are off. Left alone, it takes minutes to move a Pod off such a
+//! Node.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -57,7 +58,7 @@ async fn end_elections(client: &Client, stopped: &[String], deadline: Duration) 
     let leases = Api::<Lease>::namespaced(client.clone(), "kube-system");
     for name in ["kube-controller-manager", "kube-scheduler"] {
         let Some(lease) = call("get_lease", deadline, leases.get_opt(name)).await? else { continue };
-        // A holder is named for its host, and a random suffix.
+        // A holder's identity is its host name, an underscore and a random suffix.
         let holder = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()?.rsplit_once('_'));
         if holder.is_some_and(|(host, _)| stopped.iter().any(|node| node.eq_ignore_ascii_case(host))) {
             let patch = json!({ "metadata": { "resourceVersion": lease.metadata.resource_version }, "spec": { "holderIdentity": "" } });
@@ -80,8 +81,8 @@ async fn is_off(node: &Node, machine: &Machine) -> bool {
     !matches!(timeout(KUBELET_ANSWERS_IN, TcpStream::connect(SocketAddr::new(address, port))).await, Ok(Ok(_)))
 }
 
-/// Marks the Node unready and unreachable, as the node controller would a minute later. Both end if its kubelet
-/// returns.
+/// Marks the Node unready and unreachable, as the node controller would a minute later. Both marks are cleared if its
+/// kubelet returns.
 async fn mark(nodes: &Api<Node>, node: &Node, deadline: Duration) -> Result<()> {
     let (name, options) = (node.name_any(), PatchParams::default());
     let ready = json!({ "type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown", "message": "It did not answer muster recover." });

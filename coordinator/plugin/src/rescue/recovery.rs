@@ -1,4 +1,4 @@
-//! The steps that are `recover`'s own, and its words.
+//! The steps and messages that only `recover` has.
 
 use std::{
     collections::BTreeSet,
@@ -59,7 +59,8 @@ struct Stored<'a> {
     storage: Storage,
     entry: Entry,
     identity: Option<&'a Path>,
-    /// Present if a copy of a whole data folder was named. Naming the database file in it asks for that file alone.
+    /// Present if the person named a copy of a whole data folder. If they name the database file in it, only that file
+    /// is restored.
     whole_folder: Option<MemberFolder>,
     /// The snapshot is this host's own database, which the swap replaces.
     is_own_data: bool,
@@ -166,7 +167,8 @@ impl<'a> Recovery<'a> {
         }
         if let Some(kubeconfigs) = lost_address {
             session.report.step("moving the API's address to this host");
-            // Print this now as well as at the end. If this run is cut short, the next finds nothing to move.
+            // Print this now as well as at the end. If this run is cut short, the next would find nothing to move, and
+            // would never print it.
             print::note(&address::steps_elsewhere(&kubeconfigs.lost, &machine.own_api()));
             address::move_on_host(session, &kubeconfigs).await?;
             self.lost_address = Some(kubeconfigs.lost);
@@ -303,7 +305,7 @@ async fn store_lineage(session: &Session<'_>) -> Result<()> {
     let lineage = session.survey.files.data.as_ref().and_then(Data::own_lineage).context("the data has no lineage")?;
     let (own, credentials) = (&session.machine.etcd.client_url, &session.discovery.credentials);
     let store = async {
-        // Data from a fenced cluster brings the fence along, and that would shut this host's kube-apiserver out.
+        // Data from a fenced cluster still has the fence, which would shut this host's kube-apiserver out.
         Admin::connect(own, credentials.clone(), Some(&lineage.fence)).await?.forget_fence().await?;
         let writes = [(lineage::KEY.to_owned(), Some(lineage.to_json()))].into();
         Client::new(own, credentials.clone()).await?.write(Vec::new(), &writes).await

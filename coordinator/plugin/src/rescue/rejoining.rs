@@ -1,4 +1,4 @@
-//! The steps that are `rejoin`'s own, and its words.
+//! The steps and messages that only `rejoin` has.
 
 use std::collections::BTreeSet;
 
@@ -37,7 +37,8 @@ impl Rejoining {
         self.status = match session.run.has_begun() {
             true => poll(&session.report, async || coordinator.status().await).await?,
             false => coordinator.first_status().await.map_err(|failure| {
-                // If no coordinator answers, assume that a working member is sound.
+                // No coordinator answers. If this host's member works in that cluster, and nothing is parked, report it
+                // as healthy.
                 let is_in_it = session.survey.own.working().is_some_and(|own| own.cluster == cluster);
                 if is_in_it && session.survey.files.parked.is_empty() { Refusal::Healthy.into() } else { failure }
             })?,
@@ -54,8 +55,8 @@ impl Rejoining {
         self.coordinator()?.rehearse(&stale(session), &session.machine.etcd.peer_url).await
     }
 
-    /// The value of `--initial-cluster`. etcd needs every member, and matches by peer URL, so an ID can serve as a
-    /// name.
+    /// The value of `--initial-cluster`. etcd needs every member listed, but matches them by peer URL, so an ID can
+    /// stand in for a name that is missing or clashes.
     fn initial_cluster(&self, learner: MemberId, own_name: &str) -> String {
         let name = |member: &v1::Member| match member.name.as_str() {
             _ if member.id == learner.to_string() => own_name.to_owned(),

@@ -1,4 +1,4 @@
-//! How `recover` and `rejoin` speak: the plan, each step as it begins, and the end.
+//! The output of `recover` and `rejoin`: the plan, each step as it begins, and the result.
 
 use std::{cell::RefCell, rc::Rc, time::Duration};
 
@@ -81,7 +81,8 @@ impl<'a> Report<'a> {
         Limit { until, now: self.now.clone() }
     }
 
-    /// `fields` are for JSON, and `words` for people.
+    /// Prints the result: `words` as prose, or with `-o json`, `fields` along with the findings, the plan and the
+    /// message.
     pub fn end(&self, mut fields: Value, words: &str) {
         if self.global.wants_json() {
             (fields["findings"], fields["plan"], fields["message"]) =
@@ -93,8 +94,8 @@ impl<'a> Report<'a> {
     }
 }
 
-/// Retries until there is an answer, or a failure that is not retryable. It shows a cause only after a while, since
-/// most are the ordinary delay of a start.
+/// Retries until there is an answer, or a failure that is not retryable. It shows why it is waiting only after a while,
+/// because most early failures just mean that something is still starting.
 pub async fn poll<T>(report: &Report<'_>, mut ask: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     const ORDINARY: Duration = Duration::from_secs(15);
     let began = Instant::now();

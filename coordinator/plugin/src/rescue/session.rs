@@ -29,15 +29,16 @@ use crate::{
 
 /// How long a survey stays fresh. Members can come back while a person thinks, or while the control plane stops.
 const SURVEY_LASTS: Duration = Duration::from_secs(2);
-/// No longer than probing a member without quorum takes. The API is usually down, and must not delay a recovery.
+/// How long to wait for the API to list the Nodes. The API is usually down and must not delay a recovery, so this is no
+/// longer than it takes to probe a member without quorum.
 const API_LISTS_IN: Duration = Duration::from_secs(3);
 
-/// The part of a run that is one command's own.
+/// The part of a run that differs between `recover` and `rejoin`.
 pub trait Work {
     /// Checks all that the run will need, and fills in the report's plan. Returns the question to ask.
     async fn prepare(&mut self, session: &mut Session<'_>, is_resuming: bool) -> Result<&'static str>;
 
-    /// Returns the exit code if that was the last step.
+    /// Takes one step. Returns the exit code if it was the last.
     async fn take(&mut self, session: &mut Session<'_>, step: Step) -> Result<Option<Exit>>;
 }
 
@@ -50,7 +51,7 @@ pub struct Session<'a> {
     pub run: Run,
     pub survey: Survey,
     surveyed_at: Instant,
-    /// The person's time to answer does not count against `--timeout`.
+    /// When `--timeout` counts from. It is reset after the confirmation, so the person's time to answer does not count.
     timed_from: Instant,
     /// The run is past the point of no return, so later surveys need not read the database's keys.
     is_past_return: bool,
@@ -103,7 +104,8 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// A step that stops the cluster or starts a new one is decided again on a fresh look at the other members.
+    /// The next step. `recover` checks a step that stops the cluster or starts a new one against a fresh survey of the
+    /// members.
     pub async fn next(&mut self) -> Result<Step> {
         let step = plan::next(&self.run, self.machine.journal.as_ref(), &self.survey)?;
         let is_weighty = matches!(step, Step::Stop | Step::SetAside | Step::Start(Program::Etcd));
@@ -145,7 +147,7 @@ impl<'a> Session<'a> {
         self.limit()
     }
 
-    /// The steps that are the same in both commands.
+    /// Takes a step that is the same in both commands.
     pub async fn take_on_host(&mut self, step: Step) -> Result<()> {
         let (machine, report) = (&mut self.machine, &self.report);
         match step {
@@ -183,7 +185,7 @@ impl<'a> Session<'a> {
                 report.step("starting the rest of the control plane");
                 machine.start_the_rest()?;
             }
-            // The run has done its work by now, so a failure here is no failure of the run.
+            // The run has done its work by now, so once the journal is gone, a failure here is only a warning.
             Step::Close => match machine.close() {
                 Ok(left) => left.iter().for_each(|folder| {
                     let folder = folder.display();
@@ -240,7 +242,8 @@ pub async fn ready_api(global: &Global) -> Result<Client> {
     Ok(client)
 }
 
-/// The flags as given, with the administrator's kubeconfig unless another was named: root's own may be for any cluster.
+/// The flags as given, but with kubeadm's `admin.conf` unless another kubeconfig was named. root's own kubeconfig may
+/// be for any cluster.
 fn as_admin(global: &Global, machine: &Machine) -> Global {
     let kubeconfig = global.kubeconfig.clone().unwrap_or(machine.root.join("etc/kubernetes/admin.conf"));
     Global { kubeconfig: Some(kubeconfig), ..global.clone() }

@@ -47,7 +47,7 @@ pub async fn verify(global: &Global, place: &Place, key: &Key) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// Reads every page. A failure names the snapshot.
+/// Verifies a snapshot by reading every page. A failure's message names the snapshot.
 pub async fn check(storage: &Storage, entry: &Entry, identity: Option<&Path>, scratch: &Path) -> Result<Checked> {
     let checked =
         muster_backup::check((storage, entry), identity, scratch, print::progress_of("Checking", entry.size)).await;

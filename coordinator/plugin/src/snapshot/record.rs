@@ -17,7 +17,7 @@ const TELL_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 pub fn notice(flags: &Save, sidecar: &Sidecar, place: &str) -> RecordSnapshotRequest {
     let is_local = matches!(flags.place, Place::Local(_));
-    // A Pod's own name says nothing about where its volume is.
+    // Inside a Pod, report no host: the host name is then the Pod's, and does not say where its volume is.
     let is_in_a_pod = env::var_os("KUBERNETES_SERVICE_HOST").is_some();
     let host = (is_local && !is_in_a_pod).then(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
     let snapshot = SavedSnapshot {

@@ -1,4 +1,5 @@
-//! `snapshot save`. The order is what keeps the older snapshots safe: spool, read back, name, and only then prune.
+//! `snapshot save`. It writes the snapshot to a spool file, reads it back, gives it its name, and only then prunes.
+//! That order keeps the older snapshots safe.
 
 use std::time::Duration;
 
@@ -51,7 +52,7 @@ pub async fn run(global: &Global, flags: &Save, limit: Duration, late: Failure) 
     };
     let stored = storage.confirm(&saved.name, saved.sidecar.size_bytes).await.context("nothing was pruned for it")?;
 
-    // From here on, only warn. A failure would make the Job take another snapshot, and push a good one out.
+    // From here on, only warn. After a failure the Job would take another snapshot, which would prune a good one.
     let (name, sidecar) = (saved.name.clone(), saved.sidecar.clone());
     let followed = stop
         .run_until_cancelled(timeout_at(deadline, follow_up(global, flags, &storage, (saved, stored), &mut account)));
@@ -103,7 +104,8 @@ async fn save(
     Ok(Saved { name, sidecar, source })
 }
 
-/// Tells the coordinator and prunes, where the snapshot is fit for that.
+/// Tells the coordinator of the snapshot, and prunes older ones. Each step is skipped if the snapshot is not fit for
+/// it.
 async fn follow_up(
     global: &Global,
     flags: &Save,

@@ -47,8 +47,8 @@ pub async fn take(global: &Global, flags: &Save, storage: &Storage, account: &mu
         let recipients = Recipients::parse(&flags.encrypt_to)?;
         let (expected, size) = (expected(&source, &recipients)?, source.about.size_bytes);
         let disk = Disk::of(&storage.spools())?;
-        // After pruning, ignore the kubelet's eviction threshold. It applies only to a disk with more free than that,
-        // so making room could otherwise cause the save to be refused.
+        // After pruning, ignore the kubelet's eviction threshold. It counts only when the free space is above it, so
+        // pruning could bring it into play, and cause the save to be refused.
         let needed = disk.needed_to_save(size, flags.on_node.is_some() && !has_made_room);
         if disk.free < needed {
             // Close the stream first, because an open one keeps the member from reusing its pages.
@@ -86,7 +86,7 @@ pub async fn take(global: &Global, flags: &Save, storage: &Storage, account: &mu
     }
 }
 
-/// Fails if the coordinator offers a damaged member again, which would otherwise loop for ever.
+/// Fails if the coordinator chooses a damaged member again, which would otherwise loop for ever.
 fn ensure_is_new(member: MemberId, damaged: &[MemberId]) -> anyhow::Result<()> {
     ensure!(!damaged.contains(&member), "the coordinator gave member {member} again");
     Ok(())
@@ -105,7 +105,8 @@ fn expected(source: &Source, recipients: &Recipients) -> anyhow::Result<Sidecar>
     })
 }
 
-/// The sidecar corrected from the file. Its revision can be later, as etcd goes on writing after its first answer.
+/// Corrects the sidecar from the received file. The file's revision can be later than expected, because etcd goes on
+/// taking writes after its first answer.
 fn described(expected: Sidecar, Packed { sha256, contents }: Packed, spool: &NamedTempFile) -> anyhow::Result<Sidecar> {
     let own_lineage = contents.lineage.filter(|lineage| lineage.cluster_id == expected.cluster_id);
     Ok(Sidecar {
@@ -136,7 +137,7 @@ fn no_room(storage: &Storage, (free, needed): (u64, u64), room: &Room) -> Failur
     )
 }
 
-/// The hashing and the disk have a thread of their own, so that they overlap with the network.
+/// Receives the snapshot into the spool file. Hashing and writing run on another thread, to overlap with the network.
 async fn receive(
     stream: &mut Stream,
     size: u64,
