@@ -16,7 +16,7 @@ for crate in "$CARGO_TARGET_DIR"/package/*.crate; do
 done
 # The libraries are in no registry, so the unpacked ones stand in.
 patches=()
-for library in muster-{backup,common,etcd,kube,plan,plugin,proto,status}; do
+for library in muster-{api,backup,common,etcd,host,kube,plan,plugin,proto}; do
   patches+=(--config "patch.crates-io.$library.path='$(echo "$work/$library"-*)'")
 done
 

@@ -49,7 +49,7 @@ impl Operation for Request<'_> {
             return change.finish(global, decision.clone()).map(ControlFlow::Break);
         }
         if !global.wants_json() {
-            print::raw(&print::verdict(&format!("SAFE: {}", change.outlook(decision)), Exit::Done));
+            print::raw(&print::verdict(&format!("SAFE: {}", change.effect_in_words(decision)), Exit::Done));
         }
         Ok(ControlFlow::Continue(change.question(decision)))
     }
@@ -113,7 +113,7 @@ impl Change {
         Ok(exit)
     }
 
-    fn outlook(&self, decision: &Decision) -> String {
+    fn effect_in_words(&self, decision: &Decision) -> String {
         let (who, old) = (who(decision), decision.old_peer_urls.join(", "));
         match self {
             Self::Promotion(_) => format!("{who} has caught up, and a majority would be healthy with it"),

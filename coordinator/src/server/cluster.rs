@@ -25,7 +25,7 @@ use super::{
 /// How long a standby waits for the leader's status before it gives its own.
 const LEADER_DEADLINE: Duration = Duration::from_millis(1500);
 /// Longer, because giving up on a replica that did take the request would make two sweeps.
-const SWEEPER_DEADLINE: Duration = Duration::from_secs(4);
+const SWEEP_REQUEST_DEADLINE: Duration = Duration::from_secs(4);
 const MOST_WATCHES: usize = 256;
 const WATCH_PACE: Duration = Duration::from_millis(50);
 const MOST_SUBJECTS: usize = 64;
@@ -182,7 +182,7 @@ impl Cluster for Service {
         let forward = async |mut leader: Client, request: Request<_>| leader.defragment(request).await;
         self.shared.observer.prober.refresh().await;
         if self.shared.is_out_of_space() {
-            let answer = self.leaders_answer(&caller, SWEEPER_DEADLINE, asked, forward).await;
+            let answer = self.leaders_answer(&caller, SWEEP_REQUEST_DEADLINE, asked, forward).await;
             return answer.unwrap_or_else(|| self.shared.sweep(&defrag).map(Response::new));
         }
         self.on_leader(request, forward, async |_| self.shared.defrag(defrag).await).await

@@ -67,7 +67,7 @@ fn aftermath(view: &View, records: &Records, member: &Member, change: &Change) -
     let answered_at = own_call.filter(|attempt| attempt.was_done).map(|attempt| attempt.sent_at);
     // Trust only silence seen after the call. Since an older probe, the member may have come back and received the
     // call.
-    let last_word = own_call.map_or(outbox.since, |attempt| attempt.sent_at);
+    let last_call_at = own_call.map_or(outbox.since, |attempt| attempt.sent_at);
     let has_shrunk = member.is_healthy(view.now) && size < before;
 
     if outbox.calling == Some(member.id) {
@@ -76,7 +76,7 @@ fn aftermath(view: &View, records: &Records, member: &Member, change: &Change) -
         Some(over(Some(size)))
     } else if !was_sent {
         None
-    } else if member.is_silent(view.now) && member.contact.at() >= Some(last_word) {
+    } else if member.is_silent(view.now) && member.contact.at() >= Some(last_call_at) {
         // The defragmentation died with the process. Close it, so that it cannot block the member's removal.
         Some(over(None))
     } else if view.in_flight(records).contains_key(&member.id) {

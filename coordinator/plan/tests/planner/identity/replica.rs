@@ -33,7 +33,7 @@ pub enum Guard {
     KeepConfirmed,
     /// Without it no member gives its raft index.
     RaftIndex,
-    /// Without it the Lease seems to name no stint.
+    /// Without it the Lease seems to name no enforce period.
     EnforcePeriod,
 }
 
