@@ -84,11 +84,14 @@ impl Sweep {
             // Only a defragmentation makes the file smaller.
             let has_shrunk = before.is_some_and(|before| space.size < before.size);
             // A routine defragmentation can end under the alarm. With no compaction before it, it must be done again. A
-            // replica that only watches cannot see compactions, so it counts a defragmentation only if that made room.
-            let is_unproven = self.trigger.is_some() || !space.has_room();
+            // replica that only watches cannot see compactions, so it counts a defragmentation only for as long as the
+            // member is well below its quota.
+            let is_unproven = self.trigger.is_some() || space.is_low() || !space.has_room();
             let awaits_compaction = is_unproven && cluster.is_full() && !self.compacted.contains_key(&voter.id);
             if has_shrunk && !awaits_compaction {
                 self.defragmented.insert(voter.id);
+            } else if awaits_compaction && space.is_low() {
+                self.defragmented.remove(&voter.id);
             }
             // Only a large drop counts as a compaction, because deletions go on under the alarm and free a few pages.
             let has_compacted = before.is_none_or(|before| Space { size: before.in_use, ..space }.has_gain());
