@@ -5,6 +5,7 @@ mod belief;
 mod fence;
 mod fixtures;
 mod formats;
+mod gate;
 mod identity;
 mod model;
 mod properties;

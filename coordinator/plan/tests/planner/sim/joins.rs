@@ -63,7 +63,7 @@ impl Sim {
             ["unstick", machine] => drop(self.joins.stuck.remove(&id(machine))),
             ["promote-by-hand", machine] => self.edit(machine, |member| member.learner = false),
             ["demote", machine] => self.edit(machine, |member| member.learner = true),
-            ["name", machine, "is", name] => self.edit(machine, |member| member.name = name.to_owned()),
+            ["name", machine, "is", ref name @ ..] => self.edit(machine, |member| member.name = name.concat()),
             ["listen", machine, "at", home] => drop(self.joins.homes.insert(id(machine), home.to_owned())),
             ["peer-urls", machine, "are", ref urls @ ..] => self.set_peer_urls(id(machine), urls),
             ["readdress", machine, "to", home] => {
