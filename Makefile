@@ -22,7 +22,7 @@ RELEASE := $(TARGET)/$(HOST)/release
 # The tests often wait, so they can outnumber the cores. With more than this, members miss real deadlines.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 1)))
 
-.PHONY: help demo test test-loopback test-kubeadm test-sizes test-drains test-joins test-recovery test-upgrade test-install test-versions test-containerfile lint model soak bench fuzz compile-static compile-released binaries images dist manifests
+.PHONY: help demo test test-loopback test-kubeadm test-sizes test-drains test-joins test-recovery test-backup test-upgrade test-install test-versions test-containerfile lint model soak bench fuzz compile-static compile-released binaries images dist manifests
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 20
@@ -57,6 +57,9 @@ test-recovery: ## Lose that cluster's quorum and its data, and bring it back wit
 	@CASES=recovery $(MAKE) --no-print-directory test-kubeadm
 	@CASES=no-balancer $(MAKE) --no-print-directory test-kubeadm
 
+test-backup: ## Destroy that cluster's data and PKI, and recover it from a bucket, also on a blank machine, as root
+	@CASES=backup $(MAKE) --no-print-directory test-kubeadm
+
 test-upgrade: ## Upgrade from the last release, follow the changelog's steps, and check that nothing else has gone
 	@$(call tools,$(LOOPBACK) etcd-3.5 etcdutl-3.5 helm buf weed) RELEASED=$$(integration/released.sh) && export RELEASED && \
 	buf breaking proto --against "$$RELEASED/tree/proto" && \
@@ -89,7 +92,7 @@ soak: ## Run the fault soak; ARGS=--help lists its options
 	cargo build --locked --workspace --all-targets && exec $(TARGET)/debug/soak $(ARGS)
 
 bench: binaries ## Measure release builds against their baselines; ARGS=--help lists its options
-	@$(call tools,$(LOOPBACK) etcd-3.5 etcd-fixed etcdctl-3.4 etcdutl-3.5 kube-scheduler) $(static) --bin bench && exec $(RELEASE)/bench $(ARGS)
+	@$(call tools,$(LOOPBACK) etcd-3.5 etcd-fixed etcdctl-3.4 etcdutl-3.5 kube-scheduler weed) $(static) --bin bench && exec $(RELEASE)/bench $(ARGS)
 
 COVERAGE := level=4 inline-8bit-counters pc-table trace-compares
 fuzz: ## Fuzz muster's own parsers for FUZZ_SECONDS; it needs a C++ compiler
@@ -101,6 +104,8 @@ fuzz: ## Fuzz muster's own parsers for FUZZ_SECONDS; it needs a C++ compiler
 	  -max_total_time=$(or $(FUZZ_SECONDS),60) -malloc_limit_mb=16 -timeout=5 databases $(CURDIR)/coordinator/backup/tests/samples
 	mkdir -p $(TARGET)/fuzz/logs && cd $(TARGET)/fuzz && $(TARGET)/$(HOST)/debug/wal \
 	  -max_total_time=$(or $(FUZZ_SECONDS),60) -malloc_limit_mb=16 -timeout=5 logs $(CURDIR)/coordinator/backup/tests/samples
+	mkdir -p $(TARGET)/fuzz/changes && cd $(TARGET)/fuzz && $(TARGET)/$(HOST)/debug/changes \
+	  -max_total_time=$(or $(FUZZ_SECONDS),60) -malloc_limit_mb=16 -timeout=5 changes $(CURDIR)/coordinator/backup/tests/samples/recording/log
 
 compile-static:
 	$(call tools) $(static) $(addprefix --bin ,$(PROGRAMS))

@@ -205,3 +205,14 @@ tests:
       - eval_time: 16m
         expr: count without (alertstate, severity) (ALERTS{alertname="MusterNoRecentSnapshot", alertstate="firing"})
         exp_samples: [{labels: '{alertname="MusterNoRecentSnapshot", kind="SnapshotStranded"}', value: 1}]
+  - name: a backup that is behind calls for a person after 5 minutes
+    input_series:
+      - {series: 'muster_leader{pod="a"}', values: 1x20}
+      - {series: 'muster_findings{pod="a",kind="BackupBehind"}', values: 0x9 1x10}
+    promql_expr_test:
+      - eval_time: 14m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterBackupBehind", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 16m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterBackupBehind", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="MusterBackupBehind"}', value: 1}]

@@ -22,6 +22,10 @@ pub fn unix_now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
 }
 
+pub fn unix_millis() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}
+
 pub fn now() -> Now {
     Now { time: time(), unix: unix_now() }
 }

@@ -142,6 +142,11 @@ hex_id!(
     ClusterId,
     "cluster ID"
 );
+hex_id!(
+    /// One unbroken recording of etcd's changes, by one recorder. A gap in the changes begins another.
+    Timeline,
+    "timeline"
+);
 
 fn is_made_of(text: &str, most: usize, allowed: impl Fn(u8) -> bool) -> bool {
     (1..=most).contains(&text.len()) && text.bytes().all(allowed)

@@ -115,9 +115,9 @@ pub struct PolicyFlags {
     /// Call the cluster degraded when the last good snapshot is older than this, or lies only on a node that has gone
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     snapshot_max_age: Option<Duration>,
-    /// Run the chart's snapshot CronJob at once if there is no snapshot yet, or the last one's Node has been deleted
-    #[arg(long, switch(false), requires = "snapshot_max_age")]
-    snapshot_job: bool,
+    /// Expect recorders, and call the cluster degraded when their best folder, or their bucket, is further behind than this
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    backup_max_lag: Option<Duration>,
 }
 
 impl From<&PolicyFlags> for Policy {
@@ -136,7 +136,7 @@ impl From<&PolicyFlags> for Policy {
             defragment: flags.defragment,
             defragment_min_size: flags.defragment_min_size,
             snapshot_max_age: flags.snapshot_max_age.filter(|age| !age.is_zero()),
-            snapshot_job: flags.snapshot_job,
+            backup_max_lag: flags.backup_max_lag.filter(|lag| !lag.is_zero()),
             expected_voters: flags.expected_voters.map(usize::from),
         }
     }

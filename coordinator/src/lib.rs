@@ -20,11 +20,9 @@ mod kubernetes;
 mod metrics;
 mod observe;
 mod server;
-mod snapshot_job;
 mod spread;
 mod status;
 mod sweeping;
-mod upkeep;
 
 use control::{Announcer, Applier, Control, Pulse};
 use elect::{Elector, lease};
@@ -32,7 +30,6 @@ use fencing::Fencing;
 pub use flags::Flags;
 use kubernetes::Kubernetes;
 use observe::Observer;
-use snapshot_job::SnapshotJob;
 use spread::Spread;
 use sweeping::Sweeping;
 
@@ -92,16 +89,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     }
     if flags.spread_replicas {
         let spread = Spread::new(observer.clone(), kubernetes.clone(), namespace.clone(), me.identity.clone());
-        tokio::spawn(upkeep::while_leading(observer.clone(), spread));
-    }
-    if policy.snapshot_job {
-        let job = SnapshotJob {
-            observer: observer.clone(),
-            kubernetes: kubernetes.clone(),
-            namespace: namespace.clone(),
-            policy: policy.clone(),
-        };
-        tokio::spawn(upkeep::while_leading(observer.clone(), job));
+        tokio::spawn(spread.run());
     }
     let lease_key = muster_kube::lease::key(&namespace);
     let lease = lease::Handle::new(kubernetes.clone(), observer.clone(), namespace.clone(), me);

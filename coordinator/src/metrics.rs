@@ -93,6 +93,8 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
     }
     let saved_at = status.last_snapshot.as_ref().and_then(|snapshot| snapshot.saved_at).unwrap_or_default();
     gauge("last_snapshot_timestamp_seconds", "When the last good snapshot was saved, or 0", saved_at.seconds as f64);
+    let proven_at = status.backups.iter().filter_map(|copy| Some(copy.proven_at?.seconds)).max().unwrap_or(0);
+    gauge("backup_proven_timestamp_seconds", "When the newest proven base was taken, or 0", proven_at as f64);
     gauge(
         "orphans",
         "Members bound to no Node",
@@ -119,6 +121,12 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
     let holds = status.removals.iter().flat_map(|removal| &removal.holds).chain(of_changes).map(|hold| &hold.reason);
     let findings = status.findings.iter().filter(|finding| !finding.note).map(|finding| &finding.kind);
     let alarms = status.members.iter().flat_map(|member| &member.alarms).chain(&status.alarms);
+    // A kind of copy that no recorder has reported is left out, as a zero would say that it is up to date.
+    let lags = [("folder", false), ("bucket", true)].into_iter().filter_map(|(kind, in_bucket)| {
+        let of_kind = status.backups.iter().filter(|copy| copy.in_bucket == in_bucket);
+        Some((kind, of_kind.map(|copy| copy.behind_seconds).min()? as f64))
+    });
+    family("backup_lag_seconds", "How far behind the best folder is, and the bucket", "copy", lags.collect());
     family(
         "holds",
         "Pending changes under each hold",

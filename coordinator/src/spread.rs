@@ -11,11 +11,13 @@ use kube::{
     Api, ResourceExt,
     api::{EvictParams, ListParams},
 };
-use muster_common::{clock, names::NodeName, time::Time};
+use muster_common::{clock, names::NodeName, retry::Retry, time::Time};
 use muster_kube::{COORDINATORS, DEADLINE, Error, call};
+use tokio::time::sleep;
 
-use crate::{kubernetes::Kubernetes, observe::Observer, upkeep};
+use crate::{kubernetes::Kubernetes, observe::Observer};
 
+const LOOK_EVERY: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_secs(15);
 const LONGEST_PAUSE: Duration = Duration::from_hours(6);
 
@@ -36,9 +38,26 @@ struct Eviction {
     pause: Duration,
 }
 
-impl upkeep::Task for Spread {
-    const PURPOSE: &str = "spread the coordinators over the Nodes";
+impl Spread {
+    pub fn new(observer: Observer, kubernetes: Kubernetes, namespace: String, own_name: String) -> Self {
+        Self { observer, kubernetes, namespace, own_name, last: None }
+    }
 
+    /// Never returns.
+    pub async fn run(mut self) {
+        let mut retry = Retry::unpaced("spread the coordinators over the Nodes");
+        loop {
+            sleep(LOOK_EVERY).await;
+            if self.observer.facts.borrow().leadership().is_some() {
+                match self.look().await {
+                    Ok(()) => retry.succeeded(),
+                    Err(error) => _ = retry.failed(error),
+                }
+            }
+        }
+    }
+
+    /// Evicts one standby, if that is due. It is safe to repeat, since an outgoing leader may do it too.
     async fn look(&mut self) -> Result<(), Error> {
         let servers = self.servers();
         if servers.len() < 2 {
@@ -57,12 +76,6 @@ impl upkeep::Task for Spread {
         tracing::info!(pod = standby.name_any(), node = %vacant, "evicted a standby, so that a Node with none gets one");
         self.last = Some(Eviction { vacant, at: clock::time(), pause });
         Ok(())
-    }
-}
-
-impl Spread {
-    pub fn new(observer: Observer, kubernetes: Kubernetes, namespace: String, own_name: String) -> Self {
-        Self { observer, kubernetes, namespace, own_name, last: None }
     }
 
     /// The control-plane and etcd Nodes that are in service. A connected agent shows that muster's Pods can run there.

@@ -52,19 +52,28 @@ drainGuard:
   enabled: null  # true; basic: false
 
 snapshots:
-  # Run `kubectl muster snapshot save` in a CronJob, and once at the install. A snapshot holds every Secret.
+  # Keep a continuous backup, with a recorder on each control-plane node. It holds every Secret.
   enabled: null  # true; basic: false
+  # When to save a base, in UTC. The changes in between are recorded as they happen.
   schedule: "0 */6 * * *"
+  # How many bases to keep. Any moment since the oldest can be restored.
   keep: 8
-  # Status and an alert call for a person once the last good one is older. Allow for one run that fails.
+  # For how many earlier days to keep one base each.
+  keepDaily: 0
+  # Status and an alert call for a person once the last good base is older. Allow for one that fails.
   maxAge: 13h
-  # age public keys. A bucket needs them, or noEncrypt.
+  # And once the best node's folder, or the bucket, is further behind.
+  maxLag: 2m
+  # age public keys. A bucket needs them, or noEncrypt. With a bucket, only the copy there is encrypted.
   encryptTo: []
   # Save to the bucket in the clear, so that whoever can read it can read every Secret.
   noEncrypt: false
-  # Where they go, unless claimName or bucket.url is set: on whichever control-plane node the Job runs.
+  # An encrypted backup also holds the PKI and the API's encryption configuration. Name the host folder of that
+  # configuration if it is not under /etc/kubernetes.
+  keyFolders: []
+  # Each control-plane node's own copy, unless claimName is set.
   hostPath: /var/lib/muster/snapshots
-  # A PersistentVolumeClaim in muster's namespace.
+  # A PersistentVolumeClaim in muster's namespace. A single recorder then writes there instead.
   claimName: ""
   bucket:
     # s3://BUCKET/PREFIX

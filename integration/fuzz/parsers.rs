@@ -40,6 +40,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 });
 
 fn values(typed: &str) {
+    assert!(typed.parse::<muster_backup::At>().err().is_none_or(|error| !error.to_string().contains(char::is_control)));
     round_trip::<Endpoint>(typed);
     round_trip::<MemberId>(typed);
     round_trip::<MemberName>(typed);

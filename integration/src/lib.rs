@@ -33,6 +33,7 @@ pub mod pki;
 pub mod process;
 pub mod prometheus;
 pub mod proxy;
+pub mod recording;
 mod scratch;
 pub mod shown;
 pub mod snapshots;
@@ -87,6 +88,8 @@ pub struct Setup {
     pub partitionable: bool,
     /// The coordinators reach etcd and the API over a [`path`] each, in front of any proxy.
     pub relayed: bool,
+    /// Its files are on a real disk, and not in memory.
+    pub on_disk: bool,
 }
 
 impl Default for Setup {
@@ -104,6 +107,7 @@ impl Default for Setup {
             proxied: false,
             partitionable: false,
             relayed: false,
+            on_disk: false,
         }
     }
 }
@@ -155,7 +159,7 @@ impl Lab {
     /// etcd, kube-apiserver and muster's manifests, with no Node and nothing of muster's running.
     pub async fn bare(setup: Setup) -> Self {
         let _turn: SemaphorePermit = STARTING.acquire().await.unwrap();
-        let dir = scratch();
+        let dir = if setup.on_disk { Scratch::inside(std::env::temp_dir()) } else { scratch() };
         let subnet = std::iter::repeat_with(|| Ipv4Addr::new(127, fastrand::u8(2..255), fastrand::u8(..), 1))
             .take(20)
             .find_map(|first| TcpListener::bind((first, 22_000)).ok())
@@ -249,6 +253,11 @@ impl Drop for Lab {
         if thread::panicking() {
             let members = self.members.values().filter_map(|member| member.process.as_ref());
             members.chain(&self.api_server).for_each(|process| process.show_log(4));
+            let is_recorders = |file: &PathBuf| file.file_name().unwrap().to_string_lossy().starts_with("recorder");
+            let logs = snapshots::files(self.dir.path())
+                .into_iter()
+                .filter(|file| file.extension().is_some_and(|end| end == "log"));
+            logs.filter(is_recorders).for_each(|log| process::show_log(&log, 20));
             self.agents.values().for_each(|process| process.show_log(8));
             self.coordinators.values().for_each(|process| process.show_log(40));
         }

@@ -19,14 +19,17 @@ pub struct Scratch {
 /// A folder that goes when it is dropped or this process ends, in memory if there is room: etcd syncs every write.
 pub fn scratch() -> Scratch {
     let is_roomy = rustix::fs::statvfs("/dev/shm").is_ok_and(|shm| shm.f_bavail * shm.f_frsize > 4 << 30);
-    let parent = if is_roomy { PathBuf::from("/dev/shm") } else { env::temp_dir() };
-    let folder = tempfile::Builder::new().prefix("muster-").tempdir_in(parent).unwrap();
-    let mut janitor = Command::new("sh");
-    janitor.args(["-c", JANITOR]).arg(folder.path()).stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0);
-    Scratch { janitor: janitor.spawn().unwrap(), path: folder.keep() }
+    Scratch::inside(if is_roomy { PathBuf::from("/dev/shm") } else { env::temp_dir() })
 }
 
 impl Scratch {
+    pub fn inside(parent: PathBuf) -> Self {
+        let folder = tempfile::Builder::new().prefix("muster-").tempdir_in(parent).unwrap();
+        let mut janitor = Command::new("sh");
+        janitor.args(["-c", JANITOR]).arg(folder.path()).stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0);
+        Self { janitor: janitor.spawn().unwrap(), path: folder.keep() }
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }

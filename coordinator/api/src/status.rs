@@ -8,7 +8,7 @@ use muster_common::{
 };
 use muster_plan::{
     Action, Cluster, Contact, Member, Now, Outage, Past, Pending, Plan, Policy, Quorum, Removability, Subject, World,
-    advice, belief::Belief, plan, store::List,
+    advice, backup, belief::Belief, plan, store::List,
 };
 use muster_proto::v1::{self, Health, Life, Verdict};
 
@@ -43,6 +43,7 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
     let mut status = v1::Status {
         recovery: sweep.filter(|_| is_sweeping).map(|step| space::recovery(&step, policy.mode)),
         last_snapshot: wire::last_snapshot(&store.records.cluster.snapshots),
+        backups: backup::copies(world, now).into_iter().map(wire::backup_copy).collect(),
         cluster_id: cluster.id.to_string(),
         quorum: Some(wire::quorum(quorum)),
         members: cluster.members.values().map(|listed| member(world, policy, now, cluster, listed)).collect(),
@@ -95,6 +96,7 @@ pub fn steady(status: &v1::Status) -> v1::Status {
     for member in &mut status.members {
         (member.raft_index, member.db_size_bytes, member.db_in_use_bytes) = (0, 0, 0);
     }
+    status.backups.iter_mut().for_each(|copy| (copy.behind_seconds, copy.revision) = (0, copy.revision.min(1)));
     status.removals.iter_mut().for_each(|removal| removal.seconds_left = 0);
     let holds = status.changes.iter_mut().flat_map(|change| &mut change.holds);
     holds.for_each(|hold| _ = hold.numbers.remove("behind"));

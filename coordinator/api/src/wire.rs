@@ -5,8 +5,8 @@ use muster_common::{
     text::{excerpt, printable},
 };
 use muster_plan::{
-    Cluster, Finding, Hold, Kind, Mode, NodeRef, Past, Pending, Preview, Quorum, Removability, Snapshots, Subject,
-    Target, Time,
+    BackupCopy, Cluster, Finding, Hold, Kind, Mode, NodeRef, Past, Pending, Preview, Quorum, Removability, Snapshots,
+    Subject, Target, Time,
 };
 use muster_proto::v1;
 use prost_types::Timestamp;
@@ -167,6 +167,19 @@ pub fn last_snapshot(snapshots: &Snapshots) -> Option<v1::SavedSnapshot> {
     })
 }
 
+pub fn backup_copy(copy: BackupCopy) -> v1::BackupCopy {
+    v1::BackupCopy {
+        place: copy.place,
+        machine: copy.machine,
+        in_bucket: copy.is_in_bucket,
+        revision: copy.revision,
+        behind_seconds: copy.behind.as_secs().min(u32::MAX.into()),
+        proven_at: copy.proven_at.and_then(timestamp),
+        proof_failed: copy.has_failed_proof,
+        problem: copy.problem.unwrap_or_default(),
+    }
+}
+
 pub fn snapshot_source(
     cluster: &Cluster,
     member: MemberId,
@@ -227,6 +240,6 @@ pub(crate) fn count(number: usize) -> u32 {
 }
 
 /// Converts Unix seconds. `None` past the year 9999, which a JSON timestamp cannot show.
-pub(crate) fn timestamp(unix: u64) -> Option<Timestamp> {
+pub fn timestamp(unix: u64) -> Option<Timestamp> {
     unix.try_into().ok().filter(|&seconds| seconds < 253_402_300_800).map(|seconds| Timestamp { seconds, nanos: 0 })
 }

@@ -9,9 +9,11 @@ use crate::error::{Error, Result};
 
 mod meta;
 mod page;
+mod writer;
 
 use meta::Meta;
 use page::{HEADER_BYTES, Header, Kind, Page};
+pub use writer::Writer;
 
 /// A real tree of 8 GiB is five or six pages deep. The limit keeps a hostile one from exhausting the stack.
 const DEEPEST: usize = 16;

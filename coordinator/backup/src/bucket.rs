@@ -2,8 +2,12 @@
 
 use std::{
     fs::File,
-    io::{Read, Seek, Write},
+    io::Write,
     path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -16,24 +20,27 @@ use object_store::{
     client::HttpError,
     path::Path,
 };
-use tokio::{sync::Mutex, time::timeout};
+use tokio::{sync::Mutex, task::spawn_blocking, time::timeout};
 
-use crate::{aws::Settings, listing::Listed, progress::Progress, sidecar::Sidecar};
+use crate::{aws::Settings, listing::Listed, outgoing::Outgoing, progress::Progress, sidecar::Sidecar};
 
-/// S3 takes up to 10,000 parts, of at least 5 MiB.
-const PART: u64 = 8 << 20;
 /// The read timeout. It is long enough to send one part over a slow link.
 const LONGEST_SILENCE: Duration = Duration::from_mins(5);
 /// The deadline for a call that transfers no snapshot data.
 const ANSWERS_IN: Duration = Duration::from_secs(30);
-const MOST_KEYS: usize = 100_000;
+/// With keys that may not delete, the log adds over 20,000 objects a day.
+const MOST_KEYS: usize = 1_000_000;
 
 pub struct Bucket {
     store: AmazonS3,
     /// The same bucket, with a checksum on each upload.
     with_checksums: AmazonS3,
+    /// An upload has been refused without checksums, and taken with them.
+    needs_checksums: Arc<AtomicBool>,
     name: String,
     prefix: Path,
+    /// The deadline for all the pages of a listing together.
+    lists_in: Duration,
     /// The upload in progress. Kept here so that it can be aborted after the future that began it is dropped.
     upload: Mutex<Option<Box<dyn MultipartUpload>>>,
 }
@@ -52,10 +59,25 @@ impl Bucket {
         Ok(Self {
             store: build(builder.clone())?,
             with_checksums: build(builder.with_checksum_algorithm(Checksum::SHA256))?,
+            needs_checksums: Arc::default(),
             name: name.to_owned(),
             prefix: Path::parse(prefix)?,
+            lists_in: ANSWERS_IN,
             upload: Mutex::default(),
         })
+    }
+
+    /// A longer prefix in the same bucket, which may have very many objects.
+    pub fn inside(&self, folder: &str) -> Self {
+        Self {
+            store: self.store.clone(),
+            with_checksums: self.with_checksums.clone(),
+            needs_checksums: self.needs_checksums.clone(),
+            name: self.name.clone(),
+            prefix: self.key(folder),
+            lists_in: LONGEST_SILENCE,
+            upload: Mutex::default(),
+        }
     }
 
     pub fn locate(&self, name: &str) -> String {
@@ -63,7 +85,7 @@ impl Bucket {
     }
 
     pub async fn files(&self) -> anyhow::Result<Vec<Listed>> {
-        let listed = promptly(self.store.list_with_delimiter(Some(&self.prefix))).await?.objects;
+        let listed = within(self.lists_in, self.store.list_with_delimiter(Some(&self.prefix))).await?.objects;
         ensure!(listed.len() <= MOST_KEYS, "it has over {MOST_KEYS} objects; give the snapshots a prefix of their own");
         let describe = |object: &object_store::ObjectMeta| {
             let modified = object.last_modified.timestamp().try_into().unwrap_or(0);
@@ -77,23 +99,59 @@ impl Bucket {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// Fails if the object exceeds `size`, which is its listed size and all that there is known to be room for.
-    pub async fn download(&self, name: &str, size: u64, mut to: &File) -> anyhow::Result<()> {
+    /// A small object, or `None` if there is no such object.
+    pub async fn get(&self, name: &str, most: u64) -> anyhow::Result<Option<Vec<u8>>> {
+        let Some(object) = promptly(if_found(self.store.get(&self.key(name)))).await? else { return Ok(None) };
+        ensure!(object.meta.size <= most, "it has over {most} bytes");
+        Ok(Some(promptly(object.bytes()).await?.into()))
+    }
+
+    /// Appends to `to`. Fails if the object exceeds `size`, which is its listed size and all that there is room for.
+    pub async fn download(&self, name: &str, mut size: u64, mut to: &File) -> anyhow::Result<()> {
         let mut pieces = promptly(self.store.get(&self.key(name))).await?.into_stream();
         while let Some(piece) = pieces.try_next().await? {
+            size = size.checked_sub(piece.len() as u64).context("it is longer than the server had said")?;
             to.write_all(&piece)?;
-            ensure!(to.stream_position()? <= size, "it is longer than the server had said");
         }
         Ok(())
     }
 
-    pub async fn publish(&self, name: &str, file: &File, sidecar: &str, progress: &Progress) -> anyhow::Result<()> {
-        let Err(error) = self.upload(&self.store, name, file, sidecar, progress).await else { return Ok(()) };
-        // Retry with checksums. A bucket with Object Lock requires them, but some providers reject them.
+    /// Stores a snapshot and its sidecar, and returns that. `open` is called again if a second try is needed.
+    pub async fn publish(
+        &self,
+        name: &str,
+        open: impl Fn() -> anyhow::Result<Outgoing>,
+        progress: &Progress,
+    ) -> anyhow::Result<Sidecar> {
+        self.with_checksums_if_needed(async |store| self.upload(store, name, open()?, progress).await).await
+    }
+
+    /// Stores an object of a few megabytes at most, in one call.
+    pub async fn put(&self, name: &str, bytes: Vec<u8>) -> anyhow::Result<()> {
+        let (key, payload) = (self.key(name), PutPayload::from(bytes));
+        self.with_checksums_if_needed(async |store| promptly(store.put(&key, payload.clone())).await.map(drop)).await
+    }
+
+    /// A bucket with Object Lock requires checksums, but some providers reject them.
+    async fn with_checksums_if_needed<T>(
+        &self,
+        send: impl AsyncFn(&AmazonS3) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        if self.needs_checksums.load(Ordering::Relaxed) {
+            // The first refusal may have had another cause, so do not stay with checksums once they fail.
+            return send(&self.with_checksums)
+                .await
+                .inspect_err(|_| self.needs_checksums.store(false, Ordering::Relaxed));
+        }
+        let error = match send(&self.store).await {
+            Ok(sent) => return Ok(sent),
+            Err(error) => error,
+        };
         let is_answered = !error.chain().any(|cause| cause.is::<HttpError>());
         match error.downcast_ref() {
             Some(object_store::Error::Generic { .. }) if is_answered => {
-                let second = self.upload(&self.with_checksums, name, file, sidecar, progress).await;
+                let second = send(&self.with_checksums).await;
+                self.needs_checksums.store(second.is_ok(), Ordering::Relaxed);
                 second.with_context(|| format!("{}; and then, with checksums", text::excerpt(&error.to_string(), 250)))
             }
             _ => Err(error),
@@ -102,13 +160,7 @@ impl Bucket {
 
     /// The object's size, or `None` if there is no such object.
     pub async fn size(&self, name: &str) -> anyhow::Result<Option<u64>> {
-        promptly(async {
-            match self.store.head(&self.key(name)).await {
-                Err(object_store::Error::NotFound { .. }) => Ok(None),
-                answer => answer.map(|object| Some(object.size)),
-            }
-        })
-        .await
+        Ok(promptly(if_found(self.store.head(&self.key(name)))).await?.map(|object| object.size))
     }
 
     /// Aborts any unfinished upload. Its parts would otherwise stay in the bucket, unlisted but still billed.
@@ -126,24 +178,26 @@ impl Bucket {
         &self,
         store: &AmazonS3,
         name: &str,
-        mut file: &File,
-        sidecar: &str,
+        mut outgoing: Outgoing,
         progress: &Progress,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<Sidecar> {
         // Abort any upload left by an earlier try. If that fails, this try will fail too, and report the cause.
         let _ = self.abort_upload().await;
-        let (mut slot, size) = (self.upload.lock().await, file.metadata()?.len());
+        let mut slot = self.upload.lock().await;
         let upload = slot.insert(promptly(store.put_multipart(&self.key(name))).await?);
-        file.rewind()?;
-        while file.stream_position()? < size {
-            let mut part: Vec<u8> = Vec::with_capacity(PART as usize);
-            progress(file.take(PART).read_to_end(&mut part)? as u64);
+        let sidecar = loop {
+            let part: Vec<u8>;
+            (part, outgoing) = spawn_blocking(move || outgoing.next_part().map(|part| (part, outgoing))).await??;
+            if part.is_empty() {
+                break outgoing.finish()?;
+            }
+            progress(part.len() as u64);
             upload.put_part(part.into()).await?;
-        }
-        promptly(store.put(&self.key(&Sidecar::name_beside(name)), PutPayload::from(sidecar.to_owned()))).await?;
+        };
+        promptly(store.put(&self.key(&Sidecar::name_beside(name)), PutPayload::from(sidecar.to_json()?))).await?;
         upload.complete().await?;
         *slot = None;
-        Ok(())
+        Ok(sidecar)
     }
 
     fn key(&self, name: &str) -> Path {
@@ -152,7 +206,23 @@ impl Bucket {
 }
 
 async fn promptly<T>(call: impl Future<Output = object_store::Result<T>>) -> anyhow::Result<T> {
-    Ok(timeout(ANSWERS_IN, call).await.with_context(|| format!("the server gave no answer in {ANSWERS_IN:?}"))??)
+    within(ANSWERS_IN, call).await
+}
+
+async fn within<T>(limit: Duration, call: impl Future<Output = object_store::Result<T>>) -> anyhow::Result<T> {
+    Ok(timeout(limit, call).await.with_context(|| format!("the server gave no answer in {limit:?}"))??)
+}
+
+async fn if_found<T>(call: impl Future<Output = object_store::Result<T>>) -> object_store::Result<Option<T>> {
+    match call.await {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+/// Whether a call failed because the keys may not make it.
+pub fn is_denied(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(object_store::Error::PermissionDenied { .. }))
 }
 
 fn client_options(ca_bundle: Option<PathBuf>) -> anyhow::Result<ClientOptions> {

@@ -91,7 +91,11 @@ fn newest_first(mut entries: Vec<Entry>, now: u64) -> Vec<Entry> {
 }
 
 pub async fn pick(storage: &Storage, name: Option<&str>, pick: Pick) -> Result<Entry> {
-    let entries = list(storage, name).await?;
+    pick_among(storage, list(storage, name).await?, name, pick)
+}
+
+pub(crate) fn pick_among(storage: &Storage, entries: Vec<Entry>, name: Option<&str>, pick: Pick) -> Result<Entry> {
+    let entries = newest_first(entries, unix_now());
     let none = || {
         let what = if name.is_some() { "no such file as" } else { "no snapshot with a .json beside it in" };
         Error::Usage(format!("there is {what} {}", storage.locate(name.unwrap_or_default())))
@@ -99,7 +103,8 @@ pub async fn pick(storage: &Storage, name: Option<&str>, pick: Pick) -> Result<E
     let newest = entries.first().filter(|entry| name.is_some() || entry.sidecar.is_some()).ok_or_else(none)?;
     match rival(newest, &entries, unix_now()).filter(|_| pick == Pick::Unmistakable) {
         Some((other, why)) => Err(Error::Usage(format!(
-            "name the snapshot that you mean. The newest is {}, but {} {why}. `kubectl muster snapshot list` shows them all",
+            "name the snapshot that you mean, or in a recording give --at. The newest is {}, but {} {why}. `kubectl muster \
+             snapshot list` shows them all",
             storage.locate(&newest.name),
             storage.locate(&other.name)
         ))),

@@ -33,6 +33,14 @@ impl Trailer {
         self.bytes += piece.len() as u64;
     }
 
+    /// For a database that has no hash yet. Returns the one to append, and the SHA-256 of the file with it.
+    pub fn make(mut self) -> (Vec<u8>, String) {
+        self.database.update(&self.last);
+        let hash = self.database.clone().finish();
+        self.database.update(hash.as_ref());
+        (hash.as_ref().to_vec(), hex(self.database))
+    }
+
     /// Returns the SHA-256 of the whole stream, or `None` if etcd's trailing hash is wrong.
     pub fn finish(mut self) -> Option<String> {
         let is_right = self.bytes > HASH_BYTES as u64 && self.database.clone().finish().as_ref() == self.last;

@@ -21,6 +21,7 @@ use crate::{
     error::{Error, Result},
     member::Member,
     object,
+    row::Row,
 };
 
 const MOST_PEER_URLS: usize = 64;
@@ -107,7 +108,7 @@ impl Contents {
             (b"key", _) => self.take_change(key, value)?,
             // A compaction that ends on a deletion leaves no record with the last revision.
             (b"meta", b"finishedCompactRev" | b"scheduledCompactRev") => {
-                self.revision = self.revision.max(revision(value)?.0);
+                self.revision = self.revision.max(Row::parse(value, &[])?.revision);
             }
             (b"meta", b"consistent_index") => self.applied_index = u64::from_be_bytes(*value.first_chunk()?),
             (b"cluster", b"clusterVersion") => self.version = Some(excerpt(str::from_utf8(value).ok()?, 40)),
@@ -125,7 +126,7 @@ impl Contents {
 
     /// Takes in one record of the bucket `key`, which stores each write under its revision.
     fn take_change(&mut self, key: &[u8], value: &[u8]) -> Option<()> {
-        let (revision, is_deletion) = revision(key)?;
+        let Row { revision, is_deletion, .. } = Row::parse(key, value)?;
         (self.revision, self.last_record) = (self.revision.max(revision), revision);
         // `etcdutl snapshot restore --bump-revision` raises the revision with an empty record.
         if value.is_empty() {
@@ -144,16 +145,4 @@ impl Contents {
         }
         Some(())
     }
-}
-
-/// Parses a stored revision, and whether it marks a deletion. The layout is 8 bytes of revision, `_`, 8 bytes of
-/// position within the transaction, and `t` if it is a deletion.
-fn revision(bytes: &[u8]) -> Option<(i64, bool)> {
-    let (main, rest) = bytes.split_first_chunk()?;
-    let is_deletion = match rest.strip_prefix(b"_")?.get(8..)? {
-        b"" => false,
-        b"t" => true,
-        _ => return None,
-    };
-    Some((i64::from_be_bytes(*main), is_deletion)).filter(|&(revision, _)| revision >= 0)
 }

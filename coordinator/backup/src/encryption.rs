@@ -20,7 +20,11 @@ use crate::error::{Error, Result};
 
 pub const MAGIC: &[u8] = b"age-encryption.org/";
 
-pub struct Recipients(Vec<Box<dyn Recipient + Send + Sync>>);
+#[derive(Default)]
+pub struct Recipients {
+    keys: Vec<Box<dyn Recipient + Send + Sync>>,
+    fingerprint: u32,
+}
 
 pub struct Identities(Vec<Box<dyn Identity + Send + Sync>>);
 
@@ -45,26 +49,43 @@ impl Recipients {
             classic.or_else(|| key.parse::<age::pq::Recipient>().ok().map(|key| Box::new(key) as _))
         };
         let refusal = "--encrypt-to takes an age public key, which begins age1; `age-keygen -y FILE` prints it";
-        typed.iter().map(one).collect::<Option<_>>().map(Self).ok_or_else(|| Error::Usage(refusal.to_owned()))
+        let keys = typed.iter().map(one).collect::<Option<_>>().ok_or_else(|| Error::Usage(refusal.to_owned()))?;
+        let checksums = typed.iter().map(|typed| crc32c::crc32c(text::tidy(typed).as_bytes()));
+        Ok(Self { keys, fingerprint: checksums.fold(0, u32::wrapping_add) })
+    }
+
+    /// It changes when the keys do, whatever their order.
+    pub fn fingerprint(&self) -> u32 {
+        self.fingerprint
     }
 
     pub fn encrypt(&self) -> bool {
-        !self.0.is_empty()
+        !self.keys.is_empty()
+    }
+
+    pub(crate) fn seal(&self, bytes: &[u8]) -> anyhow::Result<Vec<u8>> {
+        let (mut sealed, _) = self.wrap(Vec::new())?;
+        sealed.write_all(bytes)?;
+        Ok(sealed.finish()?)
     }
 
     /// Returns an encrypting writer, and an identity that decrypts only this one file.
     pub(crate) fn wrap<W: Write>(&self, output: W) -> anyhow::Result<(StreamWriter<W>, Identities)> {
         let kept = KeptKey::default();
-        let keeping: Vec<Keeping> = self.0.iter().map(|one| Keeping { recipient: one.as_ref(), kept: &kept }).collect();
+        let keeping: Vec<Keeping> =
+            self.keys.iter().map(|one| Keeping { recipient: one.as_ref(), kept: &kept }).collect();
         let encryptor = Encryptor::with_recipients(keeping.iter().map(|one| one as _));
         Ok((encryptor.context("cannot use --encrypt-to")?.wrap_output(output)?, Identities(vec![Box::new(kept)])))
     }
 }
 
 impl Identities {
+    pub(crate) fn needed() -> Error {
+        Error::Usage("it is encrypted; give --identity the file with its age key".into())
+    }
+
     pub fn read(path: Option<&Path>) -> Result<Self> {
-        let path =
-            path.ok_or_else(|| Error::Usage("it is encrypted; give --identity the file with its age key".into()))?;
+        let path = path.ok_or_else(Self::needed)?;
         if text::has_age_key(&path.to_string_lossy()) {
             return Err(Error::Usage(
                 "--identity takes the name of a file, and was given the key itself. Save the key in a file, and take it \

@@ -10,6 +10,9 @@ pub enum Error {
     /// The bytes were read, but are not a sound database. The message is a clause, such as "page 7 is zeroed".
     #[error("{0}")]
     Damaged(String),
+    /// The log cannot give what was asked for. The message is whole, and includes the remedy.
+    #[error("{0}")]
+    Refused(String),
     /// A disk or a server failed. This says nothing about whether the snapshot is sound.
     #[error(transparent)]
     Other(#[from] anyhow::Error),

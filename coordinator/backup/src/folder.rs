@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, DirBuilder, File},
-    io::{self, Write},
+    io::{self, Read, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::Path,
 };
@@ -51,10 +51,20 @@ pub fn publish(folder: &Path, name: &str, snapshot: NamedTempFile, sidecar: &str
     if folder.join(name).symlink_metadata().is_ok() {
         return Err(io::ErrorKind::AlreadyExists.into());
     }
-    let mut beside = spool(folder)?;
-    beside.write_all(sidecar.as_bytes())?;
-    beside.as_file().sync_all()?;
-    beside.persist(folder.join(Sidecar::name_beside(name)))?;
+    put(folder, &Sidecar::name_beside(name), sidecar.as_bytes())?;
     snapshot.persist_noclobber(folder.join(name))?;
     File::open(folder)?.sync_all()
+}
+
+pub fn put(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
+    let mut file = spool(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(folder.join(name))?;
+    File::open(folder)?.sync_all()
+}
+
+pub fn get(path: &Path, most: u64) -> io::Result<Vec<u8>> {
+    let mut bytes: Vec<u8> = Vec::new();
+    File::open(path)?.take(most).read_to_end(&mut bytes).map(|_| bytes)
 }

@@ -1,5 +1,7 @@
 //! Kubernetes objects, as kube-apiserver stores them in etcd.
 
+use std::collections::BTreeMap;
+
 use muster_common::text::excerpt;
 use prost::Message;
 
@@ -26,6 +28,23 @@ struct Object {
 struct Metadata {
     #[prost(string, tag = "5")]
     uid: String,
+}
+
+#[derive(Message)]
+struct ConfigMapEnvelope {
+    #[prost(message, optional, tag = "2")]
+    object: Option<ConfigMap>,
+}
+
+#[derive(Message)]
+struct ConfigMap {
+    #[prost(btree_map = "string, string", tag = "2")]
+    data: BTreeMap<String, String>,
+}
+
+/// One entry of a stored ConfigMap. `None` if the API has encrypted it.
+pub fn config_map_entry(value: &[u8], name: &str) -> Option<String> {
+    ConfigMapEnvelope::decode(value.strip_prefix(PROTOBUF_PREFIX)?).ok()?.object?.data.remove(name)
 }
 
 /// The UID of a stored object. `None` unless the value is an unencrypted object of a built-in type.

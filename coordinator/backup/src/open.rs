@@ -18,10 +18,12 @@ use crate::{
     encryption::{self, Identities},
     error::{Error, Result},
     progress::Progress,
+    room,
+    sidecar::Sidecar,
     storage::Storage,
 };
 
-trait Bytes: Read + Seek + Send {}
+pub(crate) trait Bytes: Read + Seek + Send {}
 
 impl<T: Read + Seek + Send> Bytes for T {}
 
@@ -36,7 +38,7 @@ pub struct Checked {
     pub size: u64,
     /// How much of the scratch disk it takes, until it is dropped or has been copied.
     pub scratch_bytes: u64,
-    database: Box<dyn Bytes>,
+    pub(crate) database: Box<dyn Bytes>,
 }
 
 /// Verifies a snapshot. Downloads and unpacked copies go in unnamed files in `scratch`, so none is left behind.
@@ -72,6 +74,27 @@ pub async fn check(
 }
 
 impl Checked {
+    /// An unencrypted snapshot that is known to be sound, and whose sidecar is right. Nothing is read here.
+    pub fn trusting(file: File, sidecar: &Sidecar) -> Self {
+        let (sha256, contents) =
+            (sidecar.sha256.clone(), Contents { revision: sidecar.revision, ..Contents::default() });
+        Self { sha256, contents, has_hash: true, size: sidecar.size_bytes, scratch_bytes: 0, database: Box::new(file) }
+    }
+
+    /// Writes the plain database into an empty file in `folder`, and returns that copy.
+    pub async fn copy_into(mut self, mut file: File, folder: &Path) -> Result<Self> {
+        room::check(folder, self.size)?;
+        let copy = move || {
+            let mut hashed = Hashed::new(&mut file);
+            self.database.rewind()?;
+            io::copy(&mut BufReader::with_capacity(1 << 18, &mut self.database), &mut hashed)?;
+            let sha256 = hashed.finish();
+            file.sync_all().map(|()| Self { sha256, database: Box::new(file), ..self })
+        };
+        let copied = spawn_blocking(copy).await.context("the copy was cut short")?;
+        Ok(copied.with_context(|| format!("cannot write in {}", folder.display()))?)
+    }
+
     /// Writes the plain database, as etcdutl needs it, to a new file of mode 0600.
     pub async fn copy_to(mut self, path: &Path) -> anyhow::Result<()> {
         let file = File::options().write(true).create_new(true).mode(0o600).open(path);
@@ -133,7 +156,7 @@ fn matches_its_hash(database: &mut dyn Bytes) -> Result<bool> {
 }
 
 /// Rewinds, and passes the whole content to `take` piece by piece.
-fn each_piece(mut from: impl Read + Seek, mut take: impl FnMut(&[u8])) -> Result<()> {
+pub(crate) fn each_piece(mut from: impl Read + Seek, mut take: impl FnMut(&[u8])) -> Result<()> {
     let mut buffer: Vec<u8> = vec![0; 1 << 18];
     from.rewind().map_err(Error::unreadable)?;
     loop {

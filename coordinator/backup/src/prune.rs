@@ -1,6 +1,6 @@
 //! Deletes old snapshots, but never the last good one, and never another cluster's.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
     catalogue::{self, Entry},
@@ -11,11 +11,24 @@ use crate::{
     storage::Storage,
 };
 
+mod recording;
+
+pub use recording::{Spare, prune_log};
+
+const DAY: u64 = 86_400;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Keep {
+    pub count: usize,
+    /// For this many earlier days, in UTC, the last snapshot of the day stays too.
+    pub daily: usize,
+}
+
 /// Deletes the snapshots that a new, verified one makes surplus. Adds each deleted one's location to `pruned`.
 pub async fn after_save(
     storage: &Storage,
     saved: &Sidecar,
-    keep: usize,
+    keep: Keep,
     pruned: &mut Vec<String>,
 ) -> anyhow::Result<()> {
     let entries = catalogue::list(storage, None).await?;
@@ -48,11 +61,12 @@ pub async fn before_save(
         return Ok(Room::None);
     };
     let is_enough = |surplus: &[&Entry]| surplus.iter().map(|entry| entry.size).sum::<u64>() >= bytes;
-    let surplus = own_surplus(storage, &entries, &stays, keep.saturating_sub(1)).await;
+    let surplus = own_surplus(storage, &entries, &stays, Keep { count: keep.saturating_sub(1), daily: 0 }).await;
     if is_enough(&surplus) {
         return delete(storage, &surplus, pruned).await.map(|()| Room::Made);
     }
-    Ok(if is_enough(&own_surplus(storage, &entries, &stays, 1).await) { Room::WithLowerKeep } else { Room::None })
+    let all_older = own_surplus(storage, &entries, &stays, Keep { count: 1, daily: 0 }).await;
+    Ok(if is_enough(&all_older) { Room::WithLowerKeep } else { Room::None })
 }
 
 async fn delete(storage: &Storage, entries: &[&Entry], pruned: &mut Vec<String>) -> anyhow::Result<()> {
@@ -76,7 +90,7 @@ async fn read_again(storage: &Storage, entry: &Entry) -> Option<Sidecar> {
 
 /// [`surplus`], without other clusters' snapshots. An old sidecar has no Kubernetes UID, so the snapshot itself is
 /// read. If that is impossible, the snapshot is kept whenever another cluster is known to share this etcd cluster ID.
-async fn own_surplus<'a>(storage: &Storage, entries: &'a [Entry], newest: &Sidecar, keep: usize) -> Vec<&'a Entry> {
+async fn own_surplus<'a>(storage: &Storage, entries: &'a [Entry], newest: &Sidecar, keep: Keep) -> Vec<&'a Entry> {
     let with_this_id =
         || entries.iter().flat_map(|entry| &entry.sidecar).filter(|one| one.cluster_id == newest.cluster_id);
     // Once a cluster saves checked snapshots it always does, so a later unchecked one is another cluster's.
@@ -101,14 +115,17 @@ async fn read_locally(storage: &Storage, entry: &Entry) -> Option<Contents> {
 }
 
 /// `entries` are newest first. `newest` stays, and counts as the first of `keep`.
-fn surplus<'a>(entries: &'a [Entry], newest: &Sidecar, keep: usize) -> Vec<&'a Entry> {
+fn surplus<'a>(entries: &'a [Entry], newest: &Sidecar, keep: Keep) -> Vec<&'a Entry> {
     let mut surplus: Vec<&Entry> = Vec::new();
-    let mut kept: usize = 1;
-    for entry in entries.iter().filter(|entry| is_replaced_by(entry, newest) && entry.name != newest.file_name()) {
-        if kept >= keep {
+    let (mut kept, mut days) = (Keep { count: 1, daily: 0 }, BTreeSet::from([newest.unix_time() / DAY]));
+    for entry in entries.iter().filter(|entry| is_replaced_by(entry, newest) && !newest.is_routine_name(&entry.name)) {
+        let is_last_of_its_day = is_good(entry) && entry.sidecar.iter().any(|it| days.insert(it.unix_time() / DAY));
+        if kept.count < keep.count {
+            kept.count += usize::from(is_good(entry));
+        } else if is_last_of_its_day && kept.daily < keep.daily {
+            kept.daily += 1;
+        } else {
             surplus.push(entry);
-        } else if is_good(entry) {
-            kept += 1;
         }
     }
     surplus
@@ -117,7 +134,7 @@ fn surplus<'a>(entries: &'a [Entry], newest: &Sidecar, keep: usize) -> Vec<&'a E
 fn is_replaced_by(entry: &Entry, new: &Sidecar) -> bool {
     entry.sidecar.as_ref().is_some_and(|old| {
         // Never prune a snapshot that a person has named.
-        let is_routine = old.file_name() == entry.name;
+        let is_routine = old.is_routine_name(&entry.name);
         let is_same_kubernetes = old.kubernetes_uid == new.kubernetes_uid || !old.contents_checked || old.empty;
         // Keep a snapshot with a later revision: it may hold data that the new one has lost.
         is_routine && old.cluster_id == new.cluster_id && is_same_kubernetes && old.revision <= new.revision
@@ -126,7 +143,8 @@ fn is_replaced_by(entry: &Entry, new: &Sidecar) -> bool {
 
 /// Whether a snapshot counts towards `--keep`. A truncated or doubtful one must not displace a good one.
 fn is_good(entry: &Entry) -> bool {
-    entry.is_whole() && entry.sidecar.as_ref().is_some_and(|sidecar| !sidecar.is_doubtful())
+    entry.is_whole()
+        && entry.sidecar.as_ref().is_some_and(|sidecar| !sidecar.is_doubtful() && !sidecar.has_failed_proof())
 }
 
 #[cfg(test)]
@@ -149,8 +167,22 @@ mod tests {
         let foreign = Entry { sidecar: None, ..entry(1, 1) };
         let all = [entry(1, 9), behind, cut, entry(1, 6), entry(1, 50), entry(2, 4), entry(1, 3), named, foreign, twin];
         let saved = all[0].sidecar.as_ref().unwrap();
-        assert_eq!(surplus(&all, saved, 2), [&all[6]]);
-        assert_eq!(surplus(&all, saved, 1), [&all[1], &all[2], &all[3], &all[6]]);
-        assert!(surplus(&all, saved, 3).is_empty());
+        let keeping = |count| surplus(&all, saved, Keep { count, daily: 0 });
+        assert_eq!(keeping(2), [&all[6]]);
+        assert_eq!(keeping(1), [&all[1], &all[2], &all[3], &all[6]]);
+        assert!(keeping(3).is_empty());
+    }
+
+    #[test]
+    fn beyond_the_count_the_last_of_each_earlier_day_stays() {
+        let mut all: Vec<Entry> = Vec::new();
+        for hour in (0..24 * 10).step_by(6) {
+            let saved = entry(1, hour).sidecar.unwrap().taken_at(hour as u64 * 3600);
+            all.insert(0, Entry { name: saved.file_name(), sidecar: Some(saved.clone()), ..entry(1, 0) });
+            let gone: Vec<Entry> = surplus(&all, &saved, Keep { count: 5, daily: 2 }).into_iter().cloned().collect();
+            all.retain(|entry| !gone.contains(entry));
+        }
+        let hours: Vec<i64> = all.iter().map(|entry| entry.sidecar.as_ref().unwrap().revision).collect();
+        assert_eq!(hours, [234, 228, 222, 216, 210, 186, 162]);
     }
 }

@@ -31,19 +31,45 @@ impl Disk {
     /// What must be free before a snapshot is saved here. Afterwards etcd still needs room for its log, and for the
     /// second copy of its database that a defragmentation makes.
     pub fn needed_to_save(self, snapshot: u64, is_on_a_node: bool) -> u64 {
-        let evicts_at = self.size / 100 * KUBELET_EVICTS_AT_PERCENT;
+        snapshot.saturating_add(self.reserve(snapshot, is_on_a_node))
+    }
+
+    /// What must stay free beside a database of this size.
+    pub fn reserve(self, database: u64, is_on_a_node: bool) -> u64 {
         // Ignore the mark if the node is already below it: it has other settings, or is evicting anyway.
-        let for_kubelet = if is_on_a_node && self.free >= evicts_at { evicts_at } else { 0 };
-        snapshot.saturating_add(snapshot.saturating_add(FOR_ETCD).max(for_kubelet))
+        let for_kubelet = if is_on_a_node && !self.is_below_eviction_mark() { self.eviction_mark() } else { 0 };
+        database.saturating_add(FOR_ETCD).max(for_kubelet)
+    }
+
+    pub fn with_more_free(self, bytes: u64) -> Self {
+        Self { free: self.free.saturating_add(bytes), ..self }
+    }
+
+    pub fn is_below_eviction_mark(self) -> bool {
+        self.free < self.eviction_mark()
+    }
+
+    fn eviction_mark(self) -> u64 {
+        self.size / 100 * KUBELET_EVICTS_AT_PERCENT
     }
 }
 
 /// Creates an unnamed file of mode 0600, if there is room for `bytes`. The file disappears when it is closed.
 pub(crate) fn nameless_file(folder: &Path, bytes: u64) -> anyhow::Result<File> {
+    check(folder, bytes)?;
+    unchecked_file(folder)
+}
+
+/// Fails unless `bytes` can be written there, with enough left for etcd.
+pub(crate) fn check(folder: &Path, bytes: u64) -> anyhow::Result<()> {
     let (free, needed) = (Disk::of(folder)?.free, bytes.saturating_add(FOR_ETCD));
     let (shown, free_shown) = (folder.display(), ByteSize(free));
     ensure!(free >= needed, "{shown} has {free_shown} free, and a copy there needs {}; make room", ByteSize(needed));
-    tempfile::tempfile_in(nearest(folder)).with_context(|| format!("cannot write in {shown}"))
+    Ok(())
+}
+
+pub(crate) fn unchecked_file(folder: &Path) -> anyhow::Result<File> {
+    tempfile::tempfile_in(nearest(folder)).with_context(|| format!("cannot write in {}", folder.display()))
 }
 
 fn nearest(folder: &Path) -> &Path {

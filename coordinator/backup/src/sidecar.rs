@@ -6,8 +6,10 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use muster_common::names::ClusterId;
+use muster_common::names::{ClusterId, Timeline};
 use serde::{Deserialize, Serialize};
+
+use crate::{database::Contents, log::Extent, moment::Moment};
 
 const VERSION: u32 = 1;
 /// The last second of the year 9999, beyond which RFC 3339 has no dates.
@@ -41,6 +43,19 @@ pub struct Sidecar {
     /// The earlier clusters that this snapshot's cluster replaced through recoveries.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub replaces: BTreeSet<ClusterId>,
+    /// Set on a recorder's base: the timeline of the log that carries on from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Timeline>,
+    /// Set if the recorder compared this base with the one before it plus the log between them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Proof>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Proof {
+    Passed,
+    Failed,
 }
 
 impl Sidecar {
@@ -65,16 +80,58 @@ impl Sidecar {
             contents_checked: false,
             empty: false,
             replaces: BTreeSet::new(),
+            timeline: None,
+            proof: None,
         }
+    }
+
+    pub fn taken_at(self, unix: u64) -> Self {
+        let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(unix.min(END_OF_TIME)));
+        Self { time: time.to_string(), ..self }
+    }
+
+    /// Corrected from the file itself. Its revision can be later than etcd first said, as etcd goes on writing.
+    pub fn describing(self, contents: Contents, sha256: String, size_bytes: u64) -> Self {
+        let own_lineage = contents.lineage.filter(|lineage| lineage.cluster_id == self.cluster_id);
+        Self {
+            sha256,
+            size_bytes,
+            revision: contents.revision,
+            kubernetes_uid: contents.kubernetes_uid,
+            contents_checked: true,
+            empty: contents.is_empty,
+            replaces: own_lineage.map(|lineage| lineage.replaces).unwrap_or_default(),
+            ..self
+        }
+    }
+
+    pub fn moment(&self) -> Moment {
+        Moment { revision: self.revision, time: self.unix_time() * 1000 }
+    }
+
+    /// Whether a log file belongs to this base's recording, and reaches the base or goes beyond it.
+    pub fn is_followed_by(&self, file: &Extent) -> bool {
+        let Moment { revision, time } = self.moment();
+        let is_own = self.cluster_id == file.cluster && self.timeline == Some(file.timeline);
+        // The sidecar's time is rounded up to a whole second.
+        is_own && (file.revision, file.time.saturating_add(1000)) >= (revision, time)
     }
 
     pub fn parse(text: &str) -> Option<Self> {
         serde_json::from_str::<Self>(text).ok().filter(|sidecar| sidecar.version == VERSION)
     }
 
+    pub fn to_json(&self) -> serde_json::Result<String> {
+        serde_json::to_string_pretty(self).map(|text| text + "\n")
+    }
+
     /// Whether the snapshot may lack data. If so, it must not displace a sound one, or make the choice ambiguous.
     pub fn is_doubtful(&self) -> bool {
         self.may_be_behind || self.empty
+    }
+
+    pub fn has_failed_proof(&self) -> bool {
+        self.proof == Some(Proof::Failed)
     }
 
     /// Whether the two are known to be of different clusters.
@@ -93,6 +150,17 @@ impl Sidecar {
     pub fn file_name(&self) -> String {
         let (time, age) = (self.time.replace(['-', ':'], ""), if self.encrypted { ".age" } else { "" });
         format!("etcd-{}-{time}-{}.db{age}", self.cluster_id, self.revision)
+    }
+
+    /// A base's name in a bucket. It has the timeline too, as several hosts can save a base at the same moment.
+    pub fn name_of_copy(&self) -> String {
+        let timeline = self.timeline.map(|timeline| format!("-{timeline}")).unwrap_or_default();
+        self.file_name().replace(".db", &format!("{timeline}.db"))
+    }
+
+    /// Whether a file has a name that muster gives, and not one that a person chose.
+    pub fn is_routine_name(&self, name: &str) -> bool {
+        name == self.file_name() || name == self.name_of_copy()
     }
 }
 

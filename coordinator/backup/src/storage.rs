@@ -3,24 +3,29 @@
 use std::{
     env,
     fs::{self, File},
+    io::ErrorKind,
     path::{self, Path, PathBuf},
+    sync::Arc,
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use muster_common::{files, limits::FILE_BYTES, text};
 use tempfile::NamedTempFile;
 
 use crate::{
     bucket::Bucket,
+    encryption::Recipients,
     error::{Error, Result},
     folder,
     listing::Listed,
+    outgoing::Outgoing,
     place::Place,
     progress::Progress,
     room,
     sidecar::Sidecar,
 };
 
+pub const LOG_FOLDER: &str = "log";
 const BUCKET_HINT: &str = "check the bucket's name, AWS_ENDPOINT_URL, AWS_REGION and the keys";
 /// How snapshots' names end, whichever tool saved them.
 const ENDINGS: [&str; 4] = [".db", ".age", ".gz", ".zip"];
@@ -89,11 +94,31 @@ impl Storage {
         }
     }
 
+    /// Where the change log is kept. Its many files have a folder of their own, so that they do not slow a listing.
+    pub fn log(&self) -> Self {
+        match self {
+            Self::Folder(folder) => Self::Folder(folder.join(LOG_FOLDER)),
+            Self::Bucket(bucket) => Self::Bucket(Box::new(bucket.inside(LOG_FOLDER))),
+        }
+    }
+
+    /// Like `files`, where the folder need not exist.
+    pub(crate) async fn files_if_any(&self) -> anyhow::Result<Vec<Listed>> {
+        match self {
+            Self::Folder(folder) if !folder.is_dir() => Ok(Vec::new()),
+            _ => self.files().await,
+        }
+    }
+
     /// Reads a sidecar. Returns `None` if the file is not one.
     pub(crate) async fn sidecar(&self, file: &Listed) -> anyhow::Result<Option<Sidecar>> {
         let text = match self {
             _ if file.size > FILE_BYTES => return Ok(None),
-            Self::Folder(folder) => files::read(&folder.join(&file.name)).map_err(Into::into),
+            Self::Folder(folder) => match files::read(&folder.join(&file.name)) {
+                // It has been pruned since the listing.
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+                read => read.map_err(Into::into),
+            },
             Self::Bucket(bucket) => bucket.text(&file.name).await,
         };
         Ok(Sidecar::parse(&text.with_context(|| format!("cannot read {}", self.locate(&file.name)))?))
@@ -157,16 +182,46 @@ impl Storage {
         sidecar: &Sidecar,
         progress: Progress,
     ) -> anyhow::Result<()> {
-        let (beside, place) = (serde_json::to_string_pretty(sidecar)? + "\n", self.locate(name));
+        let (beside, place) = (sidecar.to_json()?, self.locate(name));
         match self {
             Self::Folder(folder) => {
                 folder::publish(folder, name, spool, &beside).with_context(|| format!("cannot store {place}"))
             }
             Self::Bucket(bucket) => {
-                let uploaded = bucket.publish(name, spool.as_file(), &beside, &progress).await;
-                uploaded.with_context(|| format!("cannot store {place} ({BUCKET_HINT})"))
+                let open = || Outgoing::new(spool.as_file().try_clone()?, sidecar.clone(), &Recipients::default());
+                let uploaded = bucket.publish(name, open, &progress).await;
+                uploaded.map(drop).with_context(|| format!("cannot store {place} ({BUCKET_HINT})"))
             }
         }
+    }
+
+    /// Uploads a base from a folder, and encrypts it on the way if there are recipients. Returns the copy's sidecar.
+    pub async fn copy_base(&self, from: &Path, base: &Sidecar, recipients: &Recipients) -> anyhow::Result<Sidecar> {
+        let Self::Bucket(bucket) = self else { bail!("{} is no bucket", self.locate("")) };
+        let name = Sidecar { encrypted: base.encrypted || recipients.encrypt(), ..base.clone() }.name_of_copy();
+        let open = || Outgoing::new(File::open(from.join(base.file_name()))?, base.clone(), recipients);
+        let uploaded = bucket.publish(&name, open, &(Arc::new(|_| {}) as Progress)).await;
+        uploaded.with_context(|| format!("cannot store {} ({BUCKET_HINT})", self.locate(&name)))
+    }
+
+    /// Stores a small file, which appears whole or not at all.
+    pub async fn put(&self, name: &str, bytes: Vec<u8>) -> anyhow::Result<()> {
+        let place = self.locate(name);
+        match self {
+            Self::Folder(folder) => folder::put(folder, name, &bytes).with_context(|| format!("cannot store {place}")),
+            Self::Bucket(bucket) => {
+                bucket.put(name, bytes).await.with_context(|| format!("cannot store {place} ({BUCKET_HINT})"))
+            }
+        }
+    }
+
+    /// Reads a file of up to `most` bytes. `None` if a bucket has no such object.
+    pub async fn get(&self, name: &str, most: u64) -> anyhow::Result<Option<Vec<u8>>> {
+        let bytes = match self {
+            Self::Folder(folder) => folder::get(&folder.join(name), most).map(Some).map_err(Into::into),
+            Self::Bucket(bucket) => bucket.get(name, most).await,
+        };
+        bytes.with_context(|| format!("cannot read {}", self.locate(name)))
     }
 
     /// After an upload, checks that the bucket has the object, at the right size.
@@ -193,13 +248,15 @@ impl Storage {
 
     /// Deletes the snapshot before its sidecar, so that an interruption never leaves a snapshot without one.
     pub(crate) async fn remove(&self, snapshot: &str) -> anyhow::Result<()> {
-        for name in [snapshot, &Sidecar::name_beside(snapshot)] {
-            let removed = match self {
-                Self::Folder(folder) => fs::remove_file(folder.join(name)).map_err(Into::into),
-                Self::Bucket(bucket) => bucket.remove(name).await,
-            };
-            removed.with_context(|| format!("cannot delete {}", self.locate(name)))?;
-        }
-        Ok(())
+        self.delete(snapshot).await?;
+        self.delete(&Sidecar::name_beside(snapshot)).await
+    }
+
+    pub async fn delete(&self, name: &str) -> anyhow::Result<()> {
+        let deleted = match self {
+            Self::Folder(folder) => fs::remove_file(folder.join(name)).map_err(Into::into),
+            Self::Bucket(bucket) => bucket.remove(name).await,
+        };
+        deleted.with_context(|| format!("cannot delete {}", self.locate(name)))
     }
 }

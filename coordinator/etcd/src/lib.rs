@@ -1,6 +1,7 @@
 //! muster's etcd client, and the probes that feed [`muster_plan::belief`]. Internal: not a stable API.
 #![doc(hidden)]
 
+mod changes;
 mod client;
 pub mod fence;
 mod flags;
@@ -13,6 +14,7 @@ mod snapshot;
 mod space;
 mod survey;
 
+pub use changes::{Changes, Event, Events, Overview, Position};
 pub use client::{Client, Condition, Error};
 pub use flags::EtcdTls;
 pub use prober::Prober;

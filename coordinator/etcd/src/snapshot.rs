@@ -8,10 +8,13 @@ use muster_common::{
     names::{ClusterId, MemberId},
     text, tls,
 };
-use muster_plan::{Cluster, store::LEADER_KEY};
+use muster_plan::store::LEADER_KEY;
 use tokio::time::timeout;
 
-use crate::client::{Client, Error, header};
+use crate::{
+    changes::Position,
+    client::{Client, Error, header},
+};
 
 const STEP: Duration = Duration::from_secs(2);
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
@@ -40,7 +43,7 @@ impl Snapshot {
     /// Starts a snapshot on its own connection, so that no probe queues behind the data. Also reads the key `sample`.
     pub async fn open(
         (endpoint, credentials): (&Endpoint, Option<tls::Source>),
-        (cluster, member): (&Cluster, MemberId),
+        probed: Position,
         currency: Currency,
         sample: &str,
     ) -> Result<Self, Error> {
@@ -52,8 +55,10 @@ impl Snapshot {
         let status = client.status(STEP).await?;
         let header = header(&status)?;
         // A member that has just been wiped may have its old IDs, and a quorum of its own.
-        let has_gone_back = currency == Currency::Proven && header.revision() < cluster.revision;
-        if (ClusterId(header.cluster_id()), MemberId(header.member_id())) != (cluster.id, member) || has_gone_back {
+        let has_gone_back = currency == Currency::Proven && header.revision() < probed.revision;
+        if (ClusterId(header.cluster_id()), MemberId(header.member_id())) != (probed.cluster, probed.member)
+            || has_gone_back
+        {
             return Err(Error::Failed("it is no longer the member that was probed".to_owned()));
         }
         // A member that cannot serve this read may still give a snapshot.

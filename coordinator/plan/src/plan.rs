@@ -44,7 +44,7 @@ pub fn plan(world: &World, policy: &Policy, now: Now) -> Plan {
     gate::carry_over(&view, &mut draft);
     binding::update(&view, &mut draft);
     drains::record(&view, &mut draft.records);
-    backup::expect(&view, &mut draft.records.cluster.snapshots);
+    backup::track(&view, &mut draft.records);
     let proposals = features::proposals(&view, &draft.records);
     let pending = gate::pass(&view, &mut draft, proposals);
     draft.records.nodes.retain(|_, record| !record.is_empty());

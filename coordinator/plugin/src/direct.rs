@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use muster_common::{clock, tls};
+use muster_common::{address::Endpoint, clock, tls};
 use muster_etcd::{EtcdTls, Prober};
 use muster_plan::{Contact, Policy, World, belief::Belief, fence};
 use muster_proto::v1;
@@ -64,8 +64,12 @@ impl Etcd {
 }
 
 pub fn credentials(direct: &Direct) -> Result<Option<tls::Source>> {
-    let found = direct.tls.etcd_ca.is_none().then(|| etcd_files(Path::new("/"))).flatten();
-    found.as_ref().unwrap_or(&direct.tls).watch(&direct.etcd_endpoints).map_err(|error| {
+    credentials_for(&direct.etcd_endpoints, &direct.tls, Path::new("/"))
+}
+
+pub fn credentials_for(endpoints: &[Endpoint], given: &EtcdTls, root: &Path) -> Result<Option<tls::Source>> {
+    let found = given.etcd_ca.is_none().then(|| etcd_files(root)).flatten();
+    found.as_ref().unwrap_or(given).watch(endpoints).map_err(|error| {
         Failure::new(Exit::Usage, format!("{error:#}. On a control-plane host, as root, they are found without flags"))
     })
 }

@@ -76,6 +76,7 @@ impl From<muster_backup::Error> for Failure {
             muster_backup::Error::Damaged(why) => {
                 Self::new(Exit::Refused, format!("this snapshot cannot be restored, as {why}. Try an earlier one"))
             }
+            muster_backup::Error::Refused(message) => Self::new(Exit::Refused, message),
             muster_backup::Error::Other(error) => error.into(),
         }
     }

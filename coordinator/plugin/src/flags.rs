@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use muster_backup::Place;
+use muster_backup::{At, Place};
 use muster_common::{
     Invalid,
     address::Endpoint,
@@ -12,6 +12,10 @@ use muster_common::{
 };
 use muster_etcd::EtcdTls;
 use muster_plan::Subject;
+
+mod snapshot;
+
+pub use snapshot::{Encryption, Export, Key, Record, Save, SnapshotCommand};
 
 const EXIT_CODES: &str = "Exit codes:
   0  healthy, safe or done           4  refused, or needs approval
@@ -155,16 +159,19 @@ pub enum Command {
         #[command(flatten)]
         direct: Direct,
     },
-    /// Save, list and verify snapshots of etcd
+    /// Save, record, export, list and verify backups of etcd
     Snapshot {
         #[command(subcommand)]
         command: SnapshotCommand,
     },
     /// After quorum is lost for good, make this kubeadm host a control plane of one; as root
     Recover {
-        /// Restore this file, or the newest snapshot in this folder or s3://BUCKET/PREFIX, instead of this host's member
+        /// Restore this file, or the latest moment in this folder or s3://BUCKET/PREFIX, instead of this host's member
         #[arg(long, value_name = "SOURCE")]
         snapshot: Option<Place>,
+        /// The recorded moment to go back to: a revision, a time, or an age such as 10m
+        #[arg(long, value_name = "TIME|REVISION", requires = "snapshot")]
+        at: Option<At>,
         #[command(flatten)]
         key: Key,
         #[command(flatten)]
@@ -251,54 +258,6 @@ pub enum Command {
     },
     /// Print a completion script for the command kubectl-muster
     Completion { shell: clap_complete::Shell },
-}
-
-#[derive(Debug, clap::Subcommand)]
-pub enum SnapshotCommand {
-    /// Take a snapshot, check it and store it
-    Save(Save),
-    /// List the snapshots in a folder or a bucket; it needs no cluster
-    List {
-        /// A folder or s3://BUCKET/PREFIX
-        #[arg(value_name = "DEST")]
-        place: Place,
-    },
-    /// Read every page of a snapshot, and check its hashes; it needs no cluster
-    Verify {
-        /// A file or object, or for the newest in it, a folder or s3://BUCKET/PREFIX
-        #[arg(value_name = "SOURCE")]
-        place: Place,
-        #[command(flatten)]
-        key: Key,
-    },
-}
-
-#[derive(Debug, clap::Args)]
-pub struct Save {
-    /// A new file, a folder or s3://BUCKET/PREFIX; a folder that is not there yet must end in /
-    #[arg(value_name = "DEST")]
-    pub place: Place,
-    /// Afterwards, delete all but this many of this cluster's snapshots there
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    pub keep: Option<u32>,
-    /// An age public key; may be repeated
-    #[arg(long, value_name = "RECIPIENT", value_delimiter = ',')]
-    pub encrypt_to: Vec<String>,
-    /// Save to a bucket without --encrypt-to, so that whoever can read the bucket can read every Secret
-    #[arg(long)]
-    pub no_encrypt: bool,
-    /// The Node on whose own disk DEST lies, so that status can tell when it has gone
-    #[arg(long, value_name = "NODE", value_parser = node)]
-    pub on_node: Option<NodeName>,
-    #[command(flatten)]
-    pub direct: Direct,
-}
-
-#[derive(Debug, clap::Args)]
-pub struct Key {
-    /// The age identity that opens an encrypted snapshot
-    #[arg(long, value_name = "FILE")]
-    pub identity: Option<PathBuf>,
 }
 
 #[derive(Debug, clap::Args)]

@@ -75,7 +75,9 @@ async fn run(Flags { global, command }: Flags) -> Result<Exit> {
             wait::run(&global, healthy_voters, removed, can_stop).await
         }
         Command::Snapshot { command } => snapshot::run(&global, command).await,
-        Command::Recover { snapshot, key, host } => rescue::recover(&global, snapshot.as_ref(), &key, &host).await,
+        Command::Recover { snapshot, at, key, host } => {
+            rescue::recover(&global, snapshot.as_ref(), at, &key, &host).await
+        }
         Command::Rejoin { abandon_recovery, host } => rescue::rejoin(&global, abandon_recovery, &host).await,
         Command::Fence { yes } => fence::set(&global, true, yes).await,
         Command::Unfence { yes, direct } if direct.direct => fence::lift_directly(&global, &direct, yes).await,

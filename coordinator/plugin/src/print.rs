@@ -35,6 +35,13 @@ pub fn progress(doing: &'static str, bytes: u64) -> ProgressBar {
     ProgressBar::new(bytes).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
 }
 
+/// For work whose length is not known. Like a bar, it shows only on a terminal, and only until it is dropped.
+pub fn spinner(doing: &'static str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(doing).with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(std::time::Duration::from_millis(200));
+    spinner
+}
+
 /// A progress bar for work that reports through a callback.
 pub fn progress_of(doing: &'static str, bytes: u64) -> muster_backup::Progress {
     let bar = progress(doing, bytes);

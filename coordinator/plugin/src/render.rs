@@ -202,6 +202,7 @@ fn footer(status: &v1::Status, wide: bool) -> String {
             last.place
         ));
     }
+    lines.extend(status.backups.iter().map(backup));
     if let Some(leader) = &status.leader {
         let agents: u64 = status.agent_versions.values().copied().map(u64::from).sum();
         lines.push(format!(
@@ -215,6 +216,17 @@ fn footer(status: &v1::Status, wide: bool) -> String {
         lines.push(format!("Control-plane endpoints: {}", status.controlplane_endpoints.join(" ")));
     }
     prose(&lines.join("\n"), "")
+}
+
+fn backup(copy: &v1::BackupCopy) -> String {
+    let on = if copy.in_bucket || copy.machine.is_empty() { String::new() } else { format!(" on {}", copy.machine) };
+    let state = match copy.proven_at {
+        _ if copy.revision == 0 => "nothing yet".to_owned(),
+        _ if copy.proof_failed => format!("{} behind, and it has FAILED its proof", rounded(copy.behind_seconds)),
+        Some(_) => format!("{} behind, proven {}", rounded(copy.behind_seconds), ago(copy.proven_at)),
+        None => format!("{} behind, not proven", rounded(copy.behind_seconds)),
+    };
+    format!("Backup in {}{on}: {state}.", copy.place)
 }
 
 /// The name that a person is most likely to know.
@@ -239,6 +251,10 @@ fn cause(kind: &str, trigger: &str, requester: &str) -> String {
 
 fn ago(at: Option<Timestamp>) -> String {
     let seconds = unix_now().saturating_sub(at.and_then(|at| at.seconds.try_into().ok()).unwrap_or(0));
+    format!("{} ago", rounded(seconds))
+}
+
+fn rounded(seconds: u64) -> humantime::FormattedDuration {
     let unit = [86_400, 3_600, 60].into_iter().find(|unit| seconds >= 2 * unit).unwrap_or(1);
-    format!("{} ago", humantime::format_duration(Duration::from_secs(seconds / unit * unit)))
+    humantime::format_duration(Duration::from_secs(seconds / unit * unit))
 }

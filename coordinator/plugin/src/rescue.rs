@@ -1,33 +1,61 @@
 //! `recover` and `rejoin`: one loop that asks `muster_host` for the next step, says what it is, and takes it.
 
-use muster_backup::Place;
+use muster_backup::{At, Place};
 use muster_host::{
-    machine::Purpose,
+    machine::{self, Purpose},
     plan::{self, Program, Request, Run, Step},
 };
 
 use crate::{
-    failure::{Exit, Result},
+    failure::{Exit, Failure, Result},
     flags::{Global, Key, OnHost},
     print,
 };
 
 mod address;
 mod coordinator;
+mod keys;
 mod nodes;
 mod recovery;
 mod rejoining;
 mod report;
 mod session;
+mod source;
 
 use recovery::Recovery;
 use rejoining::Rejoining;
 use session::{Session, Work};
+use source::Stored;
 
-pub async fn recover(global: &Global, snapshot: Option<&Place>, key: &Key, flags: &OnHost) -> Result<Exit> {
-    let machine = session::find(flags, Purpose::Recover)?;
-    let recovery = Recovery::find(global, &machine.folders, snapshot, key).await?;
-    let mut session = Session::open(global, flags, machine, Run::new(recovery.request())).await?;
+pub async fn recover(
+    global: &Global,
+    snapshot: Option<&Place>,
+    at: Option<At>,
+    key: &Key,
+    flags: &OnHost,
+) -> Result<Exit> {
+    let mut machine = session::find(flags, Purpose::Recover);
+    let mut stored: Option<Stored> = None;
+    if let Some(place) = snapshot.filter(|_| machine.is_ok() || machine::is_blank(&flags.host_root)) {
+        // A host that has no control plane may be of another distribution, whose own steps are then what matters.
+        let with_own_steps = |failure: Failure| match &machine {
+            Err(steps) => steps.clone().and(&failure.message),
+            Ok(_) => failure,
+        };
+        let found = stored.insert(Stored::find(global, place, at, key).await.map_err(with_own_steps)?);
+        if let Some(keys) = found.keys().await? {
+            if !keys::put_back(global, flags, &keys, machine.as_mut().ok()).await? {
+                return Ok(Exit::Done);
+            }
+            // Release the host's lock before taking it again.
+            drop(machine);
+            machine = session::find(flags, Purpose::Recover);
+        }
+    }
+    let machine = machine?;
+    let request = stored.as_ref().map_or(Request::Recover, |stored| stored.request(&machine.folders));
+    let recovery = Recovery::of(stored);
+    let mut session = Session::open(global, flags, machine, Run::new(request)).await?;
     let failure = match drive(&mut session, recovery).await {
         Ok(Some(exit)) => return Ok(exit),
         Ok(None) => {

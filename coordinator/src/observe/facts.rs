@@ -15,7 +15,7 @@ use muster_common::{
 };
 use muster_kube::{lease::Replica, node::Slim};
 use muster_plan::{
-    EnforcePeriod, OldCluster, OtherInstall, Outbox, Records, Store, Sweep, World,
+    EnforcePeriod, OldCluster, OtherInstall, Outbox, Recording, Records, Store, Sweep, World, backup,
     belief::Belief,
     store::{LEADER_KEY, Revision, Writes},
 };
@@ -26,6 +26,7 @@ use crate::kubernetes::Update;
 
 /// Bounds a plan's cost if a whole cluster's agents are told to claim a role.
 const MOST_UNVOUCHED_CLAIMS: usize = 100;
+const MOST_RECORDERS: usize = 32;
 const LISTED_BEFORE_RESTORE: &str = "etcd was restored since they were listed";
 
 pub struct Facts {
@@ -52,6 +53,8 @@ pub struct Facts {
     pub lease_had_three_voters: bool,
     pub rival: Option<OtherInstall>,
     pub old_cluster: Option<OldCluster>,
+    /// Each recorder's last report, by its machine and its folder.
+    recordings: BTreeMap<(String, String), Recording>,
     /// How many of the restores that belief has seen were handled by `heed_restore`.
     restores_heeded: u64,
 }
@@ -92,6 +95,7 @@ impl Facts {
             lease_had_three_voters: false,
             rival: None,
             old_cluster: None,
+            recordings: BTreeMap::new(),
             restores_heeded: 0,
         }
     }
@@ -111,6 +115,7 @@ impl Facts {
         let recorded = of_etcd.store.iter().flat_map(|store| store.records.nodes.values()).map(|record| &record.node);
         let last_snapshot = of_etcd.store.iter().flat_map(|store| &store.records.cluster.snapshots.last);
         let names: BTreeSet<&NodeName> = (self.nodes.marked().chain(recorded).chain(also))
+            .chain(self.recordings.values().flat_map(|recording| &recording.base).flat_map(|base| &base.node))
             .chain(last_snapshot.flat_map(|saved| &saved.node))
             .chain(self.agents.claimants().take(MOST_UNVOUCHED_CLAIMS))
             .chain(addresses.into_iter().flat_map(|address| self.nodes.at(address)))
@@ -126,6 +131,7 @@ impl Facts {
             rival: self.rival.clone(),
             old_cluster: self.old_cluster.clone(),
             guard: self.guard.as_ref().map(GuardObjects::guard),
+            recordings: self.recordings.values().filter(|_| self.leadership.is_some()).cloned().collect(),
             vanished: self.vanished.clone(),
             reports: names.iter().filter_map(|&name| Some((name.clone(), self.agents.report(name)?.clone()))).collect(),
             api_addresses,
@@ -142,6 +148,16 @@ impl Facts {
             self.etcd.hint(self.nodes.hints());
         }
         is_news
+    }
+
+    pub fn take_recording(&mut self, recording: Recording) {
+        let Some(key) = recording.copies.first().map(|folder| (folder.machine.clone(), folder.place.clone())) else {
+            return;
+        };
+        self.recordings.retain(|_, earlier| recording.heard_at < earlier.heard_at + backup::FORGOTTEN_AFTER);
+        if self.recordings.len() < MOST_RECORDERS || self.recordings.contains_key(&key) {
+            self.recordings.insert(key, recording);
+        }
     }
 
     /// Observe mode's in-memory records, or else the records in etcd. `None` until the cluster has been recorded.

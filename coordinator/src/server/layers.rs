@@ -44,7 +44,7 @@ enum Access {
     Backup,
 }
 
-const METHODS: [(&str, &str, Access); 12] = [
+const METHODS: [(&str, &str, Access); 13] = [
     ("/muster.v1.Enrolment/", "Enrol", Access::Anyone),
     ("/muster.v1.Agent/", "Report", Access::Node),
     ("/muster.v1.Cluster/", "GetStatus", Access::Read),
@@ -53,6 +53,7 @@ const METHODS: [(&str, &str, Access); 12] = [
     ("/muster.v1.Cluster/", "CheckStop", Access::Read),
     ("/muster.v1.Snapshots/", "TakeSnapshot", Access::Backup),
     ("/muster.v1.Snapshots/", "RecordSnapshot", Access::Backup),
+    ("/muster.v1.Snapshots/", "ReportBackup", Access::Backup),
     ("/grpc.health.v1.Health/", "Check", Access::Read),
     ("/grpc.health.v1.Health/", "Watch", Access::Read),
     ("/grpc.reflection.v1.ServerReflection/", "ServerReflectionInfo", Access::Read),

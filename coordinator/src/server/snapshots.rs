@@ -1,4 +1,4 @@
-//! Passes a member's snapshot on as it comes, and notes the ones that have been stored.
+//! Passes a member's snapshot on as it comes, and notes the snapshots and the logs that have been stored.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,8 +9,8 @@ use futures::{
 use muster_api::{refusal::to_status as refused, wire};
 use muster_backup::object;
 use muster_common::{clock, names::MemberId, text::excerpt};
-use muster_etcd::{Currency, Snapshot};
-use muster_plan::{Refusal, Saved};
+use muster_etcd::{Currency, Position, Snapshot};
+use muster_plan::{BackupCopy, Recording, Refusal, Saved};
 use muster_proto::v1::{self, TakeSnapshotResponse, snapshots_client::SnapshotsClient, snapshots_server::Snapshots};
 use tokio::{
     sync::{Semaphore, mpsc},
@@ -79,20 +79,7 @@ impl Snapshots for Service {
         let cluster = request.cluster_id.parse().map_err(invalid)?;
         let told = request.snapshot.as_ref().filter(|told| !told.place.is_empty());
         let told = told.ok_or_else(|| Status::invalid_argument("give `snapshot`, with its `place`"))?;
-        let is_one_off = told.one_off;
-        let saved = Saved {
-            saved_at: clock::unix_now(),
-            revision: told.revision,
-            size: told.size_bytes,
-            place: excerpt(&told.place, LONGEST_PLACE),
-            node: Some(&told.node)
-                .filter(|node| !node.is_empty())
-                .map(|node| node.parse())
-                .transpose()
-                .map_err(invalid)?,
-            node_uid: None,
-            host: Some(excerpt(&told.host, 253)).filter(|host| !host.is_empty()),
-        };
+        let (is_one_off, saved) = (told.one_off, saved(told, 0)?);
         if let Leader::At(url) = self.shared.writer().await? {
             let call = async |to, request| SnapshotsClient::new(to).record_snapshot(request).await;
             return self.forwarder.send(&url, &caller, request, call).await;
@@ -100,6 +87,56 @@ impl Snapshots for Service {
         self.shared.command(muster_plan::Request::NoteSnapshot { cluster, saved: saved.clone(), is_one_off }).await?;
         tracing::info!(requester = %caller.identity, saved.place, saved.revision, "snapshot saved");
         Ok(Response::new(v1::RecordSnapshotResponse {}))
+    }
+
+    async fn report_backup(
+        &self,
+        request: Request<v1::ReportBackupRequest>,
+    ) -> Result<Response<v1::ReportBackupResponse>, Status> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        if !(1..=2).contains(&request.copies.len()) {
+            return Err(Status::invalid_argument("give `copies`: the folder, and then the bucket if there is one"));
+        }
+        let cluster = Some(&request.cluster_id).filter(|id| !id.is_empty()).map(|id| id.parse());
+        let recording = Recording {
+            heard_at: clock::time(),
+            cluster: cluster.transpose().map_err(invalid)?,
+            copies: request.copies.iter().map(backup_copy).collect(),
+            base: request.base.as_ref().map(|base| saved(base, request.base_age_seconds)).transpose()?,
+        };
+        if let Leader::At(url) = self.shared.leader().await? {
+            let call = async |to, request| SnapshotsClient::new(to).report_backup(request).await;
+            return self.forwarder.send(&url, &caller, request, call).await;
+        }
+        self.shared.observer.facts.send_modify(|facts| facts.take_recording(recording));
+        Ok(Response::new(v1::ReportBackupResponse {}))
+    }
+}
+
+/// Its time is by this replica's clock, which also judges its age.
+fn saved(told: &v1::SavedSnapshot, age_seconds: u64) -> Result<Saved, Status> {
+    let node = Some(&told.node).filter(|node| !node.is_empty()).map(|node| node.parse());
+    Ok(Saved {
+        saved_at: clock::unix_now().saturating_sub(age_seconds),
+        revision: told.revision,
+        size: told.size_bytes,
+        place: excerpt(&told.place, LONGEST_PLACE),
+        node: node.transpose().map_err(invalid)?,
+        node_uid: None,
+        host: Some(excerpt(&told.host, 253)).filter(|host| !host.is_empty()),
+    })
+}
+
+fn backup_copy(told: &v1::BackupCopy) -> BackupCopy {
+    BackupCopy {
+        place: excerpt(&told.place, LONGEST_PLACE),
+        machine: excerpt(&told.machine, 253),
+        is_in_bucket: told.in_bucket,
+        revision: told.revision,
+        behind: Duration::from_secs(told.behind_seconds),
+        proven_at: told.proven_at.and_then(|at| at.seconds.try_into().ok()),
+        has_failed_proof: told.proof_failed,
+        problem: Some(excerpt(&told.problem, LONGEST_PLACE)).filter(|problem| !problem.is_empty()),
     }
 }
 
@@ -118,8 +155,13 @@ impl Service {
             found.map(|(cluster, endpoint)| (cluster, member, endpoint)).ok_or_else(|| refused(Refusal::NotCurrent))?
         };
         let credentials = self.shared.etcd_credentials.clone();
-        let snapshot =
-            Snapshot::open((&endpoint, credentials), (&cluster, member), Currency::Proven, object::KUBE_SYSTEM).await;
+        let snapshot = Snapshot::open(
+            (&endpoint, credentials),
+            Position::of(&cluster, member),
+            Currency::Proven,
+            object::KUBE_SYSTEM,
+        )
+        .await;
         let snapshot = snapshot
             .map_err(|error| Status::unavailable(format!("member {member} gave no snapshot ({error}); try again")))?;
         let uid = snapshot.sampled.as_deref().and_then(object::uid);

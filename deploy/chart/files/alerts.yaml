@@ -111,6 +111,14 @@ groups:
         annotations:
           summary: There is no recent snapshot of etcd to go back to ({{ $labels.kind }}).
           runbook: docs/runbooks.md#no-recent-snapshot
+      - alert: MusterBackupBehind
+        # Recorders report only to the leader.
+        expr: max(muster_findings{kind="BackupBehind"} and ignoring (kind) muster_leader == 1) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The continuous backup of etcd is behind, or has failed its proof.
+          runbook: docs/runbooks.md#backup-behind
       - alert: MusterNotWorking
         expr: >-
           absent(

@@ -1,4 +1,5 @@
 # What each profile sets. etcdFiles are single files, because their folders hold the CA's key.
+# keyFolders are mounted only in the recorder, and only if it encrypts.
 kubeadm:
   mode: enforce
   program: k3s
@@ -8,6 +9,7 @@ kubeadm:
     ca: /etc/kubernetes/pki/etcd/ca.crt
     cert: /etc/kubernetes/pki/etcd/healthcheck-client.crt
     key: /etc/kubernetes/pki/etcd/healthcheck-client.key
+  keyFolders: [/etc/kubernetes]
 kubespray:
   mode: enforce
   program: k3s

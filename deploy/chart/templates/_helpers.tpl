@@ -1,7 +1,7 @@
 {{/* The profile and the preset, with the values laid over them. */}}
 {{- define "muster.settings" -}}
 {{- $profile := get (.Files.Get "files/profiles.yaml" | fromYaml) .Values.profile -}}
-{{- /* Without these the snapshot Job would be rendered with no schedule or no place, and backups would stop. */ -}}
+{{- /* Without these the recorder would be rendered with no schedule or no place, and backups would stop. */ -}}
 {{- if not (and .Values.preset .Values.snapshots .Values.snapshots.schedule .Values.snapshots.keep .Values.snapshots.maxAge .Values.snapshots.hostPath .Values.snapshots.bucket) -}}
 {{- fail "preset or one of the snapshots values is missing. If this is `helm upgrade --reuse-values`, use --reset-then-reuse-values, which takes this chart's defaults" -}}
 {{- end -}}
@@ -19,6 +19,7 @@ replicas: {{ $chosen.coordinator.replicas }}
 {{- /* A guard that no coordinator keeps in step would block drains, or pass them, for no reason. */}}
 drainGuard: {{ and $chosen.drainGuard.enabled (eq (.Values.mode | default $profile.mode) "enforce") }}
 snapshots: {{ toJson $chosen.snapshots }}
+keyFolders: {{ $profile.keyFolders | default list | toJson }}
 everyNode: {{ or .Values.agent.everyNode $profile.everyNode false }}
 hostPaths: {{ concat $profile.hostPaths .Values.agent.hostPaths | default list | toJson }}
 {{- if or .Values.etcd.secretName (and $profile.etcdSecret (not .Values.etcd.hostFiles)) }}

@@ -90,7 +90,7 @@ spec:
             {{- end }}
             {{- if $settings.snapshots.enabled }}
             - --snapshot-max-age={{ $settings.snapshots.maxAge }}
-            - --snapshot-job
+            - --backup-max-lag={{ $settings.snapshots.maxLag | default "2m" }}
             {{- end }}
             {{- if not $own.hostNetwork }}
             - --spread-replicas

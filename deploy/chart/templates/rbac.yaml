@@ -37,11 +37,6 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}
-  {{- if $settings.snapshots.enabled }}
-  # For --snapshot-job.
-  - {apiGroups: [batch], resources: [cronjobs], resourceNames: [muster-snapshot], verbs: [get]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, create]}
-  {{- end }}
 ---
 # The Service `kubernetes`, and Events about Nodes, are in the default namespace.
 apiVersion: rbac.authorization.k8s.io/v1

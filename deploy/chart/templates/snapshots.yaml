@@ -1,9 +1,15 @@
-{{- $own := (include "muster.settings" . | fromYaml).snapshots -}}
+{{- $settings := include "muster.settings" . | fromYaml -}}
+{{- $own := $settings.snapshots -}}
 {{- /* Any --set makes a plain `helm upgrade` forget the other values, and with them where and how snapshots are kept. */ -}}
 {{- if and .Release.IsUpgrade (kindIs "invalid" .Values.snapshots.enabled) -}}
-{{- with lookup "batch/v1" "CronJob" .Release.Namespace "muster-snapshot" | dig "spec" "jobTemplate" "spec" "template" "spec" dict -}}
-{{- $leavesItsPlace := and (not (first .volumes).hostPath) (not (and $own.enabled (or $own.bucket.url $own.claimName))) -}}
-{{- $wasEncrypted := (first .containers).args | join " " | contains "--encrypt-to" -}}
+{{- $onHosts := lookup "apps/v1" "DaemonSet" .Release.Namespace "muster-recorder" | dig "spec" dict -}}
+{{- $onVolume := lookup "apps/v1" "Deployment" .Release.Namespace "muster-recorder" | dig "spec" dict -}}
+{{- $job := lookup "batch/v1" "CronJob" .Release.Namespace "muster-snapshot" | dig "spec" "jobTemplate" "spec" dict -}}
+{{- with coalesce $onHosts $onVolume $job | default dict | dig "template" "spec" dict -}}
+{{- $args := (first .containers).args | join " " -}}
+{{- $wasElsewhere := or (contains "s3://" $args) (first .volumes).persistentVolumeClaim -}}
+{{- $leavesItsPlace := and $wasElsewhere (not (and $own.enabled (or $own.bucket.url $own.claimName))) -}}
+{{- $wasEncrypted := contains "--encrypt-to" $args -}}
 {{- if or $leavesItsPlace (and $wasEncrypted (not (and $own.enabled (or $own.encryptTo $own.noEncrypt)))) -}}
 {{- fail (printf "snapshots are now encrypted, or go to a bucket or a volume, and this upgrade would end that. To keep your values, add --reset-then-reuse-values. If the change is meant, add --set snapshots.enabled=%v" $own.enabled) -}}
 {{- end -}}
@@ -14,18 +20,24 @@
 {{- if and $bucket $own.claimName }}{{ fail "set only one of snapshots.claimName and snapshots.bucket.url" }}{{ end -}}
 {{- if and $own.bucket.secretName (not $bucket) }}{{ fail "snapshots.bucket.secretName needs snapshots.bucket.url" }}{{ end -}}
 {{- if and $own.encryptTo $own.noEncrypt }}{{ fail "set only one of snapshots.encryptTo and snapshots.noEncrypt" }}{{ end -}}
-{{- /* The Job would refuse this, and backups would stop with nobody watching. */ -}}
+{{- /* The recorder would refuse this, and backups would stop with nobody watching. */ -}}
 {{- if and $bucket (not (or $own.encryptTo $own.noEncrypt)) -}}
 {{- fail "a snapshot holds every Secret, so snapshots.bucket.url needs an age public key: make one with `age-keygen -o age.key`, keep that file off the cluster, and add --set 'snapshots.encryptTo={age1...}'. To save in the clear all the same, add --set snapshots.noEncrypt=true" -}}
 {{- end -}}
-{{- $onHost := not (or $bucket $own.claimName) -}}
+{{- $onHost := not $own.claimName -}}
+{{- /* A host folder is mounted at its own path, so that status gives the one to type on the host. */ -}}
+{{- $folder := ternary $own.hostPath "/snapshots" $onHost -}}
+{{- /* The PKI is mounted only if it can be stored encrypted. */ -}}
+{{- $keyFolders := ternary (concat $settings.keyFolders ($own.keyFolders | default list) | uniq) list (not (empty $own.encryptTo)) -}}
+{{- $isRoot := or $onHost $settings.etcdFiles $keyFolders -}}
+{{- $names := dict "ca" "ca.crt" "cert" "tls.crt" "key" "tls.key" -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: muster-snapshot
   namespace: {{ .Release.Namespace }}
 ---
-# Just enough to enrol as the backup identity.
+# Just enough to enrol as the backup identity, and report to the coordinator.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -43,90 +55,132 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: muster-snapshot}
 subjects: [{kind: ServiceAccount, name: muster-snapshot, namespace: {{ .Release.Namespace | quote }}}]
 ---
-apiVersion: batch/v1
-kind: CronJob
+apiVersion: apps/v1
+{{- /* A folder takes one recorder, and most volumes can be mounted on only one node. */}}
+kind: {{ ternary "DaemonSet" "Deployment" $onHost }}
 metadata:
-  name: muster-snapshot
+  name: muster-recorder
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "muster.selector" "snapshot" | nindent 4 }}
 spec:
-  schedule: {{ $own.schedule | quote }}
-  concurrencyPolicy: Forbid
-  successfulJobsHistoryLimit: 1
-  jobTemplate:
+  selector:
+    matchLabels:
+      {{- include "muster.selector" "snapshot" | nindent 6 }}
+  {{- if $onHost }}
+  updateStrategy:
+    # A dead node must not stall the rollout. A recorder that restarts fetches the changes that it has missed.
+    rollingUpdate: {maxUnavailable: 50%}
+  {{- else }}
+  strategy: {type: Recreate}
+  {{- end }}
+  template:
+    metadata:
+      labels:
+        {{- include "muster.selector" "snapshot" | nindent 8 }}
+        {{- include "muster.version" . | nindent 8 }}
     spec:
-      backoffLimit: 3
-      # A Job that never ends would hold every later one back.
-      activeDeadlineSeconds: 3600
-      template:
-        metadata:
-          labels:
-            {{- include "muster.selector" "snapshot" | nindent 12 }}
-        spec:
-          serviceAccountName: muster-snapshot
-          # So that a failed Pod stays, with its log.
-          restartPolicy: Never
-          hostNetwork: {{ .Values.coordinator.hostNetwork }}
-          {{- if $bucket }}
-          {{- include "muster.pullSecrets" . | nindent 10 }}
-          # The bucket may be behind a Service.
-          dnsPolicy: ClusterFirstWithHostNet
-          {{- else }}
-          {{- include "muster.pod" . | nindent 10 }}
+      serviceAccountName: muster-snapshot
+      priorityClassName: system-cluster-critical
+      # etcd listens on the node's loopback, and the backup must not depend on the Pod network.
+      hostNetwork: true
+      # MUSTER_SERVICE_HOST comes from these.
+      enableServiceLinks: true
+      {{- if $bucket }}
+      {{- include "muster.pullSecrets" . | nindent 6 }}
+      # The bucket may be behind a Service.
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- else }}
+      {{- include "muster.pod" . | nindent 6 }}
+      {{- end }}
+      {{- include "muster.podSecurity" (dict "values" .Values "hostPaths" $isRoot) | nindent 6 }}
+        {{- if not $onHost }}
+        # Otherwise each mount would open the older snapshots to the group.
+        fsGroupChangePolicy: OnRootMismatch
+        {{- end }}
+      {{- if not $onHost }}
+      {{- include "muster.placement" . | nindent 6 }}
+      {{- else }}
+      {{- with .Values.coordinator.nodeSelector }}
+      nodeSelector: {{ toJson . }}
+      {{- else }}
+      {{- include "muster.onServers" . | nindent 6 }}
+      {{- end }}
+      tolerations: [{operator: Exists}]
+      {{- end }}
+      containers:
+        - name: recorder
+          image: {{ .Values.image.prefix }}/muster-coordinator:{{ include "muster.tag" . }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [/kubectl-muster]
+          args:
+            - snapshot
+            - record
+            - {{ $folder | quote }}
+            - {{ print "--schedule=" $own.schedule | quote }}
+            - --keep={{ int $own.keep }}
+            - --keep-daily={{ int $own.keepDaily }}
+            - {{ print "--etcd-endpoints=" (join "," .Values.etcd.endpoints | default "https://[$(HOST_IP)]:2379,https://127.0.0.1:2379") | quote }}
+            {{- range $part, $name := $names }}
+            - --etcd-{{ $part }}=/var/run/secrets/muster/etcd/{{ $name }}
+            {{- end }}
+            - --namespace={{ .Release.Namespace }}
+            - --coordinator=https://[$(MUSTER_SERVICE_HOST)]:{{ .Values.coordinator.grpcPort }}
+            {{- with $bucket }}
+            - {{ print "--copy-to=" . | quote }}
+            {{- end }}
+            {{- range $own.encryptTo }}
+            - --encrypt-to={{ . }}
+            {{- end }}
+            {{- if $own.noEncrypt }}
+            - --no-encrypt
+            {{- end }}
+            {{- if $onHost }}
+            - --on-node=$(NODE_NAME)
+            {{- end }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+          {{- with $own.bucket.secretName }}
+          envFrom: [{secretRef: {name: {{ . | quote }}}}]
           {{- end }}
-          {{- include "muster.podSecurity" (dict "values" .Values "hostPaths" $onHost) | nindent 10 }}
-            {{- if not $onHost }}
-            # Otherwise each mount would open the older snapshots to the group.
-            fsGroupChangePolicy: OnRootMismatch
+          resources:
+            {{- toYaml .Values.coordinator.resources | nindent 12 }}
+          {{- /* A volume, and the snapshots on it, may belong to another user than root. */}}
+          {{- include "muster.containerSecurity" (and $isRoot (or .Values.readAnyOwner (not $onHost))) | nindent 10 }}
+          volumeMounts:
+            - {name: snapshots, mountPath: {{ $folder | quote }}}
+            {{- range $part, $path := $settings.etcdFiles }}
+            - {name: etcd-{{ $part }}, mountPath: /var/run/secrets/muster/etcd/{{ get $names $part }}, readOnly: true}
+            {{- else }}
+            - {name: etcd, mountPath: /var/run/secrets/muster/etcd, readOnly: true}
             {{- end }}
-          {{- include "muster.placement" . | nindent 10 }}
-          containers:
-            - name: snapshot
-              image: {{ .Values.image.prefix }}/muster-coordinator:{{ include "muster.tag" . }}
-              imagePullPolicy: {{ .Values.image.pullPolicy }}
-              command: [/kubectl-muster]
-              args:
-                - snapshot
-                - save
-                - {{ $bucket | default (ternary $own.hostPath "/snapshots" $onHost) | quote }}
-                - --keep={{ int $own.keep }}
-                - --namespace={{ .Release.Namespace }}
-                - --coordinator=https://[$(MUSTER_SERVICE_HOST)]:{{ .Values.coordinator.grpcPort }}
-                {{- range $own.encryptTo }}
-                - --encrypt-to={{ . }}
-                {{- end }}
-                {{- if $own.noEncrypt }}
-                - --no-encrypt
-                {{- end }}
-                {{- if $onHost }}
-                - --on-node=$(NODE_NAME)
-                {{- end }}
-              env:
-                - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-              {{- with $own.bucket.secretName }}
-              envFrom: [{secretRef: {name: {{ . | quote }}}}]
-              {{- end }}
-              resources:
-                {{- toYaml .Values.coordinator.resources | nindent 16 }}
-              {{- include "muster.containerSecurity" false | nindent 14 }}
-              volumeMounts:
-                # A host folder is at its own path, so that status gives the one to type on the host.
-                - {name: snapshots, mountPath: {{ ternary $own.hostPath (ternary "/tmp" "/snapshots" (not (empty $bucket))) $onHost | quote }}}
-                {{- if $own.bucket.secretName }}
-                - {name: bucket, mountPath: /var/run/secrets/muster/bucket, readOnly: true}
-                {{- end }}
-          volumes:
-            - name: snapshots
-              {{- if $bucket }}
-              emptyDir: {}
-              {{- else if $own.claimName }}
-              persistentVolumeClaim: {claimName: {{ $own.claimName | quote }}}
-              {{- else }}
-              hostPath: {path: {{ $own.hostPath | quote }}, type: DirectoryOrCreate}
-              {{- end }}
-            {{- with $own.bucket.secretName }}
-            - name: bucket
-              secret: {secretName: {{ . | quote }}, defaultMode: 288}
+            {{- range $at, $path := $keyFolders }}
+            - {name: keys-{{ $at }}, mountPath: {{ $path | quote }}, readOnly: true}
             {{- end }}
+            {{- if $own.bucket.secretName }}
+            - {name: bucket, mountPath: /var/run/secrets/muster/bucket, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: snapshots
+          {{- if $onHost }}
+          hostPath: {path: {{ $own.hostPath | quote }}, type: DirectoryOrCreate}
+          {{- else }}
+          persistentVolumeClaim: {claimName: {{ $own.claimName | quote }}}
+          {{- end }}
+        {{- range $part, $path := $settings.etcdFiles }}
+        - name: etcd-{{ $part }}
+          hostPath: {path: {{ $path | quote }}, type: File}
+        {{- else }}
+        - name: etcd
+          secret: {secretName: {{ $settings.etcdSecret | quote }}, defaultMode: 288}
+        {{- end }}
+        {{- range $at, $path := $keyFolders }}
+        - name: keys-{{ $at }}
+          hostPath: {path: {{ $path | quote }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- with $own.bucket.secretName }}
+        - name: bucket
+          secret: {secretName: {{ . | quote }}, defaultMode: 288}
+        {{- end }}
 {{- end }}

@@ -155,9 +155,6 @@ rules:
   # For --spread-replicas.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  # For --snapshot-job.
-  - {apiGroups: [batch], resources: [cronjobs], resourceNames: [muster-snapshot], verbs: [get]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, create]}
 ---
 # The Service `kubernetes`, and Events about Nodes, are in the default namespace.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -170,7 +167,7 @@ rules:
   - {apiGroups: [""], resources: [endpoints], resourceNames: [kubernetes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
-# Just enough to enrol as the backup identity.
+# Just enough to enrol as the backup identity, and report to the coordinator.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -315,6 +312,95 @@ spec:
           hostPath: {path: "/etc/kubernetes/manifests", type: DirectoryOrCreate}
 ---
 apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: muster-recorder
+  namespace: muster-system
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/component: snapshot
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: muster
+      app.kubernetes.io/component: snapshot
+  updateStrategy:
+    # A dead node must not stall the rollout. A recorder that restarts fetches the changes that it has missed.
+    rollingUpdate: {maxUnavailable: 50%}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: muster
+        app.kubernetes.io/component: snapshot
+        app.kubernetes.io/version: "0.1.0"
+    spec:
+      serviceAccountName: muster-snapshot
+      priorityClassName: system-cluster-critical
+      # etcd listens on the node's loopback, and the backup must not depend on the Pod network.
+      hostNetwork: true
+      # MUSTER_SERVICE_HOST comes from these.
+      enableServiceLinks: true
+      # The node's resolver: muster must work when cluster DNS does not.
+      dnsPolicy: Default
+      securityContext:
+        seccompProfile: {type: RuntimeDefault}
+        runAsUser: 0
+        runAsGroup: 0
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
+              - matchExpressions: [{key: node-role.kubernetes.io/etcd, operator: Exists}]
+      tolerations: [{operator: Exists}]
+      containers:
+        - name: recorder
+          image: localhost/muster-coordinator:0.1.0
+          imagePullPolicy: IfNotPresent
+          command: [/kubectl-muster]
+          args:
+            - snapshot
+            - record
+            - "/var/lib/muster/snapshots"
+            - "--schedule=0 */6 * * *"
+            - --keep=8
+            - --keep-daily=0
+            - "--etcd-endpoints=https://[$(HOST_IP)]:2379,https://127.0.0.1:2379"
+            - --etcd-ca=/var/run/secrets/muster/etcd/ca.crt
+            - --etcd-cert=/var/run/secrets/muster/etcd/tls.crt
+            - --etcd-key=/var/run/secrets/muster/etcd/tls.key
+            - --namespace=muster-system
+            - --coordinator=https://[$(MUSTER_SERVICE_HOST)]:9443
+            - --on-node=$(NODE_NAME)
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 20m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: snapshots, mountPath: "/var/lib/muster/snapshots"}
+            - {name: etcd-ca, mountPath: /var/run/secrets/muster/etcd/ca.crt, readOnly: true}
+            - {name: etcd-cert, mountPath: /var/run/secrets/muster/etcd/tls.crt, readOnly: true}
+            - {name: etcd-key, mountPath: /var/run/secrets/muster/etcd/tls.key, readOnly: true}
+      volumes:
+        - name: snapshots
+          hostPath: {path: "/var/lib/muster/snapshots", type: DirectoryOrCreate}
+        - name: etcd-ca
+          hostPath: {path: "/etc/kubernetes/pki/etcd/ca.crt", type: File}
+        - name: etcd-cert
+          hostPath: {path: "/etc/kubernetes/pki/etcd/healthcheck-client.crt", type: File}
+        - name: etcd-key
+          hostPath: {path: "/etc/kubernetes/pki/etcd/healthcheck-client.key", type: File}
+---
+apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: muster-coordinator
@@ -405,7 +491,7 @@ spec:
             - --remove-annotation=false
             - --drain-guard
             - --snapshot-max-age=13h
-            - --snapshot-job
+            - --backup-max-lag=2m
             - --spread-replicas
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
@@ -446,87 +532,6 @@ spec:
           hostPath: {path: "/etc/kubernetes/pki/etcd/healthcheck-client.crt", type: File}
         - name: etcd-key
           hostPath: {path: "/etc/kubernetes/pki/etcd/healthcheck-client.key", type: File}
----
-apiVersion: batch/v1
-kind: CronJob
-metadata:
-  name: muster-snapshot
-  namespace: muster-system
-  labels:
-    app.kubernetes.io/name: muster
-    app.kubernetes.io/component: snapshot
-spec:
-  schedule: "0 */6 * * *"
-  concurrencyPolicy: Forbid
-  successfulJobsHistoryLimit: 1
-  jobTemplate:
-    spec:
-      backoffLimit: 3
-      # A Job that never ends would hold every later one back.
-      activeDeadlineSeconds: 3600
-      template:
-        metadata:
-          labels:
-            app.kubernetes.io/name: muster
-            app.kubernetes.io/component: snapshot
-        spec:
-          serviceAccountName: muster-snapshot
-          # So that a failed Pod stays, with its log.
-          restartPolicy: Never
-          hostNetwork: false
-          # The node's resolver: muster must work when cluster DNS does not.
-          dnsPolicy: Default
-          securityContext:
-            seccompProfile: {type: RuntimeDefault}
-            runAsUser: 0
-            runAsGroup: 0
-          affinity:
-            nodeAffinity:
-              requiredDuringSchedulingIgnoredDuringExecution:
-                nodeSelectorTerms:
-                  - matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
-                  - matchExpressions: [{key: node-role.kubernetes.io/etcd, operator: Exists}]
-          # Not `operator: Exists` alone, which would keep a Pod on a dead node for ever.
-          tolerations:
-            - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-            - {key: node-role.kubernetes.io/master, operator: Exists}
-            - {key: node-role.kubernetes.io/etcd, operator: Exists}
-            - {key: CriticalAddonsOnly, operator: Exists}
-            - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
-            - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
-            # With every Node cordoned at once, an evicted replica must still find a place, or the drains wait for each other.
-            - {key: node.kubernetes.io/unschedulable, operator: Exists}
-          containers:
-            - name: snapshot
-              image: localhost/muster-coordinator:0.1.0
-              imagePullPolicy: IfNotPresent
-              command: [/kubectl-muster]
-              args:
-                - snapshot
-                - save
-                - "/var/lib/muster/snapshots"
-                - --keep=8
-                - --namespace=muster-system
-                - --coordinator=https://[$(MUSTER_SERVICE_HOST)]:9443
-                - --on-node=$(NODE_NAME)
-              env:
-                - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-              resources:
-                limits:
-                  memory: 512Mi
-                requests:
-                  cpu: 20m
-                  memory: 64Mi
-              securityContext:
-                allowPrivilegeEscalation: false
-                readOnlyRootFilesystem: true
-                capabilities: {drop: [ALL]}
-              volumeMounts:
-                # A host folder is at its own path, so that status gives the one to type on the host.
-                - {name: snapshots, mountPath: "/var/lib/muster/snapshots"}
-          volumes:
-            - name: snapshots
-              hostPath: {path: "/var/lib/muster/snapshots", type: DirectoryOrCreate}
 ---
 # Under load the API serves leader election first, but by default only for kube-system's service accounts.
 apiVersion: flowcontrol.apiserver.k8s.io/v1

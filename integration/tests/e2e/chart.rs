@@ -41,11 +41,12 @@ async fn every_profile_renders_the_same_each_time_with_no_privilege_to_spare() {
         assert_eq!(rendered, template(&values).await.ok());
         assert_eq!(rendered.contains("--mode=observe"), ["k3s", "rke2"].contains(&profile));
         assert!(rendered.contains("kind: PodMonitor") && rendered.contains("alert: MusterEtcdNoQuorum"));
-        assert_eq!(pods(&rendered).len(), 3);
+        assert_eq!(pods(&rendered).len(), 4);
         for pod in pods(&rendered) {
             let container = &pod["containers"][0];
             assert_confined(&pod);
-            assert!(list(&container["volumeMounts"]).iter().all(|mount| mount["readOnly"] == true));
+            let mut mounts = list(&container["volumeMounts"]).iter();
+            assert!(mounts.all(|mount| mount["readOnly"] == true || mount["name"] == "snapshots"));
             for host in list(&pod["volumes"]).iter().map(|volume| &volume["hostPath"]).filter(|host| host.is_object()) {
                 let folder = format!("{}/", host["path"].as_str().unwrap());
                 let secrets = [
@@ -64,14 +65,18 @@ async fn every_profile_renders_the_same_each_time_with_no_privilege_to_spare() {
     }
     let objects: Vec<Value> = serde_saphyr::from_multiple(&template("profile=kubeadm").await.ok()).unwrap();
     let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
-    assert_confined(&of_kind("CronJob")["spec"]["jobTemplate"]["spec"]["template"]["spec"]);
     assert_confined(&of_kind("PodTemplate")["template"]["spec"]);
     let chosen = pods(&template("seLinuxType=spc_t").await.ok());
-    assert_eq!(chosen.iter().filter(|pod| pod["securityContext"]["seLinuxOptions"]["type"] == "spc_t").count(), 2);
+    assert_eq!(chosen.iter().filter(|pod| pod["securityContext"]["seLinuxOptions"]["type"] == "spc_t").count(), 3);
     template("image.tag=0.2.0@sha256:0123").await.says(r#"app.kubernetes.io/version: "0.2.0""#);
-    for mistake in
-        ["profile=k8s", "mode=dry-run", "polcy.minVoters=2", "policy.liveMemberDelay=2", "etcd.hostFiles.ca=/ca.crt"]
-    {
+    for mistake in [
+        "profile=k8s",
+        "mode=dry-run",
+        "polcy.minVoters=2",
+        "policy.liveMemberDelay=2",
+        "etcd.hostFiles.ca=/ca.crt",
+        "snapshots.schedule=6h",
+    ] {
         template(mistake).await.exits(1).says("schema");
     }
 }
@@ -80,17 +85,21 @@ async fn every_profile_renders_the_same_each_time_with_no_privilege_to_spare() {
 async fn the_programs_accept_every_profiles_arguments() {
     for profile in PROFILES {
         let rendered = template(&format!("profile={profile}")).await.ok();
-        for pod in pods(&rendered).iter().take(2) {
+        for pod in pods(&rendered).iter().take(3) {
             let container = &pod["containers"][0];
             let args = list(&container["args"]).iter().map(|arg| {
-                let variables = ["MUSTER_SERVICE_HOST", "POD_IP", "HOST_IP", "POD_NAME"];
+                let variables = ["MUSTER_SERVICE_HOST", "POD_IP", "HOST_IP", "POD_NAME", "NODE_NAME"];
                 variables
                     .iter()
                     .fold(arg.as_str().unwrap().to_owned(), |arg, name| arg.replace(&format!("$({name})"), "127.0.0.1"))
             });
-            let mut program = built(&format!("muster-{}", container["name"].as_str().unwrap()));
-            // Exit code 2 would be a bad flag. This is the first thing that it tries after parsing them.
-            Output::of(program.env("NODE_NAME", "a").args(args)).await.exits(1).says("/var/run/secrets/muster/");
+            let (mut program, code) = match container["name"].as_str().unwrap() {
+                "recorder" => (built("kubectl-muster"), 2),
+                name => (built(&format!("muster-{name}")), 1),
+            };
+            // This is the first thing that each tries after it has parsed its flags.
+            let said = Output::of(program.env("NODE_NAME", "a").args(args)).await.exits(code);
+            assert!(!said.says("/var/run/secrets/muster/").stderr.contains("--help"));
         }
     }
 }
@@ -141,17 +150,23 @@ async fn the_api_takes_every_profile_and_the_deny_policy_spares_those_that_asked
 }
 
 #[tokio::test]
-async fn the_api_takes_the_snapshot_job_for_each_kind_of_place_and_only_it_may_be_the_backup_identity() {
+async fn the_api_takes_the_recorder_for_each_kind_of_place_and_only_it_may_be_the_backup_identity() {
     let lab = Lab::bare(Setup::voters(&["a"])).await;
-    let bucket = "bucket.url=s3://b/p,snapshots.bucket.secretName=s,snapshots.noEncrypt=true";
-    for (place, volume) in [("keep=3", "hostPath"), ("claimName=c", "persistentVolumeClaim"), (bucket, "emptyDir")] {
-        let rendered = template(&format!("snapshots.enabled=true,snapshots.{place}")).await.ok();
+    let bucket = "bucket.url=s3://b/p,snapshots.bucket.secretName=s,snapshots";
+    for (place, kind, volume, has_pki) in [
+        ("keep=3", "daemonset", "hostPath", false),
+        ("claimName=c", "deployment", "persistentVolumeClaim", false),
+        (&format!("{bucket}.noEncrypt=true"), "daemonset", "hostPath", false),
+        (&format!("{bucket}.encryptTo={{age1x}}"), "daemonset", "hostPath", true),
+    ] {
+        let rendered = without_hooks(&format!("snapshots.enabled=true,snapshots.{place}")).await;
         assert!(rendered.contains("--snapshot-max-age=13h"));
-        lab.kubectl(&["apply", "-f", write(lab.path("job.yaml"), rendered).to_str().unwrap()]).await.ok();
-        let job = lab.kubectl(&["-n", NAMESPACE, "get", "cronjob", "muster-snapshot", "-o=json"]).await.json();
-        let pod = &job["spec"]["jobTemplate"]["spec"]["template"]["spec"];
-        assert!(pod["volumes"][0][volume].is_object(), "{pod}");
-        assert_eq!(pod["securityContext"]["runAsUser"] == 0, volume == "hostPath");
+        assert_eq!(rendered.contains("--copy-to=s3://b/p"), place.starts_with("bucket"));
+        lab.kubectl(&["apply", "-f", write(lab.path("recorder.yaml"), rendered).to_str().unwrap()]).await.ok();
+        let recorder = lab.kubectl(&["-n", NAMESPACE, "get", kind, "muster-recorder", "-o=json"]).await.json();
+        let volumes = list(&recorder["spec"]["template"]["spec"]["volumes"]);
+        assert!(volumes.iter().any(|it| it["name"] == "snapshots" && it[volume].is_object()), "{recorder}");
+        assert_eq!(volumes.iter().any(|it| it["hostPath"]["path"] == "/etc/kubernetes"), has_pki, "{place}");
     }
     template("snapshots.enabled=true,snapshots.claimName=c,snapshots.bucket.url=s3://b")
         .await
@@ -176,11 +191,11 @@ async fn the_default_switches_everything_on_and_any_value_wins_over_it() {
         ("--manage-learners=true", "policy.manageLearners=false"),
         ("--defragment=true", "policy.defragment=false"),
         ("name: muster-guard", "drainGuard.enabled=false"),
-        ("name: muster-snapshot", "snapshots.enabled=false"),
+        ("name: muster-recorder", "snapshots.enabled=false"),
         ("--keep=8", "snapshots.keep=2"),
         ("--master-label=false", "policy.masterLabel=true"),
-        ("--snapshot-job", "snapshots.enabled=false"),
-        ("cronjobs", "snapshots.enabled=false"),
+        ("--backup-max-lag=2m", "snapshots.maxLag=5m"),
+        ("--keep-daily=0", "snapshots.keepDaily=7"),
     ];
     let (basic, recommended) = (template("preset=basic").await.ok(), template("preset=recommended").await.ok());
     assert_eq!(recommended, api::render_chart(&[]).await.ok());
@@ -191,7 +206,7 @@ async fn the_default_switches_everything_on_and_any_value_wins_over_it() {
         let overridden = template(value).await.ok();
         assert_eq!([&basic, &recommended, &overridden].map(|it| it.contains(shown)), [false, true, false], "{shown}");
     }
-    assert_eq!(template("readAnyOwner=true").await.ok().matches("DAC_OVERRIDE").count(), 2);
+    assert_eq!(template("readAnyOwner=true").await.ok().matches("DAC_OVERRIDE").count(), 3);
 }
 
 #[tokio::test]

@@ -50,7 +50,9 @@ async fn every_query_finds_data_in_the_demo_cluster_and_the_reference_lists_ever
     }
     prometheus.is_quiet().await;
 
-    let (_, scrape) = lab.http("one", "/metrics").await.unwrap();
+    let _recorder = lab.record_and_report("cp-1", &lab.path("backup"), &[]);
+    lab.settled_when("the recorder has reported", |status| !status.backups.is_empty()).await;
+    let (_, scrape) = lab.http(&lab.leader().await, "/metrics").await.unwrap();
     let names: Vec<&str> = scrape.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
     let reference = read("docs/reference.md");
     let listed = reference.lines().filter_map(|line| line.strip_prefix("| `muster_")?.split(['`', '{']).next());

@@ -21,6 +21,8 @@ async fn the_page_of_flags_is_what_help_prints() {
         "update-address",
         "defrag",
         "snapshot save",
+        "snapshot record",
+        "snapshot export",
         "snapshot list",
         "snapshot verify",
         "recover",

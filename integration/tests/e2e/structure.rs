@@ -9,7 +9,7 @@ use std::{
 use muster_lab::repository;
 use syn::{ItemMod, ItemUse, UseTree, visit::Visit};
 
-const CRATES: [&str; 10] = [
+const CRATES: [&str; 11] = [
     "agent",
     "common",
     "coordinator",
@@ -20,6 +20,7 @@ const CRATES: [&str; 10] = [
     "coordinator/kube",
     "coordinator/plan",
     "coordinator/plugin",
+    "coordinator/recorder",
 ];
 
 /// The planner's layers, and what each may use besides `model`.
@@ -36,10 +37,11 @@ const LAYERS: [(&str, &[&str]); 9] = [
 ];
 
 /// What a crate must not depend on.
-const FORBIDDEN: [(&str, &[&str]); 4] = [
+const FORBIDDEN: [(&str, &[&str]); 5] = [
     ("coordinator/plan", &["tokio", "kube", "tonic", "etcd-client"]),
     ("coordinator/backup", &["kube", "indicatif", "muster-plan"]),
     ("coordinator/plugin", &["muster-coordinator"]),
+    ("coordinator/recorder", &["kube", "muster-kube", "muster-proto"]),
     ("agent", &["kube", "etcd-client"]),
 ];
 

@@ -1,7 +1,7 @@
-//! The leader's work on its own Jobs and Pods. No controller or kubelet runs here, so the tests play their parts.
+//! The leader's work on its own Pods. No controller or kubelet runs here, so the tests play their parts.
 
-use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
-use kube::{Api, ResourceExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
 use muster_lab::*;
 use serde_json::{from_value, json};
 
@@ -15,39 +15,6 @@ async fn has_looked(lab: &Lab, call: &str) {
     let calls = async || lab.total(&leader, "muster_call_duration_seconds_count", &[&method]).await;
     let before = calls().await;
     until("the leader has looked", async || calls().await >= before + 2.0).await;
-}
-
-#[tokio::test]
-async fn one_job_starts_at_an_install_and_one_when_the_snapshots_node_has_gone() {
-    let mut lab = Lab::start(Setup::flags(&["--snapshot-max-age=13h", "--snapshot-job"])).await;
-    lab.finding("NoSnapshot", "").await;
-    lab.cli(&["status"]).await.says("no snapshot");
-    let jobs =
-        async |lab: &Lab| Api::<Job>::namespaced(lab.kube(), NAMESPACE).list(&Default::default()).await.unwrap().items;
-    lab.kubectl(&["apply", "-k", repository().join("deploy/manifests/kubeadm-recommended").to_str().unwrap()])
-        .await
-        .ok();
-    until("a Job starts", async || !jobs(&lab).await.is_empty()).await;
-
-    lab.stop_coordinator(&lab.leader().await).await;
-    has_looked(&lab, "get_cron_job").await;
-    let [first] = <[Job; 1]>::try_from(jobs(&lab).await).unwrap();
-    assert_eq!(first.owner_references()[0].name, "muster-snapshot");
-    assert_eq!(json!(first)["spec"]["template"]["spec"]["containers"][0]["args"][1], "save");
-
-    lab.save(lab.path("backups/"), &["--on-node=c"]).await.ok();
-    let succeeded = json!({"status": {"lastSuccessfulTime": "2026-01-01T00:00:00Z"}});
-    patch(&lab, "cronjob/muster-snapshot", &["--subresource=status"], succeeded).await;
-    lab.kubectl(&["-n", NAMESPACE, "delete", "job", &first.name_any()]).await.ok();
-    has_looked(&lab, "get_cron_job").await;
-    assert_eq!(jobs(&lab).await, []);
-
-    lab.kill_node("c");
-    lab.delete_node("c").await;
-    lab.gone("c").await;
-    lab.create_node("c").await;
-    lab.finding("SnapshotStranded", "c").await;
-    until("another starts", async || jobs(&lab).await.len() == 1).await;
 }
 
 #[tokio::test]

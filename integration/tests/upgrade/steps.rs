@@ -25,7 +25,8 @@ const ENCRYPTION: &str = "Saving to a bucket needs encryption";
 const PAGES: &str = "Snapshots are read page by page, and leave more room";
 const ONE_OFF: &str = "A one-off snapshot does not silence the alert";
 const VOTERS: &str = "Three voters are expected once there have been three";
-const UPKEEP: &str = "The coordinator starts snapshot Jobs and spreads its replicas";
+const UPKEEP: &str = "The coordinator spreads its replicas";
+const RECORDER: &str = "A continuous backup replaces the CronJob";
 const REUSE: &str = "`helm upgrade --reuse-values` no longer fills in missing values";
 const OLD_DATA: &str = "`recover` keeps more, and leaves the old data elsewhere";
 const FENCE: &str = "Old members that come back after a recovery are fenced";
@@ -36,7 +37,7 @@ const ROLLBACK: &str = "Rolling back is not supported";
 fn every_entry_has_a_test() {
     let tested = BTreeSet::from([
         LIVE, DEAD, ANNOTATION, PRESET, ENCRYPTION, PAGES, ONE_OFF, VOTERS, UPKEEP, REUSE, OLD_DATA, FENCE, PROFILE,
-        ROLLBACK,
+        ROLLBACK, RECORDER,
     ]);
     assert_eq!(entries().keys().map(String::as_str).collect::<BTreeSet<_>>(), tested);
 }
@@ -154,6 +155,23 @@ async fn a_schedule_of_ones_own_counts_again_with_the_flag() {
     lab.settled_when("it counts", |status| shown::finding(status, "NoSnapshot").is_none()).await;
 }
 
+#[tokio::test]
+async fn the_recorder_prunes_the_releases_snapshots_and_one_can_still_be_saved_at_once() {
+    let mut lab = Lab::start(Setup { build: Released, ..Setup::voters(&["a"]) }).await;
+    let (command, mut saved) = (step(RECORDER, "snapshot save"), Vec::new());
+    let folder = lab.path(&command[4]);
+    for build in [Released, Released, Current] {
+        lab.setup.build = build;
+        lab.put("key", "later").await;
+        let save = Output::of(lab.save_command(&command[4], &["-o=json"]).current_dir(lab.path(""))).await;
+        saved.push(snapshots::place(&save.exits(0).json()));
+    }
+    let recorder = lab.record("a", &folder, &["--keep=3"]);
+    recorder.logs("pruned a base").await;
+    assert_eq!(saved.iter().map(|file| file.exists()).collect::<Vec<_>>(), [false, true, true]);
+    assert!(prometheus::alerts().into_iter().any(|alert| alert["alert"] == step(RECORDER, "Muster")[0]));
+}
+
 /// Real releases in the lab's API. No controller runs there, so they start nothing.
 struct Helm(Lab);
 
@@ -181,8 +199,11 @@ impl Helm {
 
     /// The workloads in the cluster, each with its replicas, its image and each of its arguments.
     async fn settings(&self) -> BTreeSet<String> {
-        let all =
-            self.0.kubectl(&["-n", NAMESPACE, "get", "deployments,cronjobs,podtemplates", "-o=json"]).await.json();
+        let all = self
+            .0
+            .kubectl(&["-n", NAMESPACE, "get", "deployments,daemonsets,cronjobs,podtemplates", "-o=json"])
+            .await
+            .json();
         let of_object = |object: &Value| {
             let templates =
                 [&object["spec"]["template"], &object["spec"]["jobTemplate"]["spec"]["template"], &object["template"]];
@@ -210,7 +231,8 @@ async fn the_charts_steps_give_back_what_each_of_the_releases_presets_did() {
     let helm = Helm::new().await;
     let basic = helm.install_the_release("profile=kubeadm").await;
     helm.upgrade(&[]).await.ok();
-    for setting in ["CronJob --keep=8", "PodTemplate guard", "Deployment replicas=3", "Deployment --master-label=false"]
+    for setting in
+        ["DaemonSet --keep=8", "PodTemplate guard", "Deployment replicas=3", "Deployment --master-label=false"]
     {
         helm.has(setting).await;
     }
@@ -219,7 +241,7 @@ async fn the_charts_steps_give_back_what_each_of_the_releases_presets_did() {
     for setting in ["--master-label=true", "replicas=2", "--expected-voters=1", "localhost/muster-coordinator:new"] {
         helm.has(&format!("Deployment {setting}")).await;
     }
-    helm.has("CronJob localhost/muster-coordinator:new").await;
+    helm.has("DaemonSet localhost/muster-coordinator:new").await;
 
     helm.install_the_release("profile=kubeadm").await;
     let old_removal = [LIVE, DEAD, ANNOTATION].map(|heading| step(heading, "--set"));
@@ -230,7 +252,12 @@ async fn the_charts_steps_give_back_what_each_of_the_releases_presets_did() {
 
     let recommended = helm.install_the_release("preset=recommended").await;
     helm.upgrade(&[step(VOTERS, "Voters=3")]).await.ok();
-    assert_nothing_has_gone(&recommended, &helm.settings().await);
+    let by_the_recorder =
+        recommended.iter().map(|setting| setting.replace("CronJob", "DaemonSet").replace(" save", " record"));
+    assert_nothing_has_gone(&by_the_recorder.collect(), &helm.settings().await);
+    assert!(helm.settings().await.iter().all(|setting| !setting.starts_with("CronJob")));
+    helm.upgrade(&[step(RECORDER, "hostPath")]).await.ok();
+    helm.has("DaemonSet /mnt/backups").await;
 }
 
 #[tokio::test]
@@ -244,15 +271,15 @@ async fn an_upgrade_that_would_stop_backups_fails_with_its_remedy_and_changes_no
     }
     assert_eq!(helm.settings().await, before);
     helm.upgrade(&[step(ENCRYPTION, "noEncrypt")]).await.ok();
-    helm.has("CronJob --no-encrypt").await;
+    helm.has("DaemonSet --no-encrypt").await;
 
     helm.install_the_release(to_a_bucket).await;
     helm.upgrade(&[filled(step(ENCRYPTION, "encryptTo"), "age1...", "age1key")]).await.ok();
-    helm.has("CronJob --encrypt-to=age1key").await;
+    helm.has("DaemonSet --encrypt-to=age1key").await;
     for forgetful in ["--set=admission=deny", "--set=preset=basic"] {
         helm.run(Current, &[forgetful.to_owned()]).await.exits(1).says(&step(REUSE, "--reset")[0]);
     }
-    helm.has("CronJob s3://b/p").await;
+    helm.has("DaemonSet --copy-to=s3://b/p").await;
     helm.run(Current, &["--set=snapshots.enabled=true".to_owned()]).await.ok();
     helm.run(Current, &["--set=admission=deny".to_owned()]).await.ok();
 

@@ -7,7 +7,7 @@ use std::{
 
 use fnv::FnvHasher;
 
-use super::page::{HEADER_BYTES, u32_at, u64_at};
+use super::page::{HEADER_BYTES, META_FLAG, u32_at, u64_at};
 use crate::error::{Error, Result};
 
 const MAGIC: u32 = 0xed0c_daed;
@@ -24,7 +24,7 @@ pub struct Meta {
     pub free_list: Option<u64>,
     /// How many pages are in use or free. The file may be longer.
     pub pages: u64,
-    transaction: u64,
+    pub transaction: u64,
 }
 
 impl Meta {
@@ -48,6 +48,16 @@ impl Meta {
             Some(size) if size <= length => Ok(meta),
             _ => Err(Error::damaged(format!("it is cut short, at {length} bytes of {} pages", meta.pages))),
         }
+    }
+
+    pub fn to_page(&self, number: u64) -> Vec<u8> {
+        let mut page: Vec<u8> = [number, META_FLAG.into()].into_iter().flat_map(u64::to_le_bytes).collect();
+        page.extend([MAGIC, VERSION, self.page_size as u32, 0].into_iter().flat_map(u32::to_le_bytes));
+        let fields = [self.root, 0, self.free_list.unwrap_or(u64::MAX), self.pages, self.transaction];
+        page.extend(fields.into_iter().flat_map(u64::to_le_bytes));
+        page.extend(fnv1a(&page[HEADER_BYTES..]).to_le_bytes());
+        page.resize(self.page_size as usize, 0);
+        page
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {

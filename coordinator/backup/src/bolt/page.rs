@@ -6,8 +6,13 @@ use crate::error::{Error, Result};
 
 pub const HEADER_BYTES: usize = 16;
 /// The size of one entry in the table that begins a branch or a leaf. The table has an entry for each key.
-const ELEMENT_BYTES: usize = 16;
+pub const ELEMENT_BYTES: usize = 16;
 const BUCKET_HEADER_BYTES: usize = 16;
+
+pub const BRANCH_FLAG: u16 = 0x01;
+pub const LEAF_FLAG: u16 = 0x02;
+pub const META_FLAG: u16 = 0x04;
+const FREE_LIST_FLAG: u16 = 0x10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -60,10 +65,10 @@ pub fn bucket_root(record: &[u8]) -> Result<Root<'_>> {
 impl Header {
     pub fn read(bytes: &[u8]) -> Option<Self> {
         let flags_and_count = u32_at(bytes, 8)?;
-        let kind = match flags_and_count & 0xffff {
-            0x01 => Kind::Branch,
-            0x02 => Kind::Leaf,
-            0x10 => Kind::FreeList,
+        let kind = match flags_and_count as u16 {
+            BRANCH_FLAG => Kind::Branch,
+            LEAF_FLAG => Kind::Leaf,
+            FREE_LIST_FLAG => Kind::FreeList,
             _ => return None,
         };
         let (count, overflow) = ((flags_and_count >> 16) as usize, u32_at(bytes, 12)?.into());

@@ -10,10 +10,20 @@ pub enum Purpose {
     Rejoin,
 }
 
+pub fn is_another(root: &Path) -> bool {
+    rancher(root).is_some() || is_kubespray(root)
+}
+
+fn rancher(root: &Path) -> Option<(&'static str, &'static str)> {
+    RANCHER.into_iter().find(|(program, _)| root.join("var/lib/rancher").join(program).join("server").is_dir())
+}
+
+fn is_kubespray(root: &Path) -> bool {
+    root.join("etc/etcd.env").is_file()
+}
+
 pub fn own_steps(root: &Path, purpose: Purpose) -> String {
-    let rancher =
-        RANCHER.into_iter().find(|(program, _)| root.join("var/lib/rancher").join(program).join("server").is_dir());
-    match rancher {
+    match rancher(root) {
         Some((program, unit)) if purpose == Purpose::Recover => format!(
             "this is a {program} server, which has a way of its own. Nothing was changed. Stop {unit} on every server. \
              Then on the one with the latest data, adding --cluster-reset-restore-path=FILE to go back to a snapshot:\n\
@@ -29,7 +39,7 @@ pub fn own_steps(root: &Path, purpose: Purpose) -> String {
              $ mv /var/lib/rancher/{program}/server/db /var/lib/rancher/{program}/server/db-$(date +%s)\n\
              $ systemctl start {unit}"
         ),
-        None if root.join("etc/etcd.env").is_file() => {
+        None if is_kubespray(root) => {
             "kubespray runs this host's etcd. Nothing was changed. Put the broken hosts in the inventory groups \
              broken_etcd and broken_kube_control_plane, after the working ones, and from kubespray's folder run:\n\
              $ ansible-playbook -i INVENTORY -b recover-control-plane.yml --limit etcd,kube_control_plane -e etcd_retries=10"

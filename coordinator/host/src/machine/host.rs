@@ -53,7 +53,7 @@ impl Machine {
         }
         let root = &std::path::absolute(root).context("cannot use --host-root")?;
         let (kubernetes, folder) = (root.join("etc/kubernetes"), root.join("etc/kubernetes/muster"));
-        let pods = Pods { manifests: kubernetes.join("manifests"), parked: folder.join("parked") };
+        let pods = Pods::under(root);
         let path =
             pods.manifest(Program::Etcd).ok_or_else(|| Error::Refused(distribution::own_steps(root, purpose)))?;
         let lock = File::open(&kubernetes).with_context(|| format!("cannot open {}", kubernetes.display()))?;
@@ -274,10 +274,10 @@ async fn read_if_changed(
     Ok(last.as_ref().and_then(|(_, data)| data.clone()))
 }
 
-fn under(root: &Path, path: &Path) -> PathBuf {
+pub(super) fn under(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
 }
 
-fn read(path: &Path) -> anyhow::Result<String> {
+pub(super) fn read(path: &Path) -> anyhow::Result<String> {
     files::read(path).with_context(|| format!("cannot read {}", path.display()))
 }

@@ -12,6 +12,14 @@ use muster_common::{
 };
 use serde_json::Value;
 
+const CONFIGURATION_FLAGS: [&str; 5] = [
+    "encryption-provider-config",
+    "audit-policy-file",
+    "admission-control-config-file",
+    "authentication-config",
+    "authorization-config",
+];
+
 #[derive(Clone, Debug)]
 pub struct Etcd {
     pub name: MemberName,
@@ -34,6 +42,8 @@ pub struct ApiServer {
     pub launch: Launch,
     pub etcd_certificate: Option<PathBuf>,
     pub serving_certificate: Option<PathBuf>,
+    /// The files that it cannot start without, and that kubeadm does not make.
+    pub configuration_files: Vec<PathBuf>,
 }
 
 impl Etcd {
@@ -118,7 +128,9 @@ impl ApiServer {
         let container = pod.container("kube-apiserver").map(|(_, container)| container.clone()).unwrap_or_default();
         let launch = pod.launch(&container, &NodeFacts::default());
         let file = |flag: &str| pod.host_path(&container, Path::new(&launch.setting(flag).ok()??));
-        Ok(Some(Self { etcd_certificate: file("etcd-certfile"), serving_certificate: file("tls-cert-file"), launch }))
+        let (etcd_certificate, serving_certificate) = (file("etcd-certfile"), file("tls-cert-file"));
+        let configuration_files = CONFIGURATION_FLAGS.into_iter().filter_map(file).collect();
+        Ok(Some(Self { etcd_certificate, serving_certificate, configuration_files, launch }))
     }
 
     pub fn setting(&self, flag: &str) -> Option<String> {

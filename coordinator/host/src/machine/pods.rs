@@ -1,6 +1,10 @@
 //! The manifests of the control plane's static Pods, which are moved out of the kubelet's sight and back.
 
-use std::{collections::BTreeSet, fs, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Context;
 use muster_common::files;
@@ -14,6 +18,10 @@ pub struct Pods {
 }
 
 impl Pods {
+    pub fn under(root: &Path) -> Self {
+        Self { manifests: root.join("etc/kubernetes/manifests"), parked: root.join("etc/kubernetes/muster/parked") }
+    }
+
     /// The path of a program's manifest, whether it is live or parked.
     pub fn manifest(&self, program: Program) -> Option<PathBuf> {
         [&self.manifests, &self.parked].into_iter().map(|folder| folder.join(file(program))).find(|path| path.is_file())

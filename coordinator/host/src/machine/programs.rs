@@ -161,10 +161,16 @@ pub(super) fn no_etcd() -> Error {
 
 /// Runs a program to its end, in a folder. Returns what it printed.
 pub(super) async fn run(program: &Path, words: &[impl AsRef<OsStr>], folder: &Path) -> anyhow::Result<String> {
-    let output = command(program, folder).args(words).output().await?;
+    run_to_end(command(program, folder).args(words)).await
+}
+
+pub(super) async fn run_to_end(command: &mut Command) -> anyhow::Result<String> {
+    let output = command.output().await?;
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    let cause =
-        said.lines().find(|line| line.starts_with("Error") || line.starts_with("panic")).or(said.lines().last());
+    let cause = said
+        .lines()
+        .find(|line| ["Error", "error", "panic"].iter().any(|word| line.starts_with(word)))
+        .or(said.lines().last());
     ensure!(output.status.success(), "{}", excerpt(cause.unwrap_or("it said nothing"), 400));
     Ok(said)
 }

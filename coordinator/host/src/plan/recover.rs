@@ -17,11 +17,15 @@ pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Ste
             return start_up(run, survey);
         } else if is_unfinished(files) && journal.request.as_ref() == Some(&run.request) {
             return start_up(run, survey).map(|_| Step::Resume);
-        } else if let (true, Request::Recover, Some(Request::Restore { place, .. })) =
-            (is_unfinished(files), &run.request, &journal.request)
+        } else if let (true, Some(Request::Restore { place, at, .. })) = (is_unfinished(files), &journal.request)
+            && match &run.request {
+                // `--at 10m`, typed again, means a later moment, which may be after the accident.
+                Request::Restore { place: same, at: other, .. } => same == place && other != at,
+                _ => true,
+            }
         {
             // The snapshot has already replaced this host's data, but the person may mean the data from before.
-            return Err(Refusal::RestoreIsUnfinished { place: place.clone() });
+            return Err(Refusal::RestoreIsUnfinished { place: place.clone(), at: *at });
         }
     }
     if run.has(Done::SetAside) {

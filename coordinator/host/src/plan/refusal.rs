@@ -37,6 +37,7 @@ pub enum Refusal {
     Damaged(Damage),
     RestoreIsUnfinished {
         place: String,
+        at: Option<i64>,
     },
 
     /// This host's member works, and nothing has replaced its cluster.
@@ -122,11 +123,12 @@ impl Refusal {
                 .then("Run this on another host that has the data, if there is one.")
                 .then("Otherwise this restores the database alone, and loses the writes that were only in the log:")
                 .run(Command::RecoverFrom(quoted(database))),
-            Self::RestoreIsUnfinished { place } => {
+            Self::RestoreIsUnfinished { place, at } => {
+                let at = at.map(|revision| format!(" --at {revision}")).unwrap_or_default();
                 Remedy::say("an earlier run has put a snapshot in place of this host's member, and was cut short.")
                     .then("To go back to the member from before it, give --snapshot the last muster-TIME folder in")
                     .then("etcd's data folder. To finish that run:")
-                    .run(Command::RecoverFrom(quoted(place)))
+                    .run(Command::RecoverFrom(quoted(place) + &at))
                     .then("If that snapshot has gone, this starts the control plane on what was restored:")
                     .run(Command::Unpark)
             }

@@ -21,6 +21,9 @@ pub enum Request {
         place: String,
         size: u64,
         modified: u64,
+        /// The revision that the log takes the snapshot to, if it is a base.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        at: Option<i64>,
     },
     Rejoin,
 }

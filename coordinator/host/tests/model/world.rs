@@ -82,7 +82,7 @@ pub enum Blindness {
 }
 
 pub fn snapshot() -> Request {
-    Request::Restore { place: "snapshot.db".to_owned(), size: 1, modified: 1 }
+    Request::Restore { place: "snapshot.db".to_owned(), size: 1, modified: 1, at: None }
 }
 
 pub fn endpoint(host: usize) -> Endpoint {

@@ -31,7 +31,7 @@ pub enum Command {
     UnfenceDirect(Option<Endpoint>),
     StatusThrough,
     RenewCertificates,
-    ListSnapshotJobs,
+    ListRecorders,
     CheckAnyNode,
     CheckStop(Vec<Subject>),
     Release,
@@ -90,7 +90,7 @@ impl fmt::Display for Command {
             Self::StatusThrough => write!(f, "kubectl muster status --direct --etcd-endpoints https://OTHER:2379"),
             Self::Fence => write!(f, "kubectl muster fence"),
             Self::RenewCertificates => write!(f, "kubeadm certs renew all"),
-            Self::ListSnapshotJobs => {
+            Self::ListRecorders => {
                 write!(f, "kubectl get pods -A -l app.kubernetes.io/name=muster,app.kubernetes.io/component=snapshot")
             }
             Self::CheckAnyNode => write!(f, "kubectl muster check NODE"),

@@ -38,6 +38,7 @@ pub enum FindingKind {
     NoSnapshot,
     SnapshotOverdue,
     SnapshotStranded,
+    BackupBehind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

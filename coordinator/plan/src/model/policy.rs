@@ -24,7 +24,8 @@ pub struct Policy {
     pub defragment: bool,
     pub defragment_min_size: u64,
     pub snapshot_max_age: Option<Duration>,
-    pub snapshot_job: bool,
+    /// Set if recorders are expected.
+    pub backup_max_lag: Option<Duration>,
 }
 
 impl Default for Policy {
@@ -47,7 +48,7 @@ impl Default for Policy {
             defragment: false,
             defragment_min_size: 100 << 20,
             snapshot_max_age: None,
-            snapshot_job: false,
+            backup_max_lag: None,
         }
     }
 }

@@ -12,7 +12,7 @@ use muster_common::{
     time::Time,
 };
 
-use super::{Cluster, Guard, Mode, Node, OldCluster, Outbox, Store, Sweep};
+use super::{Cluster, Guard, Mode, Node, OldCluster, Outbox, Recording, Store, Sweep};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct World {
@@ -49,6 +49,8 @@ pub struct World {
     pub old_cluster: Option<OldCluster>,
     /// `None` without `--drain-guard`.
     pub guard: Option<Guard>,
+    /// Each recorder's last report. Only the leader is told.
+    pub recordings: Vec<Recording>,
 }
 
 /// An unbroken stretch of enforce mode, whose name is kept in the Lease. Between two such periods, Nodes can change

@@ -35,6 +35,7 @@ pub(crate) fn findings(view: &View, records: &Records) -> Vec<Finding> {
     );
     found.extend(drains::findings::guard(view, records));
     found.extend(backup::findings::snapshot(view, records));
+    found.extend(backup::findings::behind(view));
     found.extend(nodes::findings::leftover_finalizers(view));
     found.extend(removal::findings::distribution_removes(view));
     found.extend(space::findings::faulty_versions(view));

@@ -95,7 +95,8 @@ impl Sim {
             }
             ["defaults"] => self.policy = Policy::default(),
             ["advice"] => return Some(self.advice()),
-            ["job-needed", ref words @ ..] => return Some(self.snapshot_job(words)),
+            ["recorder", machine, ref words @ ..] => self.report_backup(machine, words),
+            ["last-snapshot"] => return Some(self.last_snapshot()),
             ["set", name, value] => self.set(name, value),
             ["new-leader"] => self.world.outbox = Outbox::new(self.time),
             ["lose-replies"] | ["restore-replies"] => self.is_deaf = words[0].starts_with("lose"),
@@ -211,7 +212,7 @@ impl Sim {
             "expected-voters" => self.policy.expected_voters = value.parse().ok(),
             "defragment" => self.policy.defragment = value.parse().unwrap(),
             "snapshot-max-age" => self.policy.snapshot_max_age = value.parse().ok().map(Duration::from_secs),
-            "snapshot-job" => self.policy.snapshot_job = value.parse().unwrap(),
+            "backup-max-lag" => self.policy.backup_max_lag = value.parse().ok().map(Duration::from_secs),
             "remove-annotation" => self.policy.remove_annotation = value.parse().unwrap(),
             "min-voters" => self.policy.min_voters = value.parse().unwrap(),
             "hold-live-members" => self.policy.hold_live_members = value.parse().unwrap(),

@@ -1,13 +1,8 @@
 //! The steps and messages that only `recover` has.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Context;
-use muster_backup::{Entry, Pick, Place, Storage, catalogue};
 use muster_common::{
     address::{Endpoint, Host},
     clock::unix_now,
@@ -15,8 +10,8 @@ use muster_common::{
 };
 use muster_etcd::{Client, Sight, fence::Admin};
 use muster_host::{
-    machine::{self, Folders, MemberFolder, Programs, Source},
-    plan::{self, Data, Request, Step, Survey, lineage::Restored},
+    machine::{self, Programs, Source},
+    plan::{self, Data, Step, Survey, lineage::Restored},
 };
 use muster_plan::Command;
 use muster_proto::v1::GetStatusRequest;
@@ -27,13 +22,12 @@ use super::{
     address, nodes,
     report::poll,
     session::{Session, Work},
+    source::Stored,
 };
 use crate::{
     connect,
-    failure::{Exit, Failure, LONG_TIMEOUT, Result, within},
-    flags::{Global, Key},
+    failure::{Exit, Failure, Result, within},
     print,
-    snapshot::inspect,
     watch::is_current,
 };
 
@@ -55,62 +49,25 @@ pub struct Recovery<'a> {
     lost_address: Option<Endpoint>,
 }
 
-struct Stored<'a> {
-    storage: Storage,
-    entry: Entry,
-    identity: Option<&'a Path>,
-    /// Present if the person named a copy of a whole data folder. If they name the database file in it, only that file
-    /// is restored.
-    whole_folder: Option<MemberFolder>,
-    /// The snapshot is this host's own database, which the swap replaces.
-    is_own_data: bool,
-    /// The highest revision among the snapshots in the same place.
-    last_revision: i64,
-}
-
 impl<'a> Recovery<'a> {
-    pub async fn find(global: &Global, folders: &Folders, snapshot: Option<&Place>, key: &'a Key) -> Result<Self> {
-        let Some(place) = snapshot else { return Ok(Self::default()) };
-        let (storage, name) = Storage::of_source(place)?;
-        let find = async {
-            let entry = catalogue::pick(&storage, name.as_deref(), Pick::Unmistakable).await?;
-            let neighbours = catalogue::list(&storage, None).await.unwrap_or_default();
-            Ok((entry, neighbours.into_iter().filter_map(|entry| Some(entry.sidecar?.revision)).max().unwrap_or(0)))
-        };
-        let (entry, last_revision) = within(global.timeout.unwrap_or(LONG_TIMEOUT), find).await?;
-        let is_folder = matches!(place, Place::Local(path) if path.is_dir());
-        let whole_folder = folders.member_around(&absolute(&storage, &entry)).filter(|_| is_folder);
-        let is_own_data = folders.is_own_database(&absolute(&storage, &entry));
-        let stored =
-            Stored { storage, entry, identity: key.identity.as_deref(), whole_folder, is_own_data, last_revision };
-        Ok(Self { stored: Some(stored), ..Self::default() })
-    }
-
-    pub fn request(&self) -> Request {
-        let Some(Stored { storage, entry, whole_folder, is_own_data, .. }) = &self.stored else {
-            return Request::Recover;
-        };
-        let place = whole_folder.as_ref().map_or(absolute(storage, entry), |member| member.folder.clone());
-        let (size, modified) = if *is_own_data { (0, 0) } else { (entry.size, entry.modified) };
-        Request::Restore { place: place.display().to_string(), size, modified }
+    pub fn of(stored: Option<Stored<'a>>) -> Self {
+        Self { stored, ..Self::default() }
     }
 
     async fn read_snapshot(&mut self, session: &mut Session<'_>) -> Result<()> {
-        let Stored { storage, entry, identity, whole_folder, .. } =
-            self.stored.as_ref().context("there is no snapshot")?;
-        let cluster = entry.sidecar.as_ref().map(|sidecar| sidecar.cluster_id);
-        if let Some(sidecar) = &entry.sidecar {
-            session.run.snapshot = Some(Data { cluster, revision: sidecar.revision, ..Data::default() });
+        let stored = self.stored.as_mut().context("there is no snapshot")?;
+        let cluster = stored.choice.base.sidecar.as_ref().map(|sidecar| sidecar.cluster_id);
+        if let Some((sidecar, moment)) = stored.choice.base.sidecar.as_ref().zip(stored.choice.moment()) {
+            session.run.snapshot = Some(Data { cluster, revision: moment.revision, ..Data::default() });
             session.widen(|discovery| discovery.add(sidecar.client_urls.iter().flat_map(|url| url.parse()))).await;
             session.next().await?;
         }
-        let (folders, place) = (&session.machine.folders, storage.locate(&entry.name));
-        folders.check_room(entry.size.saturating_mul(2))?;
-        let checked = inspect::check(storage, entry, *identity, &folders.data).await?;
+        let (folders, place) = (&session.machine.folders, stored.place());
+        folders.check_room(stored.choice.base.size.saturating_mul(2))?;
+        let (checked, mut about) = stored.read(&folders.data).await?;
         let mut data = machine::snapshot_data(&session.machine, &checked.contents, cluster)?;
-        let mut about = inspect::describe(entry, &checked);
         let mut source = Source::Snapshot(Box::new(checked));
-        if let Some(member) = whole_folder.clone() {
+        if let Some(member) = stored.whole_folder(folders) {
             data = member.read(true)?.context("the folder has gone")?;
             about =
                 "It has no hash, because it is a copy of a member's data folder. Its log is restored too.".to_owned();
@@ -131,7 +88,7 @@ impl<'a> Recovery<'a> {
         });
         let (source, programs) = self.source.take().zip(self.programs.take()).context("nothing has been prepared")?;
         let journal = session.machine.journal.as_ref().context("the run has no journal")?;
-        let beside = self.stored.as_ref().map_or(0, |stored| stored.last_revision);
+        let beside = self.stored.as_ref().map_or(0, |stored| stored.choice.highest_revision);
         let highest = plan::lineage::highest_revision(journal, &session.survey).max(beside);
         self.restored = Some(machine::restore(&session.machine, &programs, source, highest).await?);
         Ok(())
@@ -332,12 +289,6 @@ async fn wait_for_muster(session: &Session<'_>) -> Option<String> {
     let why = "But muster is not back, and rejoin needs it. See whether this host's kubelet can reach the API, and then \
                \"muster not working\" in muster's docs/runbooks.md.";
     (!is_back).then(|| why.to_owned())
-}
-
-/// The snapshot's absolute path. A later run that reads the journal, or etcdutl, may have another working directory.
-fn absolute(storage: &Storage, entry: &Entry) -> PathBuf {
-    let place = PathBuf::from(storage.locate(&entry.name));
-    std::path::absolute(&place).ok().filter(|_| matches!(storage, Storage::Folder(_))).unwrap_or(place)
 }
 
 fn other_hosts(survey: &Survey) -> BTreeSet<Host> {

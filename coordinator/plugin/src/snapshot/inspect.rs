@@ -1,48 +1,46 @@
-//! `snapshot list` and `snapshot verify`.
+//! `snapshot list`, and how a snapshot is described.
 
-use std::{env, path::Path};
+use std::path::Path;
 
-use muster_backup::{Checked, Entry, Pick, Place, Sidecar, Storage, catalogue};
+use muster_backup::{Backup, Checked, Entry, Place, Proof, Sidecar, Span, Storage, catalogue, format_time};
 use muster_common::text::printable;
 use serde_json::{Value, json};
 
 use crate::{
     failure::{Exit, Failure, Result},
-    flags::{Global, Key, Output},
+    flags::{Global, Output},
     print, render,
 };
 
 pub async fn list(global: &Global, place: &Place) -> Result<Exit> {
     let (storage, name) = Storage::of_source(place)?;
-    let entries = catalogue::list(&storage, name.as_deref()).await?;
+    let backup = match &name {
+        Some(name) => {
+            Backup { storage: &storage, entries: catalogue::list(&storage, Some(name)).await?, segments: Vec::new() }
+        }
+        None => Backup::read(&storage).await?,
+    };
+    let (entries, spans) = (&backup.entries, backup.recorded_spans());
     if name.is_some() && entries.is_empty() {
         return Err(Failure::new(Exit::Usage, format!("there is no such file or folder as {place}")));
     }
     if global.wants_json() {
-        print::json(&json!({ "snapshots": entries.iter().map(|entry| to_json(&storage, entry)).collect::<Vec<_>>() }));
+        let snapshots: Vec<Value> = entries.iter().map(|entry| to_json(&storage, entry)).collect();
+        print::json(&json!({ "snapshots": snapshots, "spans": spans.iter().map(span_to_json).collect::<Vec<_>>() }));
     } else if entries.is_empty() {
         print::raw(&printable(&format!("There is no snapshot in {place}")));
     } else {
         let header = ["NAME", "TIME", "REVISION", "CLUSTER", "ETCD", "SIZE", "NOTE", "SHA-256"];
         let columns = header.len() - usize::from(global.output != Some(Output::Wide));
         print::raw(&print::table(&header[..columns], entries.iter().map(row).collect()));
-    }
-    Ok(Exit::Done)
-}
-
-pub async fn verify(global: &Global, place: &Place, key: &Key) -> Result<Exit> {
-    let (storage, name) = Storage::of_source(place)?;
-    let entry = catalogue::pick(&storage, name.as_deref(), Pick::Newest).await?;
-    let checked = check(&storage, &entry, key.identity.as_deref(), &env::temp_dir()).await?;
-    if global.wants_json() {
-        let mut verified = to_json(&storage, &entry);
-        (verified["revision"], verified["empty"]) =
-            (checked.contents.revision.into(), checked.contents.is_empty.into());
-        (verified["sha256"], verified["hasHash"]) = (checked.sha256.into(), checked.has_hash.into());
-        print::json(&verified);
-    } else {
-        let verdict = print::verdict(&format!("VERIFIED: {}", storage.locate(&entry.name)), Exit::Done);
-        print::raw(&(verdict + &print::prose(&describe(&entry, &checked), "")));
+        if !spans.is_empty() {
+            let table =
+                print::table(&["FROM", "TO", "REVISIONS", "CLUSTER", "LOG"], spans.iter().map(span_row).collect());
+            print::raw(&format!(
+                "\n{}{table}",
+                print::prose("Any moment in these spans can be restored, with --at:", "")
+            ));
+        }
     }
     Ok(Exit::Done)
 }
@@ -85,6 +83,8 @@ fn row(entry: &Entry) -> Vec<String> {
         Some(_) if !entry.is_whole() => "damaged",
         Some(sidecar) if sidecar.empty => "empty",
         Some(sidecar) if sidecar.may_be_behind => "may be behind",
+        Some(sidecar) if sidecar.proof == Some(Proof::Failed) => "failed its proof",
+        Some(sidecar) if sidecar.proof == Some(Proof::Passed) => "proven",
         Some(_) => "",
     };
     vec![
@@ -97,4 +97,25 @@ fn row(entry: &Entry) -> Vec<String> {
         note.to_owned(),
         known(|sidecar| sidecar.sha256.clone()),
     ]
+}
+
+fn span_to_json(span: &Span) -> Value {
+    json!({
+        "clusterId": span.sidecar.cluster_id,
+        "timeline": span.sidecar.timeline,
+        "fromRevision": span.first.revision,
+        "fromTime": format_time(span.first.time),
+        "toRevision": span.last.revision,
+        "toTime": format_time(span.last.time),
+        "logBytes": log_bytes(span),
+    })
+}
+
+fn span_row(span @ Span { first, last, sidecar, .. }: &Span) -> Vec<String> {
+    let (revisions, size) = (format!("{}-{}", first.revision, last.revision), render::size(log_bytes(span)));
+    vec![format_time(first.time), format_time(last.time), revisions, sidecar.cluster_id.to_string(), size]
+}
+
+fn log_bytes(span: &Span) -> u64 {
+    span.segments.iter().fold(0, |sum, segment| sum.saturating_add(segment.size))
 }

@@ -4,7 +4,10 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use muster_backup::{Entry, Place, Recipients, Sidecar, Storage, Stored, prune};
+use muster_backup::{
+    Entry, Place, Recipients, Sidecar, Storage, Stored,
+    prune::{self, Keep},
+};
 use muster_common::{
     shutdown,
     text::{causes, printable},
@@ -12,13 +15,13 @@ use muster_common::{
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
-    inspect, record,
+    inspect, notice,
     source::{Source, Stream},
     take::{Account, Taken, take},
 };
 use crate::{
     failure::{Exit, Failure, Result},
-    flags::{Global, Save},
+    flags::{Encryption, Global, Save},
     print, render,
 };
 
@@ -30,7 +33,7 @@ struct Saved {
 
 /// `late` is the failure for when `limit` has passed.
 pub async fn run(global: &Global, flags: &Save, limit: Duration, late: Failure) -> Result<Exit> {
-    check_encryption(flags)?;
+    recipients(&flags.encryption, matches!(flags.place, Place::Bucket { .. }))?;
     let (storage, given_name) = Storage::at(&flags.place)?;
     if given_name.is_some() && flags.keep.is_some() {
         return Err(Failure::new(
@@ -52,7 +55,7 @@ pub async fn run(global: &Global, flags: &Save, limit: Duration, late: Failure) 
     };
     let stored = storage.confirm(&saved.name, saved.sidecar.size_bytes).await.context("nothing was pruned for it")?;
 
-    // From here on, only warn. After a failure the Job would take another snapshot, which would prune a good one.
+    // From here on, only warn. After a failure a scheduler would take another snapshot, which would prune a good one.
     let (name, sidecar) = (saved.name.clone(), saved.sidecar.clone());
     let followed = stop
         .run_until_cancelled(timeout_at(deadline, follow_up(global, flags, &storage, (saved, stored), &mut account)));
@@ -74,15 +77,15 @@ pub async fn run(global: &Global, flags: &Save, limit: Duration, late: Failure) 
 }
 
 /// A snapshot holds every Secret, so it goes to a bucket in the clear only if someone has said so.
-fn check_encryption(flags: &Save) -> Result<()> {
-    let is_for_bucket = matches!(flags.place, Place::Bucket { .. });
-    let refusal = match (Recipients::parse(&flags.encrypt_to)?.encrypt(), flags.no_encrypt) {
+pub fn recipients(flags: &Encryption, is_for_bucket: bool) -> Result<Recipients> {
+    let recipients = Recipients::parse(&flags.encrypt_to)?;
+    let refusal = match (recipients.encrypt(), flags.no_encrypt) {
         (true, true) => "give only one of --encrypt-to and --no-encrypt",
         (false, false) if is_for_bucket => {
             "a snapshot holds every Secret, so saving to a bucket needs --encrypt-to with an age public key. \
              `age-keygen -o age.key` makes one. To save in the clear all the same, give --no-encrypt"
         }
-        _ => return Ok(()),
+        _ => return Ok(recipients),
     };
     Err(Failure::new(Exit::Usage, refusal))
 }
@@ -127,8 +130,7 @@ async fn follow_up(
     warnings.extend(source.doubt.filter(|_| !sidecar.empty));
     if let Stream::Coordinator(client, _) = source.stream
         && !sidecar.empty
-        && let Err(failure) =
-            record::tell(global, client, record::notice(flags, &sidecar, &storage.locate(&name))).await
+        && let Err(failure) = notice::tell(global, client, notice::of(flags, &sidecar, &storage.locate(&name))).await
     {
         warnings.push(format!("it is saved, but status will not show it: {}", failure.message));
     }
@@ -137,7 +139,8 @@ async fn follow_up(
             .push(format!("the server took it, but its size there was not checked, so none was pruned: {why}"));
     }
     if let Some(keep) = flags.keep.filter(|_| !sidecar.is_doubtful())
-        && let Err(error) = prune::after_save(storage, &sidecar, keep as usize, &mut account.pruned).await
+        && let Err(error) =
+            prune::after_save(storage, &sidecar, Keep { count: keep as usize, daily: 0 }, &mut account.pruned).await
     {
         warnings.push(format!("it is saved, but the pruning failed: {}", causes(error.as_ref())));
     }

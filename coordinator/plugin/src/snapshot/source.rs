@@ -6,7 +6,7 @@ use anyhow::Context;
 use muster_api::wire;
 use muster_backup::object;
 use muster_common::{clock, names::MemberId, tls};
-use muster_etcd::{Currency, Snapshot};
+use muster_etcd::{Currency, Position, Snapshot};
 use muster_plan::{FindingKind, Member, Policy, Refusal, backup, plan};
 use muster_proto::v1::{self, SnapshotSource, snapshots_client::SnapshotsClient};
 use tokio::time::timeout;
@@ -89,7 +89,8 @@ impl Source {
         let endpoint = endpoint_of(member.id).ok_or_else(unknown)?;
         let credentials = etcd.credentials.clone();
         let snapshot =
-            Snapshot::open((&endpoint, credentials), (cluster, member.id), currency, object::KUBE_SYSTEM).await;
+            Snapshot::open((&endpoint, credentials), Position::of(cluster, member.id), currency, object::KUBE_SYSTEM)
+                .await;
         let snapshot = snapshot.with_context(|| format!("{endpoint} gave no snapshot"))?;
         let uid = snapshot.sampled.as_deref().and_then(object::uid);
         let about =

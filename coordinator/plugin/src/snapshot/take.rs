@@ -1,27 +1,24 @@
 //! Getting one sound snapshot into a spool file. A member whose database is damaged is passed over for another.
 
-use std::iter;
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use muster_backup::{
-    Error, Packed, Recipients, Sidecar, Storage,
+    Error, Recipients, Sidecar, Storage,
     prune::{self, Room},
     room::Disk,
 };
 use muster_common::names::MemberId;
 use muster_etcd::Currency;
 use tempfile::NamedTempFile;
-use tokio::{sync::mpsc, task::spawn_blocking};
 
-use super::source::{Source, Stream};
+use super::source::Source;
 use crate::{
     failure::{Exit, Failure, Result},
     flags::{Global, Save},
     print,
 };
-
-const QUEUED_PIECES: usize = 64;
 
 pub struct Taken {
     pub spool: NamedTempFile,
@@ -44,7 +41,7 @@ pub async fn take(global: &Global, flags: &Save, storage: &Storage, account: &mu
                 true => failure,
                 false => Failure::new(Exit::Refused, format!("no member gave a sound snapshot: {}", failure.message)),
             })?;
-        let recipients = Recipients::parse(&flags.encrypt_to)?;
+        let recipients = Recipients::parse(&flags.encryption.encrypt_to)?;
         let (expected, size) = (expected(&source, &recipients)?, source.about.size_bytes);
         let disk = Disk::of(&storage.spools())?;
         // After pruning, ignore the kubelet's eviction threshold. It counts only when the free space is above it, so
@@ -69,8 +66,15 @@ pub async fn take(global: &Global, flags: &Save, storage: &Storage, account: &mu
             }
             return Err(no_room(storage, (disk.free, needed), &room));
         }
-        match receive(&mut source.stream, size, recipients, storage.spool()?).await {
-            Ok((spool, packed)) => return Ok(Taken { sidecar: described(expected, packed, &spool)?, spool, source }),
+        let progress = print::progress("Saving", size);
+        let next = async || {
+            let piece = source.stream.next().await?;
+            progress.inc(piece.as_ref().map_or(0, Vec::len) as u64);
+            ensure!(progress.position() <= size, "it is longer than was said");
+            Ok(piece)
+        };
+        match muster_backup::receive(next, expected, Arc::new(recipients), storage.spool()?).await {
+            Ok((spool, sidecar)) => return Ok(Taken { spool, sidecar, source }),
             Err(Error::Damaged(why)) => {
                 let member: MemberId =
                     source.about.member_id.parse().context("the coordinator's answer is malformed")?;
@@ -105,22 +109,6 @@ fn expected(source: &Source, recipients: &Recipients) -> anyhow::Result<Sidecar>
     })
 }
 
-/// Corrects the sidecar from the received file. The file's revision can be later than expected, because etcd goes on
-/// taking writes after its first answer.
-fn described(expected: Sidecar, Packed { sha256, contents }: Packed, spool: &NamedTempFile) -> anyhow::Result<Sidecar> {
-    let own_lineage = contents.lineage.filter(|lineage| lineage.cluster_id == expected.cluster_id);
-    Ok(Sidecar {
-        sha256,
-        size_bytes: spool.as_file().metadata()?.len(),
-        revision: contents.revision,
-        kubernetes_uid: contents.kubernetes_uid,
-        contents_checked: true,
-        empty: contents.is_empty,
-        replaces: own_lineage.map(|lineage| lineage.replaces).unwrap_or_default(),
-        ..expected
-    })
-}
-
 fn no_room(storage: &Storage, (free, needed): (u64, u64), room: &Room) -> Failure {
     let remedy = match storage {
         Storage::Bucket(_) => "Make room there, or set TMPDIR to a folder on another disk",
@@ -135,37 +123,4 @@ fn no_room(storage: &Storage, (free, needed): (u64, u64), room: &Room) -> Failur
         Exit::Unknown,
         format!("{} has {free} free, and a save needs {needed}, {why}. {remedy}", folder.display()),
     )
-}
-
-/// Receives the snapshot into the spool file. Hashing and writing run on another thread, to overlap with the network.
-async fn receive(
-    stream: &mut Stream,
-    size: u64,
-    recipients: Recipients,
-    spool: NamedTempFile,
-) -> muster_backup::Result<(NamedTempFile, Packed)> {
-    let (pieces, mut queue) = mpsc::channel::<Vec<u8>>(QUEUED_PIECES);
-    let packed = spawn_blocking(move || {
-        match muster_backup::pack(iter::from_fn(|| queue.blocking_recv()), &recipients, spool.as_file()) {
-            Ok(packed) => Ok((spool, packed)),
-            Err(Error::Other(error)) => {
-                Err(error.context(format!("cannot keep it in {}", spool.path().with_file_name("").display())).into())
-            }
-            Err(error) => Err(error),
-        }
-    });
-    let progress = print::progress("Saving", size);
-    let received = async move {
-        while let Some(piece) = stream.next().await.context("the stream was cut")? {
-            progress.inc(piece.len() as u64);
-            ensure!(progress.position() <= size, "the stream is longer than was said");
-            if pieces.send(piece).await.is_err() {
-                break;
-            }
-        }
-        Ok(())
-    };
-    let (received, packed) = (received.await, packed.await.context("the check was cut short")?);
-    received?;
-    packed
 }

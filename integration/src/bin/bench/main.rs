@@ -5,6 +5,7 @@ use std::{fs, panic, path::PathBuf};
 use clap::{Parser, ValueEnum};
 use muster_lab::{Lab, Setup, process::show_log};
 
+mod backup;
 mod failover;
 mod fleet;
 mod footprint;
@@ -44,6 +45,7 @@ enum Part {
     Space,
     Snapshot,
     Recovery,
+    Backup,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -51,8 +53,8 @@ async fn main() {
     let flags = Flags::parse();
     muster_lab::raise_descriptor_limit();
     let chosen = Part::value_variants().iter().filter(|part| flags.only.is_empty() || flags.only.contains(part));
-    let (once, for_each_size): (Vec<Part>, Vec<Part>) =
-        chosen.partition(|part| matches!(part, Part::Limits | Part::Space | Part::Snapshot | Part::Recovery));
+    let (once, for_each_size): (Vec<Part>, Vec<Part>) = chosen
+        .partition(|part| matches!(part, Part::Limits | Part::Space | Part::Snapshot | Part::Recovery | Part::Backup));
     if once.contains(&Part::Limits) {
         limits::run(flags.fill).await;
     }
@@ -64,6 +66,9 @@ async fn main() {
     }
     if once.contains(&Part::Recovery) {
         recovery::run().await;
+    }
+    if once.contains(&Part::Backup) {
+        backup::run().await;
     }
     for &nodes in flags.nodes.iter().filter(|_| !for_each_size.is_empty()) {
         // The baselines cause one election after another, and muster would wait minutes for the voters to be steady.
@@ -85,7 +90,7 @@ async fn main() {
                 Part::Failover => failover::run(&mut lab).await,
                 Part::Outage => outage::run(&lab).await,
                 Part::Fleet => fleet::run(&mut lab, nodes).await,
-                Part::Limits | Part::Space | Part::Snapshot | Part::Recovery => unreachable!(),
+                Part::Limits | Part::Space | Part::Snapshot | Part::Recovery | Part::Backup => unreachable!(),
             }
         }
     }

@@ -27,6 +27,16 @@ pub const ETCD_FILES: [&str; 3] = [
     "--key=/etc/kubernetes/pki/etcd/peer.key",
 ];
 
+/// For the ClusterConfiguration, and the file that it names.
+const ENCRYPTION: [&str; 2] = [
+    "apiServer:
+  extraArgs: [{name: encryption-provider-config, value: /etc/kubernetes/enc/config.yaml}]
+  extraVolumes: [{name: enc, hostPath: /etc/kubernetes/enc, mountPath: /etc/kubernetes/enc, pathType: DirectoryOrCreate}]
+controllerManager:",
+    "{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [{resources: [secrets], \
+     providers: [{aescbc: {keys: [{name: lab, secret: bGFiLWxhYi1sYWItbGFiLQ==}]}}]}]}",
+];
+
 pub struct Cluster {
     machines: BTreeMap<u8, Process>,
     /// The machine that the load balancer sends everything to, and its address.
@@ -34,6 +44,7 @@ pub struct Cluster {
     /// The machines that have left their first addresses.
     moved: BTreeMap<u8, String>,
     version: String,
+    encrypts_secrets: bool,
     pub dir: muster_lab::Scratch,
 }
 
@@ -43,7 +54,7 @@ pub fn name(number: u8) -> String {
 
 impl Cluster {
     /// One control-plane node. Every machine gets the archives in `images`.
-    pub async fn init(images: &[PathBuf], has_load_balancer: bool) -> Self {
+    pub async fn init(images: &[PathBuf], has_load_balancer: bool, encrypts_secrets: bool) -> Self {
         let version = Output::of(tool("kubeadm").args(["version", "-o=short"]))
             .await
             .ok()
@@ -57,6 +68,7 @@ impl Cluster {
             backend: watch::Sender::default(),
             moved: BTreeMap::new(),
             version,
+            encrypts_secrets,
             dir: scratch(),
         };
         cluster.backend.send_replace((1, cluster.address(1)));
@@ -72,6 +84,8 @@ impl Cluster {
         let config = include_str!("../../../kubeadm/cluster.yaml").replace("VERSION", &cluster.version);
         let config =
             if has_load_balancer { config } else { config.replace(ENDPOINT, &format!("{}:6443", cluster.address(1))) };
+        let config = if encrypts_secrets { config.replace("controllerManager:", ENCRYPTION[0]) } else { config };
+        cluster.give_encryption_configuration(1).await;
         let config = write(cluster.dir.path().join("cluster.yaml"), config);
         cluster.on(1, &["kubeadm", "init", "--config", config.to_str().unwrap()]).await.ok();
         write(cluster.kubeconfig(), cluster.on(1, &["cat", "/etc/kubernetes/admin.conf"]).await.ok());
@@ -86,7 +100,15 @@ impl Cluster {
     pub async fn join(&mut self, number: u8) {
         let join = self.join_command().await;
         self.boot(number).await;
+        self.give_encryption_configuration(number).await;
         self.on(number, &["sh", "-c", &format!("{join} --skip-phases=preflight")]).await.ok();
+    }
+
+    async fn give_encryption_configuration(&self, number: u8) {
+        if self.encrypts_secrets {
+            let script = r#"mkdir -p /etc/kubernetes/enc && echo "$0" >/etc/kubernetes/enc/config.yaml"#;
+            self.on(number, &["sh", "-c", script, ENCRYPTION[1]]).await.ok();
+        }
     }
 
     /// The command that the runbook's one prints.
@@ -240,6 +262,10 @@ impl Cluster {
     pub async fn etcdctl(&self, args: &[&str]) -> Output {
         let backend = self.backend.borrow().0;
         self.on(backend, &[&["etcdctl"], args, &ETCD_FILES].concat()).await
+    }
+
+    pub async fn revision(&self) -> i64 {
+        self.etcdctl(&["get", "any", "-w=json"]).await.exits(0).json()["header"]["revision"].as_i64().unwrap()
     }
 
     /// The names in etcd's own member list.

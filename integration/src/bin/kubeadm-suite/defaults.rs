@@ -58,7 +58,7 @@ async fn forget_the_install(cluster: &Cluster) {
     cluster.run("kubectl", &["delete", "namespace", NAMESPACE, "--timeout=3m"]).await.ok();
 }
 
-/// Returns the time until status showed a snapshot. The schedule alone would take hours.
+/// Returns the time until status showed a snapshot.
 pub async fn install(cluster: &Cluster) -> Duration {
     let began = Instant::now();
     helm(cluster, &["install", "--create-namespace"]).await.is_quiet();

@@ -1,11 +1,14 @@
 //! The chart and the images on a real kubeadm cluster, from install to uninstall. It needs root.
-//! Its arguments are muster's image archives. With `CASES` set to `sizes`, `drains`, `joins`, `recovery` or
-//! `no-balancer`, it runs those instead.
+//! Its arguments are muster's image archives. With `CASES` set to `sizes`, `drains`, `joins`, `recovery`,
+//! `backup` or `no-balancer`, it runs those instead.
 
 use std::{path::PathBuf, time::Instant};
 
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use muster_lab::{NAMESPACE, Output, Process, api::has_finalizer, flag, wait};
 
+mod backup;
 mod cluster;
 mod defaults;
 mod drains;
@@ -24,13 +27,15 @@ async fn main() {
     let passed = |what: &str| println!("kubeadm: ok at {:>3}s: {what}", started.elapsed().as_secs());
     let images: Vec<PathBuf> = std::env::args_os().skip(1).map(PathBuf::from).collect();
     let cases = std::env::var("CASES");
-    let mut cluster = Cluster::init(&images, cases.as_deref() != Ok("no-balancer")).await;
+    let mut cluster =
+        Cluster::init(&images, cases.as_deref() != Ok("no-balancer"), cases.as_deref() == Ok("backup")).await;
     passed("kubeadm init");
     match cases.as_deref() {
         Ok("sizes") => return defaults::run(&mut cluster, passed).await,
         Ok("drains") => return drains::run(&mut cluster, passed).await,
         Ok("joins") => return joins::run(&mut cluster, passed).await,
         Ok("recovery") => return recovery::run(&mut cluster, passed).await,
+        Ok("backup") => return backup::run(&mut cluster, passed).await,
         Ok("no-balancer") => {
             cluster.join(2).await;
             cluster.join(3).await;
@@ -41,7 +46,7 @@ async fn main() {
                 "the host with the API's address is lost; one is recovered, one rejoins, and a new one joins",
             );
         }
-        other => assert!(other.is_err(), "CASES must be sizes, drains, joins, recovery or no-balancer"),
+        other => assert!(other.is_err(), "CASES must be sizes, drains, joins, recovery, backup or no-balancer"),
     }
 
     let seconds = defaults::install(&cluster).await.as_secs_f64();
@@ -144,7 +149,7 @@ async fn reports_its_member(cluster: &Cluster) {
     .await;
 }
 
-/// As the install guide has it. Neither program is then root, and neither has a host path.
+/// As the install guide has it. Neither the agent nor the coordinator is then root, or has a host path.
 async fn upgrade_to_the_generic_profile(cluster: &Cluster) {
     let secret = "kubectl --kubeconfig=/etc/kubernetes/admin.conf -n muster-system create secret generic muster-etcd \
         --from-file=ca.crt --from-file=tls.crt=healthcheck-client.crt --from-file=tls.key=healthcheck-client.key";
@@ -156,7 +161,11 @@ async fn upgrade_to_the_generic_profile(cluster: &Cluster) {
         helm(cluster, &["upgrade", "--reset-then-reuse-values", "--set", values, "--wait"]).await;
         reports_its_member(cluster).await;
     }
-    let listed = async || Some(cluster.pods().await).filter(|pods| !pods.is_empty());
+    let is_recorder = |pod: &Pod| pod.name_any().starts_with("muster-recorder");
+    let listed = async || {
+        Some(Vec::from_iter(cluster.pods().await.into_iter().filter(|pod| !is_recorder(pod))))
+            .filter(|pods| !pods.is_empty())
+    };
     let pods = wait::within(PATIENCE, "the API lists the Pods", listed).await;
     assert!(pods.into_iter().all(|pod| pod.spec.unwrap().security_context.unwrap().run_as_user != Some(0)));
 }

@@ -3,20 +3,13 @@
 use std::{os::unix::fs::symlink, panic::AssertUnwindSafe};
 
 use futures::FutureExt;
-use muster_lab::{
-    NAMESPACE, Output, Process,
-    bucket::{BUCKET, Bucket, User},
-    flag,
-    process::which,
-    snapshots::age_key,
-    wait,
-};
-use serde_json::Value;
+use muster_lab::{NAMESPACE, Output, Process, process::which, wait};
 
 use crate::{
+    backup::Offsite,
     cluster::{Cluster, PATIENCE},
     lost_quorum,
-    steps::{bound, healthy, helm, muster, until},
+    steps::{a_deployment_gets_its_pods, bound, healthy, helm, muster, until},
 };
 
 const HOST_FOLDER: &str = "/var/lib/muster/snapshots";
@@ -49,14 +42,13 @@ const REJOIN_STEPS: [&str; 7] = [
 ];
 
 pub async fn run(cluster: &mut Cluster, passed: impl Fn(&str)) {
-    // These cases choose where the coordinators run, and when a snapshot is taken: February has no 31st.
-    let values = "--set=preset=basic,snapshots.enabled=true,snapshots.schedule=0 0 31 2 *,\
-        coordinator.extraArgs={--spread-replicas=false,--snapshot-job=false}";
+    // These cases choose where the coordinators run.
+    let values = "--set=preset=basic,snapshots.enabled=true,coordinator.extraArgs={--spread-replicas=false}";
     helm(cluster, &["install", "--create-namespace", "--wait", values]).await;
     bound(cluster, 1).await;
     one_node_goes_back(cluster).await;
     passed(
-        "the CronJob saves to a host folder, and a cluster of one goes back to that with the etcdutl on PATH, and then to a data folder",
+        "a cluster of one goes back to a revision in its host folder with the etcdutl on PATH, and then to a data folder",
     );
 
     for number in [2, 3] {
@@ -71,7 +63,7 @@ pub async fn run(cluster: &mut Cluster, passed: impl Fn(&str)) {
     mark(cluster, "last").await;
     all_data_is_lost(cluster).await;
     passed(
-        "all three are wiped; recover is killed at each step, and restores the CronJob's encrypted copy in a bucket",
+        "all three are wiped; recover is killed at each step, and restores a revision from the encrypted copy in a bucket",
     );
 
     move_the_coordinators_to_n1(cluster).await;
@@ -119,25 +111,21 @@ async fn marks(cluster: &Cluster) -> String {
     wait::within(PATIENCE, "the API lists them", list).await
 }
 
-/// Returns what status then says of the last snapshot.
-async fn run_the_job(cluster: &Cluster, name: &str) -> Value {
-    cluster.run("kubectl", &["-n", NAMESPACE, "create", "job", name, "--from=cronjob/muster-snapshot"]).await.ok();
-    cluster
-        .run("kubectl", &["-n", NAMESPACE, "wait", "job", name, "--for=condition=Complete", "--timeout=2m"])
-        .await
-        .ok();
-    status(cluster).await.json()["lastSnapshot"].clone()
-}
-
 async fn one_node_goes_back(cluster: &Cluster) {
-    mark(cluster, "before").await;
-    let saved = run_the_job(cluster, "to-the-host").await;
+    until("there is a base", async || status(cluster).await.stdout.contains(".db")).await;
+    let saved = status(cluster).await.json()["lastSnapshot"].clone();
     assert_eq!(saved["node"], "n1");
     assert_eq!(cluster.on(1, &["stat", "-c%a", saved["place"].as_str().unwrap()]).await.ok(), "600\n");
+    mark(cluster, "before").await;
+    let at = format!("--at={}", cluster.revision().await);
     mark(cluster, "undone").await;
+    until("that is recorded", async || {
+        cluster.on(1, &muster(&["snapshot", "export", HOST_FOLDER, "/run/then.db", &at])).await.code == 0
+    })
+    .await;
     symlink(which("etcdutl-3.5"), cluster.dir.path().join("etcdutl")).unwrap();
     let path = format!("PATH={}:{}", cluster.dir.path().display(), std::env::var("PATH").unwrap());
-    let recover = [&["env", &path][..], &muster(&["recover", "--yes", "--snapshot", HOST_FOLDER])].concat();
+    let recover = [&["env", &path][..], &muster(&["recover", "--yes", "--snapshot", HOST_FOLDER, &at])].concat();
     cluster.on(1, &recover).await.exits(0).says("etcdutl from PATH");
     assert_eq!(marks(cluster).await, "before");
 
@@ -158,23 +146,13 @@ async fn move_the_coordinators_to_n1(cluster: &Cluster) {
     cluster.run("kubectl", &["uncordon", "n2", "n3"]).await.ok();
     let on_n1 =
         cluster.pods().await.into_iter().filter(|pod| pod.spec.as_ref().unwrap().node_name.as_deref() == Some("n1"));
-    assert_eq!(on_n1.count(), 3, "an agent and both coordinators");
+    assert_eq!(on_n1.count(), 4, "an agent, a recorder and both coordinators");
 }
 
 async fn only_n2_has_power(cluster: &Cluster) {
     cluster.cut_power(1).await;
     cluster.cut_power(3).await;
     until("n2 has no quorum", async || cluster.on(2, &muster(&["status", "--direct"])).await.code == 5).await;
-}
-
-async fn a_deployment_gets_its_pods(cluster: &Cluster, name: &str) {
-    cluster.run("kubectl", &["wait", "nodes", "--all", "--for=condition=Ready", "--timeout=2m"]).await.ok();
-    cluster.run("kubectl", &["create", "deployment", name, "--image=localhost/pause:1", "--replicas=2"]).await.ok();
-    let anywhere =
-        r#"{"spec":{"template":{"spec":{"tolerations":[{"key":"node-role.kubernetes.io/control-plane"}]}}}}"#;
-    cluster.run("kubectl", &["patch", "deployment", name, "-p", anywhere]).await.ok();
-    cluster.run("kubectl", &["rollout", "status", "deployment", name, "--timeout=3m"]).await.ok();
-    cluster.run("kubectl", &["delete", "deployment", name]).await.ok();
 }
 
 async fn wipe(cluster: &Cluster, number: u8) {
@@ -235,19 +213,10 @@ async fn rewrite_manifests_and_reboot(cluster: &Cluster) {
 }
 
 async fn all_data_is_lost(cluster: &Cluster) {
-    let bucket = Bucket::start([10, 200, 0, 1].into(), &cluster.dir.path().join("bucket")).await;
-    let (key, place) = (cluster.dir.path().join("age.key"), format!("s3://{BUCKET}/lab"));
-    let settings = |user: User| bucket.variables(user).map(|(name, value)| format!("{name}={value}"));
-    let mut secret = cluster.command("kubectl", &["-n", NAMESPACE, "create", "secret", "generic", "bucket"]);
-    Output::of(secret.args(settings(User::Writer).map(|setting| format!("--from-literal={setting}")))).await.ok();
-    let values = format!(
-        "snapshots.bucket.url={place},snapshots.bucket.secretName=bucket,snapshots.encryptTo={{{}}}",
-        age_key(&key)
-    );
-    helm(cluster, &["upgrade", "--reuse-values", "--set", &values]).await;
-    let saved = run_the_job(cluster, "to-the-bucket").await;
-    assert!(saved["place"].as_str().unwrap().ends_with(".db.age") && saved["node"] == "", "{saved}");
+    let offsite = Offsite::start(cluster).await;
+    let at = format!("--at={}", offsite.catches_up(cluster).await);
     mark(cluster, "undone").await;
+    offsite.catches_up(cluster).await;
 
     // n2's etcd then fails, so etcdutl must come from a Pod of its own. n1 starts an empty cluster.
     for number in 1..=3 {
@@ -259,9 +228,8 @@ async fn all_data_is_lost(cluster: &Cluster) {
     }
     cluster.balance_to(2);
     until("n1 serves an empty cluster", async || cluster.has_healthy_member(1).await).await;
-    let (settings, identity) = (settings(User::Reader), flag("identity", &key));
-    let settings: Vec<&str> = settings.iter().map(String::as_str).collect();
-    let recover = [&["env"], &settings[..], &muster(&["recover", "--yes", "--snapshot", &place, &identity])].concat();
+    let recover = offsite.recover(&[&at]);
+    let recover: Vec<&str> = recover.iter().map(String::as_str).collect();
     kill_at_each_step(cluster, 2, &recover, &RECOVER_STEPS).await;
     for number in [1, 3] {
         cluster.on(number, &muster(&["rejoin", "--yes"])).await.ok();

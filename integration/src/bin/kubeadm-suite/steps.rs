@@ -79,7 +79,7 @@ pub async fn healthy(cluster: &Cluster) -> Value {
     healthy_with(cluster, 3).await
 }
 
-/// That many voters, as many agents that have read kubeadm's files, every coordinator ready, and no Pod waiting.
+/// That many voters, as many agents that have read kubeadm's files, as many recorders, every coordinator ready, and no Pod waiting.
 pub async fn healthy_with(cluster: &Cluster, voters: u8) -> Value {
     let expected: Vec<String> =
         (1..=voters).map(|number| format!("{} {}", name(number), cluster.address(number))).collect();
@@ -89,7 +89,7 @@ pub async fn healthy_with(cluster: &Cluster, voters: u8) -> Value {
         let replicas = ["-n", NAMESPACE, "get", "deployment", "muster-coordinator", "-o=jsonpath={.spec.replicas}"];
         let Ok(replicas) = cluster.run("kubectl", &replicas).await.stdout.parse::<usize>() else { return false };
         let status = cluster.run("kubectl", &["muster", "status", "-o=json"]).await;
-        pods.len() == expected.len() + replicas
+        pods.len() == 2 * expected.len() + replicas
             && pods.iter().all(is_running)
             && status.code == 0
             && claims(&status.json()) == expected
@@ -144,4 +144,13 @@ pub async fn reaches(process: &mut Process, step: &str) {
         has_reached.then_some(())
     };
     wait::within(PATIENCE, step, look).await;
+}
+
+pub async fn a_deployment_gets_its_pods(cluster: &Cluster, name: &str) {
+    cluster.run("kubectl", &["create", "deployment", name, "--image=localhost/pause:1", "--replicas=2"]).await.ok();
+    let anywhere =
+        r#"{"spec":{"template":{"spec":{"tolerations":[{"key":"node-role.kubernetes.io/control-plane"}]}}}}"#;
+    cluster.run("kubectl", &["patch", "deployment", name, "-p", anywhere]).await.ok();
+    cluster.run("kubectl", &["rollout", "status", "deployment", name, "--timeout=3m"]).await.ok();
+    cluster.run("kubectl", &["delete", "deployment", name]).await.ok();
 }
