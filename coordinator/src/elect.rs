@@ -30,7 +30,7 @@ pub mod lease;
 mod rivalry;
 #[cfg(test)]
 mod tests;
-mod token;
+pub mod token;
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const RENEW_DEADLINE: Duration = Duration::from_secs(4);
@@ -62,7 +62,7 @@ impl Elector {
     pub fn new(lease: lease::Handle, observer: Observer, mode: Mode, holder: watch::Sender<LeaseHolder>) -> Self {
         let retry = Retry::new("use the Lease", Duration::from_millis(100), Duration::from_secs(1));
         Self {
-            leader_key: leader_key::LeaderKey::new(observer.clone(), lease.namespace.clone()),
+            leader_key: leader_key::LeaderKey::new(observer.clone(), lease.issuer()),
             lease,
             observer,
             mode,
@@ -158,7 +158,7 @@ impl Elector {
                 let is_new = facts.leadership().is_none();
                 facts
                     .leadership
-                    .get_or_insert_with(|| Leadership { token: token::new(&self.lease.namespace), until })
+                    .get_or_insert_with(|| Leadership { token: self.lease.issuer().token(), until })
                     .until = until;
                 is_new
             });

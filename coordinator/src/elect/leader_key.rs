@@ -12,7 +12,7 @@ use crate::observe::{Facts, Observer};
 
 pub struct LeaderKey {
     observer: Observer,
-    namespace: String,
+    issuer: token::Issuer,
     /// When this replica last took the Lease. `None` while it is a standby.
     leading_since: Option<Time>,
     /// The leader key's revision as read before the last Lease write. Cleared once the token has been placed.
@@ -21,8 +21,8 @@ pub struct LeaderKey {
 }
 
 impl LeaderKey {
-    pub fn new(observer: Observer, namespace: String) -> Self {
-        Self { observer, namespace, leading_since: None, basis: None, retry: Retry::unpaced("write the leader key") }
+    pub fn new(observer: Observer, issuer: token::Issuer) -> Self {
+        Self { observer, issuer, leading_since: None, basis: None, retry: Retry::unpaced("write the leader key") }
     }
 
     /// Call with the time at which the Lease was won, and with `None` once it is lost.
@@ -40,7 +40,7 @@ impl LeaderKey {
     pub async fn place(&mut self) {
         let Some((revision, client)) = self.basis.zip(self.observer.writer()) else { return };
         // Use a new token each time, so that a late write from an earlier leadership fails its condition.
-        let token = token::new(&self.namespace);
+        let token = self.issuer.token();
         self.observer
             .note(|facts| facts.leadership.iter_mut().for_each(|leadership| leadership.token.clone_from(&token)));
         let writes = Writes::from([(LEADER_KEY.to_owned(), Some(token))]);
@@ -66,7 +66,7 @@ impl LeaderKey {
         let is_the_apis_own = facts.etcd.writer_is_checked_since(self.leading_since?);
         let has_gone =
             |owner: &Namespace| facts.rival.as_ref().is_some_and(|rival| rival.namespace == *owner && !rival.leads);
-        let is_free = token::other_owner(facts, &self.namespace).is_none_or(|owner| has_gone(&owner));
+        let is_free = token::other_owner(facts, &self.issuer.namespace).is_none_or(|owner| has_gone(&owner));
         (is_the_apis_own && is_free && !facts.holds_token()).then(|| facts.etcd.keys().revision_of(LEADER_KEY))
     }
 }

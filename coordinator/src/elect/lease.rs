@@ -30,6 +30,10 @@ impl Handle {
         Self { kubernetes, observer, namespace, me, last: None, seen_at: Time::ZERO }
     }
 
+    pub(super) fn issuer(&self) -> super::token::Issuer {
+        super::token::Issuer { url: self.me.url.clone(), namespace: self.namespace.clone() }
+    }
+
     /// Remembers the Lease as just seen. Returns whether it differs from the last one seen.
     pub(super) fn saw(&mut self, lease: Option<Lease>) -> bool {
         let is_news = lease != self.last;

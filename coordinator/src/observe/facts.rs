@@ -13,7 +13,7 @@ use muster_common::{
     names::{NodeName, NodeUid, Program},
     time::Time,
 };
-use muster_kube::{lease::Replica, node::Slim};
+use muster_kube::node::Slim;
 use muster_plan::{
     EnforcePeriod, OldCluster, OtherInstall, Outbox, Recording, Records, Store, Sweep, World, backup,
     belief::Belief,
@@ -42,8 +42,6 @@ pub struct Facts {
     pub leadership: Option<Leadership>,
     /// The token that this replica last put in the leader key. It is kept after the leadership ends.
     placed_token: Option<String>,
-    /// Whoever the Lease names, even if it has expired.
-    pub last_holder: Option<Replica>,
     pub outbox: Outbox,
     /// Present while etcd is out of space.
     pub sweep: Option<Sweep>,
@@ -86,7 +84,6 @@ impl Facts {
             vanished: BTreeMap::new(),
             leadership: None,
             placed_token: None,
-            last_holder: None,
             sweep: None,
             outbox: Outbox::default(),
             nodes_confirmed_at: None,

@@ -72,7 +72,6 @@ impl Observer {
         self.note(|facts| {
             facts.enforce_period = lease.map(lease::enforce_period);
             facts.lease_had_three_voters = lease.is_some_and(lease::had_three_voters);
-            facts.last_holder = lease.and_then(lease::Replica::holding);
             must_probe = facts.etcd.saw_lease(lease.and_then(lease::revision), clock::time());
         });
         if must_probe {

@@ -15,7 +15,7 @@ use tonic::Status;
 use crate::{
     ca::Ca,
     control::{Command, Pulse},
-    elect::LeaseHolder,
+    elect::{LeaseHolder, token},
     fencing::Fencing,
     kubernetes::Kubernetes,
     observe::Observer,
@@ -73,15 +73,15 @@ impl Shared {
         facts.etcd.is_full().unwrap_or(facts.sweep.is_some())
     }
 
-    /// The leader's URL, if another replica leads. While etcd is full nobody can renew the Lease, so its last holder is
-    /// used instead. That way every request reaches the same sweep.
+    /// The leader's URL, if another replica leads. While etcd is full nobody can renew the Lease, and the replica that
+    /// has the token is the one that sweeps. Requests go there, so that they do not start a second sweep.
     pub(super) fn better_informed(&self) -> Option<Endpoint> {
         if !self.is_out_of_space() {
             return if let Some(Leader::At(url)) = self.leader_now() { Some(url) } else { None };
         }
         let facts = self.observer.facts.borrow();
         let is_sweeping = facts.sweep.as_ref().is_some_and(|sweep| sweep.trigger.is_some());
-        facts.last_holder.as_ref().filter(|holder| !holder.is(&self.me) && !is_sweeping)?.url.clone()
+        token::holder(&facts).filter(|url| Some(url) != self.me.url.as_ref() && !is_sweeping)
     }
 
     pub(super) fn leader_now(&self) -> Option<Leader> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muster_lab::{ledger::Ledger, space::MIB, *};
-use muster_proto::v1::{Status, Verdict};
+use muster_proto::v1::{GetStatusRequest, Status, Verdict};
 
 const AUTOMATIC: [&str; 2] = ["--defragment", "--steady-delay=1s"];
 
@@ -169,4 +169,28 @@ async fn the_standby_takes_over_from_a_leader_that_dies_on_the_way() {
     assert!(lab.defragmenting.order().ends_with(" a"));
     ledger.has_lost_nothing(&lab).await;
     lab.has_stock(stock).await;
+}
+
+/// etcd can fill up after a replica has won the Lease and before it has placed its token.
+#[tokio::test]
+async fn requests_reach_the_replica_with_the_token_even_if_the_lease_names_another() {
+    let lab = Lab::start(setup(&AUTOMATIC)).await;
+    let (leader, standby) = (lab.leader().await, lab.standby().await);
+    let passed_on = serde_json::json!({
+        "metadata": { "annotations": { "etcd-muster.dev/address": lab.url(&standby) } },
+        "spec": { "holderIdentity": "next", "leaseDurationSeconds": 3600 },
+    });
+    lab.kubectl(&["patch", "lease", "muster", "--namespace", NAMESPACE, "--type=merge", "-p", &passed_on.to_string()])
+        .await
+        .ok();
+    lab.defragmenting.stretch(Duration::from_hours(1));
+    lab.fill().await;
+    until("it begins", async || !lab.defragmenting.order().is_empty()).await;
+
+    let through_standby = lab.operator(&standby).await;
+    until("the replica that is recovering etcd answers", async || {
+        let answer = through_standby.clone().get_status(GetStatusRequest::default()).await;
+        answer.ok().and_then(|it| it.into_inner().status?.answered_by).is_some_and(|it| it.identity == leader)
+    })
+    .await;
 }
