@@ -16,6 +16,7 @@ mod encryption;
 mod error;
 mod fold;
 mod folder;
+mod history;
 pub mod keys;
 mod latest;
 mod listing;

@@ -9,7 +9,7 @@ use std::{
 use muster_common::names::{ClusterId, Timeline};
 use serde::{Deserialize, Serialize};
 
-use crate::{database::Contents, log::Extent, moment::Moment};
+use crate::{database::Contents, moment::Moment};
 
 const VERSION: u32 = 1;
 /// The last second of the year 9999, beyond which RFC 3339 has no dates.
@@ -107,14 +107,6 @@ impl Sidecar {
 
     pub fn moment(&self) -> Moment {
         Moment { revision: self.revision, time: self.unix_time() * 1000 }
-    }
-
-    /// Whether a log file belongs to this base's recording, and reaches the base or goes beyond it.
-    pub fn is_followed_by(&self, file: &Extent) -> bool {
-        let Moment { revision, time } = self.moment();
-        let is_own = self.cluster_id == file.cluster && self.timeline == Some(file.timeline);
-        // The sidecar's time is rounded up to a whole second.
-        is_own && (file.revision, file.time.saturating_add(1000)) >= (revision, time)
     }
 
     pub fn parse(text: &str) -> Option<Self> {

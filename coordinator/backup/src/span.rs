@@ -25,8 +25,7 @@ impl Span {
         let sidecar = base.sidecar.clone()?;
         let first = sidecar.moment();
         let mut span = Self { base: base.clone(), sidecar, first, last: first, segments: Vec::new(), beyond_gap: None };
-        let own: Vec<&Segment> =
-            segments.iter().filter(|segment| span.sidecar.is_followed_by(&segment.extent)).collect();
+        let own: Vec<&Segment> = segments.iter().filter(|segment| segment.extent.follows(&span.sidecar)).collect();
         for segment in own {
             let (extent, earlier) = (segment.extent, span.segments.last().map(|earlier| earlier.extent.last_frame));
             if earlier.is_some_and(|earlier| extent.last_frame <= earlier) {

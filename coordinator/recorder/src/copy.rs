@@ -180,13 +180,13 @@ impl Uploader<'_> {
 
     fn follows_newest_base(&self, segment: &Segment) -> bool {
         let state = self.shared.state.borrow();
-        state.copied_base.iter().flat_map(|base| &base.sidecar).any(|base| base.is_followed_by(&segment.extent))
+        state.copied_base.iter().flat_map(|base| &base.sidecar).any(|base| segment.extent.follows(base))
     }
 
     /// Where to begin uploading a file. `None` if the bucket has it, or does not need it.
     fn first_frame_due(&self, segment: &Segment) -> Option<u64> {
         let (timelines, own) = (self.timelines.borrow(), segment.extent);
-        let sent = timelines.get(&own.timeline).filter(|sent| sent.base.is_followed_by(&own))?;
+        let sent = timelines.get(&own.timeline).filter(|sent| own.follows(&sent.base))?;
         let mut pieces = sent.files.range(own.first_frame..=own.last_frame).map(|(_, piece)| piece.last_frame);
         match segment.is_open() {
             true => Some(pieces.max().map_or(own.first_frame, |last| last + 1)).filter(|&next| next <= own.last_frame),

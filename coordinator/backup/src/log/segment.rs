@@ -16,6 +16,8 @@ use crate::{
     encryption::Recipients,
     error::{Error, Result},
     listing::Listed,
+    moment::Moment,
+    sidecar::Sidecar,
     storage::Storage,
 };
 
@@ -55,6 +57,14 @@ impl Extent {
 
     pub fn up_to(self, frame: &Header) -> Self {
         Self { revision: frame.revision, last_frame: frame.number, time: frame.time, ..self }
+    }
+
+    /// Whether these frames belong to a base's recording, and reach the base or go beyond it.
+    pub fn follows(&self, base: &Sidecar) -> bool {
+        let Moment { revision, time } = base.moment();
+        let is_own = base.cluster_id == self.cluster && base.timeline == Some(self.timeline);
+        // The sidecar's time is rounded up to a whole second.
+        is_own && (self.revision, self.time.saturating_add(1000)) >= (revision, time)
     }
 
     pub fn name(&self) -> String {

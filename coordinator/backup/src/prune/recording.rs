@@ -36,7 +36,7 @@ pub async fn prune_log(storage: &Storage, newest: &Sidecar, keep: Keep) -> anyho
 }
 
 fn unneeded<'a>(segments: &'a [Segment], cluster: ClusterId, bases: &[&Sidecar]) -> Vec<&'a Segment> {
-    let is_needed = |segment: &Segment| bases.iter().any(|base| base.is_followed_by(&segment.extent));
+    let is_needed = |segment: &Segment| bases.iter().any(|base| segment.extent.follows(base));
     // The file that was written last may be a new timeline's, whose base is still being saved.
     let last = segments.iter().map(|segment| segment.extent.time).max();
     let is_in_use = |segment: &Segment| segment.is_open() && Some(segment.extent.time) == last;

@@ -102,8 +102,11 @@ async fn put(mut etcd: KvClient) -> i64 {
     etcd.put(format!("busy/{}", fastrand::u16(..5000)), value(500), None).await.unwrap().header().unwrap().revision()
 }
 
-/// Writes at a steady rate, whether or not etcd keeps up. Returns each write's revision, its duration and its end.
-async fn write_until(lab: &Lab, done: impl Future<Output = ()>) -> Vec<(i64, Duration, Instant)> {
+/// A write's revision, its duration and its end.
+type Write = (i64, Duration, Instant);
+
+/// Writes at a steady rate, whether or not etcd keeps up.
+async fn write_until(lab: &Lab, done: impl Future<Output = ()>) -> Vec<Write> {
     let (mut ticks, mut writes) = (interval(Duration::from_secs(1) / WRITES_A_SECOND), JoinSet::new());
     let write = async {
         loop {
@@ -153,7 +156,7 @@ async fn losses(lab: &Lab) {
     }
 }
 
-async fn latency(lab: &Lab, folder: &Path, with_base: Vec<(i64, Duration, Instant)>) {
+async fn latency(lab: &Lab, folder: &Path, with_base: Vec<Write>) {
     let (mut without, mut with_log) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         without.extend(write_until(lab, sleep(WINDOW)).await);
@@ -164,7 +167,7 @@ async fn latency(lab: &Lab, folder: &Path, with_base: Vec<(i64, Duration, Instan
     // Each sample stands for its share of the six hours between two bases.
     let base_seconds = with_base.len() as f64 / f64::from(WRITES_A_SECOND);
     let share = base_seconds / (6.0 * 3600.0);
-    let p99 = |parts: &[(&[(i64, Duration, Instant)], f64)]| {
+    let p99 = |parts: &[(&[Write], f64)]| {
         let weighted = parts
             .iter()
             .flat_map(|(writes, share)| writes.iter().map(move |write| (write.1, share / writes.len() as f64)));

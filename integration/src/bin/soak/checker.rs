@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::Path,
     time::Duration,
 };
 
@@ -16,6 +17,8 @@ use muster_lab::{
     eventually,
     ledger::{self, Ledger},
     proxy::{Call, Write},
+    recording::everything,
+    snapshots::offline,
 };
 use tokio::time::{sleep, timeout};
 
@@ -40,6 +43,7 @@ pub enum Violation {
     OldClusterServed,
     FinalizerLost,
     WriteLost,
+    BackupWrong,
     ProgramExited,
     ProgramGrew,
     NoConvergence,
@@ -58,6 +62,23 @@ pub struct Checker {
 }
 
 impl Checker {
+    /// A recorder's folder must pass its proof, and its last moment must have every write that is to be kept.
+    pub async fn judge_backup(&mut self, lab: &Lab, folder: &Path, kept: &BTreeSet<String>) {
+        lab.recorded(folder).await;
+        for output in [offline(&["verify"], folder).await, lab.export(folder, &[]).await] {
+            if output.code != 0 {
+                return self.report(Violation::BackupWrong, &format!("{}{}", output.stdout, output.stderr));
+            }
+        }
+        let restored = lab.open_export().await;
+        let (_, rows) = eventually("the export is read", async || everything(&restored.client).await).await;
+        let keys: BTreeSet<&[u8]> = rows.iter().map(|(key, ..)| key.as_slice()).collect();
+        let lost = kept.iter().filter(|key| !keys.contains(key.as_bytes())).count();
+        if lost > 0 {
+            self.report(Violation::BackupWrong, &format!("{} lacks {lost} acknowledged writes", folder.display()));
+        }
+    }
+
     pub fn report(&mut self, kind: Violation, what: &str) {
         println!("VIOLATION {kind:?}: {what}");
         *self.violations.entry(kind).or_default() += 1;

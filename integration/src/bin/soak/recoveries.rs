@@ -4,6 +4,7 @@
 
 use std::{
     collections::BTreeSet,
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
@@ -30,6 +31,8 @@ pub async fn run(seed: u64, rounds: usize, checker: &mut Checker) {
     for node in ["a", "b", "c"] {
         lab.furnish(node, &[]);
     }
+    // They run through every recovery, so each sees its member lost, fenced as part of the old cluster, and replaced.
+    let _recorders = ["a", "b", "c"].map(|node| lab.record(node, &backup_of(&lab, node), &["--schedule=@every 15s"]));
     for _ in 0..rounds {
         let mut hosts = ["a", "b", "c"];
         rng.shuffle(&mut hosts);
@@ -70,5 +73,12 @@ pub async fn run(seed: u64, rounds: usize, checker: &mut Checker) {
         }
         lab.settled_when("all is well again", |status| status.verdict() == Verdict::Healthy).await;
         lab.roll_becomes("a b c").await;
+        for node in hosts {
+            checker.judge_backup(&lab, &backup_of(&lab, node), &kept).await;
+        }
     }
+}
+
+fn backup_of(lab: &Lab, node: &str) -> PathBuf {
+    lab.path(format!("backup-{node}"))
 }
