@@ -153,10 +153,17 @@ fn a_dry_run_records_nothing() {
 
 #[test]
 fn an_approval_ends_with_its_cluster_or_as_the_last_voter_but_outlasts_a_break_once_it_is_sent() {
-    let sent = || settled(cluster("a b"), "lose-replies; remove b");
-    assert!(change(&settled(sent(), "reinstall"), "b").unwrap().requester.is_some());
-    assert_eq!(change(&settled(sent(), "new-cluster-id"), "b"), None);
-    assert_eq!(change(&settled(sent(), "remove-by-hand a"), "b").unwrap().requester, None);
+    let sent = settled(cluster("a b"), "lose-replies; remove b");
+    assert!(change(&settled(sent, "reinstall"), "b").unwrap().requester.is_some());
+
+    // A member with no Node has no binding whose end would drop the request.
+    let unbound = settled(cluster("a b c"), "learner d; lose-replies; remove #d");
+    assert!(change(&unbound, "d").is_some());
+    assert_eq!(change(&settled(unbound, "new-cluster-id"), "d"), None);
+
+    let held = settled(settled(cluster("a b"), "flap a; remove b"), "delete b");
+    assert!(change(&held, "b").unwrap().requester.is_some());
+    assert_eq!(change(&settled(held, "remove-by-hand a"), "b").unwrap().requester, None);
 }
 
 #[test]
@@ -167,9 +174,9 @@ fn a_deletion_that_is_first_seen_with_a_restore_is_held_from_the_first_plan() {
 
 #[test]
 fn commands_name_a_node_only_while_it_is_bound_to_the_member() {
-    let held = settled(cluster("a b c"), "fail b; remove c");
-    assert_eq!(held.plan().pending[0].subject, Subject::Node("c".parse().unwrap()));
-    assert_eq!(settled(held, "move-member c; rename-member c").plan().pending[0].subject, Subject::Member(id("c")));
+    let sent = settled(cluster("a b c"), "lose-replies; remove c");
+    assert_eq!(sent.plan().pending[0].subject, Subject::Node("c".parse().unwrap()));
+    assert_eq!(settled(sent, "move-member c; rename-member c").plan().pending[0].subject, Subject::Member(id("c")));
 }
 
 #[test]

@@ -33,8 +33,9 @@ const ENCRYPTION: [&str; 2] = [
   extraArgs: [{name: encryption-provider-config, value: /etc/kubernetes/enc/config.yaml}]
   extraVolumes: [{name: enc, hostPath: /etc/kubernetes/enc, mountPath: /etc/kubernetes/enc, pathType: DirectoryOrCreate}]
 controllerManager:",
-    "{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [{resources: [secrets], \
-     providers: [{aescbc: {keys: [{name: lab, secret: bGFiLWxhYi1sYWItbGFiLQ==}]}}]}]}",
+    "apiVersion: apiserver.config.k8s.io/v1
+kind: EncryptionConfiguration
+resources: [{resources: [secrets], providers: [{aescbc: {keys: [{name: lab, secret: bGFiLWxhYi1sYWItbGFiLQ==}]}}]}]",
 ];
 
 pub struct Cluster {
