@@ -24,6 +24,7 @@ use object_store::{
 };
 use serde::Deserialize;
 use tokio::{process::Command, sync::Mutex, time::timeout};
+use url::Url;
 
 const KEYS: [(&str, AmazonS3ConfigKey); 3] = [
     ("aws_access_key_id", AmazonS3ConfigKey::AccessKeyId),
@@ -104,6 +105,7 @@ impl Settings {
         }
         builder =
             from_profile.chain(from_variables).fold(builder, |builder, (key, value)| builder.with_config(key, value));
+        check(&builder)?;
         Ok(match program {
             Some(words) => builder.with_credentials(Arc::new(KeyProgram { words, last: Mutex::default() })),
             None => builder,
@@ -134,6 +136,8 @@ impl KeyProgram {
         ensure!(output.status.success(), "{what} failed with {}", output.status);
         // Drop the parser's own message, which could quote a secret key.
         let keys: Printed = serde_json::from_slice(&output.stdout).map_err(|_| anyhow!("{what} printed none"))?;
+        let is_usable = is_one_word(&keys.access_key_id) && keys.session_token.as_deref().is_none_or(is_one_word);
+        ensure!(is_usable, "{what} printed keys with a space, or with a character that no key has");
         Ok(AwsCredential { key_id: keys.access_key_id, secret_key: keys.secret_access_key, token: keys.session_token })
     }
 }
@@ -161,6 +165,39 @@ impl std::fmt::Debug for KeyProgram {
 }
 
 /// A non-empty environment variable, trimmed: a Secret that was made from a file usually ends in a newline.
+/// Refuses the settings that cannot go into a URL or a header, on which `object_store` would panic.
+fn check(builder: &AmazonS3Builder) -> anyhow::Result<()> {
+    use AmazonS3ConfigKey::{AccessKeyId, Endpoint, Region, S3Endpoint, Token};
+
+    let setting = |key: AmazonS3ConfigKey| builder.get_config_value(&key);
+    for (key, name) in [(AccessKeyId, "AWS_ACCESS_KEY_ID"), (Token, "AWS_SESSION_TOKEN"), (Region, "AWS_REGION")] {
+        ensure!(
+            setting(key).as_deref().is_none_or(is_one_word),
+            "{name}, or its line in the AWS profile, has a space, a comment or a character that is not ASCII; type it again"
+        );
+    }
+    let is_url = |text: &str| {
+        text.parse::<http::Uri>().is_ok() && Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+    };
+    // The values are not quoted, because a URL may hold a password.
+    match (setting(S3Endpoint).or(setting(Endpoint)), setting(Region)) {
+        (Some(endpoint), _) => ensure!(
+            is_url(&endpoint),
+            "AWS_ENDPOINT_URL, or endpoint_url in the AWS profile, is not a URL; write it as https://HOST:PORT"
+        ),
+        (None, Some(region)) => ensure!(
+            is_url(&format!("https://s3.{region}.amazonaws.com")),
+            "AWS_REGION, or region in the AWS profile, is not a region's name, such as eu-west-1"
+        ),
+        (None, None) => {}
+    }
+    Ok(())
+}
+
+fn is_one_word(value: &str) -> bool {
+    value.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
 fn variable(name: &str) -> Option<String> {
     Some(tidy(&env::var(name).ok()?).to_owned()).filter(|value| !value.is_empty())
 }

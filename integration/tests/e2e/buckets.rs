@@ -158,3 +158,27 @@ async fn narrow_keys_and_fussy_providers_get_their_snapshot_and_a_true_account()
     assert_eq!((count("PUT"), count("DELETE")), (2, 2));
     assert!(!bucket.curl(&[], "?uploads=").await.ok().contains("<UploadId>"));
 }
+
+#[tokio::test]
+async fn a_setting_that_cannot_go_into_a_request_is_refused_by_its_name() {
+    for (name, value) in [
+        ("AWS_ENDPOINT_URL", "127.0.0.1:1"),
+        ("AWS_ENDPOINT_URL", "localhost:1"),
+        ("AWS_ENDPOINT_URL", "http://[::1"),
+        ("AWS_ENDPOINT_URL", "http://127.0.0.1:1 # hush"),
+        ("AWS_ENDPOINT_URL", "http://127.0.0.1:99999"),
+        ("AWS_REGION", "eu\u{2011}west\u{2011}1"),
+        ("AWS_ACCESS_KEY_ID", "hush\u{e9}"),
+        ("AWS_SESSION_TOKEN", "hush\nhush"),
+    ] {
+        let mut list = built("kubectl-muster");
+        list.args(["snapshot", "list", "s3://bucket"]).envs([
+            ("AWS_ENDPOINT_URL", "http://127.0.0.1:1"),
+            ("AWS_ACCESS_KEY_ID", "id"),
+            ("AWS_SECRET_ACCESS_KEY", "hush"),
+            (name, value),
+        ]);
+        let refusal = Output::of(&mut list).await.exits(1).says(&format!("{name}, or "));
+        assert!(!refusal.stderr.contains("hush"), "{}", refusal.stderr);
+    }
+}
