@@ -124,10 +124,18 @@ async fn losses(lab: &Lab) {
     let (bucket, folder) = (Bucket::start(lab.ip("s3"), &lab.path("s3")).await, lab.path("dying"));
     let (place, encrypt) = (format!("s3://{BUCKET}/bench"), format!("--encrypt-to={}", age_key(&lab.path("age.key"))));
     let mut worst = [Duration::ZERO; 2];
+    let reached = async |source: &str| {
+        let mut list = built("kubectl-muster");
+        list.args(["snapshot", "list", "-o=json", source]).envs(bucket.variables(User::Reader));
+        let listed: Value = serde_json::from_str(&Output::of(&mut list).await.stdout).ok()?;
+        listed["spans"][0]["toRevision"].as_i64()
+    };
     for _ in 0..DEATHS {
         let mut command = lab.record_command("a", &folder, &[&encrypt, "--copy-to", &place]);
         let recorder = Process::spawn(command.envs(bucket.variables(User::Writer)), lab.path("dying.log"));
         let mut died_at = Instant::now();
+        // A new SeaweedFS takes 15 s to make its first volume.
+        wait::within(PATIENCE, "the bucket has a base", async || reached(&place).await).await;
         let kill = async {
             sleep(Duration::from_millis(fastrand::u64(6000..10_000))).await;
             drop(recorder);
@@ -135,12 +143,7 @@ async fn losses(lab: &Lab) {
         };
         let writes = write_until(lab, kill).await;
         for (worst, source) in worst.iter_mut().zip([folder.to_str().unwrap(), &place]) {
-            let mut list = built("kubectl-muster");
-            let listed: Value =
-                Output::of(list.args(["snapshot", "list", "-o=json", source]).envs(bucket.variables(User::Reader)))
-                    .await
-                    .json();
-            let reached = listed["spans"][0]["toRevision"].as_i64().unwrap();
+            let reached = reached(source).await.unwrap();
             let lost = writes.iter().filter(|(revision, ..)| *revision > reached);
             *worst = lost.map(|(.., at)| died_at.saturating_duration_since(*at)).fold(*worst, Duration::max);
         }
