@@ -170,6 +170,13 @@ async fn the_recorder_prunes_the_releases_snapshots_and_one_can_still_be_saved_a
     recorder.logs("pruned a base").await;
     assert_eq!(saved.iter().map(|file| file.exists()).collect::<Vec<_>>(), [false, true, true]);
     assert!(prometheus::alerts().into_iter().any(|alert| alert["alert"] == step(RECORDER, "Muster")[0]));
+
+    let manifests = Released.source("deploy/manifests/kubeadm-recommended/muster.yaml");
+    lab.kubectl(&["apply", "-f", manifests.to_str().unwrap()]).await.ok();
+    let cron_jobs = async || lab.kubectl(&["get", "cronjobs", "-A", "-o=name"]).await.ok();
+    assert!(cron_jobs().await.contains("muster"));
+    lab.kubectl(&Vec::from_iter(step(RECORDER, "delete cronjob")[1..].iter().map(String::as_str))).await.ok();
+    assert_eq!(cron_jobs().await, "");
 }
 
 /// Real releases in the lab's API. No controller runs there, so they start nothing.
