@@ -140,6 +140,8 @@ impl World {
             Step::StoreLineage => {
                 let disk = self.hosts[host].data.as_mut().unwrap();
                 (disk.is_lineage_stored, disk.revision) = (true, disk.revision + 1);
+                // It has taken a write, so it has run, even if the person started it by hand.
+                self.clusters.get_mut(&disk.cluster).unwrap().has_ever_run = true;
             }
             Step::Close => {
                 (self.hosts[host].journal, self.hosts[host].set_aside) = (None, None);
