@@ -182,6 +182,34 @@ async fn status_leads_to_rejoin_when_a_wiped_member_does_not_start() {
 }
 
 #[tokio::test]
+async fn a_rejoin_that_was_killed_as_a_voter_starts_its_api_with_no_coordinator() {
+    let mut lab = Lab::start(setup()).await;
+    lab.kill_member("c");
+    lab.seen_healthy("c", false).await;
+    lab.on_host_until("c", &["rejoin", "--yes"], "promoting the learner").await;
+    lab.stop_coordinators().await;
+    lab.follow_manifests("c").await;
+    until("the learner is promoted", async || {
+        let Some(learner) = lab.listed().await.into_iter().find(|member| member.is_learner()) else { return true };
+        lab.etcd("a").member_promote(learner.id()).await.is_ok()
+    })
+    .await;
+    lab.serving("c").await;
+    lab.on_host("c", &["rejoin", "--dry-run"]).await.exits(0).says("This one finishes it");
+    assert!(!lab.manifest("c", "kube-apiserver").exists());
+
+    let printed = ["rejoin".to_owned(), "--yes".to_owned()];
+    let mut run = Process::spawn(&mut lab.host_command("c", &["rejoin", "--yes"]), lab.path("resumed.log"));
+    until("its API is started", async || lab.manifest("c", "kube-apiserver").exists()).await;
+    assert!(run.is_running());
+    drop(run);
+    lab.start_coordinator("one").await;
+    lab.seen_healthy("c", true).await;
+    lab.rejoin("c", &printed).await;
+    assert_eq!(lab.roll().await, "a b c");
+}
+
+#[tokio::test]
 async fn the_steps_that_an_alarm_held_back_are_taken_once_it_is_disarmed() {
     use etcd_client::{AlarmAction, AlarmType};
     let mut lab = Lab::bare(setup()).await;

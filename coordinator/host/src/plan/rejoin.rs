@@ -31,6 +31,10 @@ pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Ste
         Some(target) => target,
         None => cluster_to_join(run, journal, survey)?,
     };
+    // Do not wait for a coordinator to finish this. There may be none until some host's kube-apiserver runs again.
+    if run.target.is_none() && was_cut_short_as_a_voter(journal, survey, target) {
+        return Ok(if run.has_begun() { Step::StartTheRest } else { Step::Resume });
+    }
     let Some(listed) = &survey.listed else { return Ok(Step::AskCoordinator(target)) };
     let learner = journal.and_then(|journal| listed.iter().find(|member| Some(member.id) == journal.learner));
     if !run.has_begun() {
@@ -60,6 +64,14 @@ pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Ste
         _ if !run.has(Done::Tidied) => Step::Tidy,
         _ => Step::Close,
     })
+}
+
+/// Whether an earlier run got its learner promoted, and ended before it had started the rest of the control plane. A
+/// learner never counts as working.
+fn was_cut_short_as_a_voter(journal: Option<&Journal>, survey: &Survey, target: ClusterId) -> bool {
+    let (learner, parked) = (journal.and_then(|journal| journal.learner), &survey.files.parked);
+    let is_voter = survey.own.working().is_some_and(|own| own.cluster == target && Some(own.member) == learner);
+    is_voter && !parked.is_empty() && !parked.contains(&Program::Etcd)
 }
 
 /// Picks the cluster to join. That can be the cluster of this host's own working member, because only the coordinator

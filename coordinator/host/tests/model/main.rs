@@ -136,3 +136,25 @@ fn each_thing_that_a_run_goes_by_is_needed() {
         assert!(found, "{blindness:?}");
     }
 }
+
+/// This takes three commands, and so is beyond the budget of `make test`.
+#[test]
+fn there_is_a_way_out_when_two_rejoins_are_killed_as_voters_and_the_only_api_is_lost() {
+    let mut world = World::beginnings(None).remove(2);
+    world.type_command(0, Request::Recover);
+    while world.running.is_some() {
+        world.step();
+    }
+    for host in [1, 2] {
+        world.switch_power(host);
+        world.type_command(host, Request::Rejoin);
+        let has_joined = |world: &World| world.clusters[&2].voters().any(|voter| voter == host);
+        while !has_joined(&world) {
+            assert!(matches!(world.step(), steps::Outcome::GoesOn));
+        }
+        world.running = None;
+    }
+    world.switch_power(0);
+    assert!(world.works(1) && !world.serves(1) && !world.serves(2));
+    assert!(way_out::exists(&world));
+}

@@ -94,7 +94,9 @@ impl Rejoining {
 
 impl Work for Rejoining {
     async fn prepare(&mut self, session: &mut Session<'_>, is_resuming: bool) -> Result<&'static str> {
-        session.report.findings.push(format!("Cluster {} is {}.", self.status.cluster_id, self.status.summary));
+        if self.coordinator.is_some() {
+            session.report.findings.push(format!("Cluster {} is {}.", self.status.cluster_id, self.status.summary));
+        }
         if is_resuming {
             let words = "An earlier run had a learner added, and was cut short. This one finishes it.";
             session.report.findings.push(words.to_owned());
