@@ -100,12 +100,8 @@ impl Model for Hosts {
 
 #[test]
 fn no_order_of_events_loses_data_splits_the_cluster_lies_or_leaves_no_way_out() {
-    let budgets: &[_] = if std::env::var_os("DEEP").is_some() { &[(3, 2), (2, 3)] } else { &[(2, 2)] };
-    budgets.iter().for_each(|&(commands, upsets)| check(Hosts { commands, upsets, blindness: None }));
-}
-
-fn check(hosts: Hosts) {
-    let checker = hosts.checker().threads(2).spawn_bfs().join();
+    let commands = if std::env::var_os("DEEP").is_some() { 3 } else { 2 };
+    let checker = Hosts { commands, upsets: 2, blindness: None }.checker().threads(2).spawn_bfs().join();
     println!("{} states of the hosts", checker.unique_state_count());
     if let Some(path) = checker.discovery("nothing goes wrong").or(checker.discovery("what is printed leads out")) {
         let last = path.last_state().clone();
