@@ -13,16 +13,16 @@ IMAGES := $(DIST)/muster-agent-$(VERSION).tar $(DIST)/muster-coordinator-$(VERSI
 
 # Puts the named programs on PATH, for the rest of the recipe's line.
 tools = bin=$$(integration/tools.sh protoc $(1)) && export PATH="$$bin:$$PATH" &&
-LOOPBACK := etcd kube-apiserver kubectl grpcurl
+LOOPBACK := etcd kube-apiserver kube-controller-manager kubectl grpcurl
 SUITE := $(LOOPBACK) etcd-3.4 etcd-3.5 etcd-fixed etcdctl-3.4 etcdutl-3.5 helm prometheus promtool weed
-KUBEADM := $(LOOPBACK) etcd-3.5 etcdctl etcdutl-3.5 weed helm prometheus kubeadm kubelet kube-controller-manager kube-scheduler kube-proxy
+KUBEADM := $(LOOPBACK) etcd-3.5 etcdctl etcdutl-3.5 weed helm prometheus kubeadm kubelet kube-scheduler kube-proxy
 # Naming the target keeps build scripts and macros out of the static link.
 static = RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST) --workspace
 RELEASE := $(TARGET)/$(HOST)/release
 # The tests often wait, so they can outnumber the cores. With more than this, members miss real deadlines.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 1)))
 
-.PHONY: help demo test test-loopback test-kubeadm test-sizes test-drains test-joins test-recovery test-backup test-upgrade test-install test-versions test-containerfile lint model soak bench fuzz compile-static compile-released binaries images dist manifests
+.PHONY: help demo test test-loopback test-kubeadm test-sizes test-drains test-joins test-recovery test-backup test-undelete test-upgrade test-install test-versions test-containerfile lint model soak bench fuzz compile-static compile-released binaries images dist manifests
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 20
@@ -59,6 +59,9 @@ test-recovery: ## Lose that cluster's quorum and its data, and bring it back wit
 
 test-backup: ## Destroy that cluster's data and PKI, and recover it from a bucket, also on a blank machine, as root
 	@CASES=backup $(MAKE) --no-print-directory test-kubeadm
+
+test-undelete: ## Delete a Namespace, a CRD and a Deployment on that cluster, and bring them back, as root
+	@CASES=undelete $(MAKE) --no-print-directory test-kubeadm
 
 test-upgrade: ## Upgrade from the last release, follow the changelog's steps, and check that nothing else has gone
 	@$(call tools,$(LOOPBACK) etcd-3.5 etcdutl-3.5 helm buf weed) RELEASED=$$(integration/released.sh) && export RELEASED && \

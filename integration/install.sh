@@ -16,7 +16,7 @@ for crate in "$CARGO_TARGET_DIR"/package/*.crate; do
 done
 # The libraries are in no registry, so the unpacked ones stand in.
 patches=()
-for library in muster-{api,backup,common,etcd,host,kube,plan,plugin,proto,recorder}; do
+for library in muster-{api,backup,common,etcd,history,host,kube,plan,plugin,proto,recorder}; do
   patches+=(--config "patch.crates-io.$library.path='$(echo "$work/$library"-*)'")
 done
 

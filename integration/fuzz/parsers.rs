@@ -16,6 +16,7 @@ use muster_common::{
     text,
     tls::{Certificate, Credentials},
 };
+use muster_history::{Key, Summary, Target, key};
 use muster_plan::store::{CLUSTER_KEY, Store, encode};
 use tempfile::TempDir;
 
@@ -37,10 +38,29 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         file => discover(FILES[file], bytes),
     }
     Certificate::parse(bytes);
+    object(bytes);
 });
+
+/// The input is tried as a key, and as a stored value of each type that has fields of its own read.
+fn object(bytes: &[u8]) {
+    let stored = [b"/registry/", bytes].concat();
+    if let Some(key) = Key::parse(&stored) {
+        assert_eq!(key.in_etcd().as_bytes(), stored);
+        assert!(key.arguments().bytes().all(|c| c.is_ascii_alphanumeric() || b" -._:@%/".contains(&c)));
+        let typed = format!("role/{}", key::escaped(key.name)).parse::<Target>();
+        assert!(typed.ok().is_none_or(|target| target.name.as_deref() == Some(key.name)));
+    }
+    let folders = ["services/specs", "persistentvolumes", "persistentvolumeclaims", "jobs", "namespaces", "a.b/c"];
+    for folder in folders.into_iter().chain(["apiextensions.k8s.io/customresourcedefinitions"]) {
+        for value in [bytes, &[b"k8s\0", bytes].concat(), &[b"k8s:enc:", bytes].concat()] {
+            Summary::of(Key { folder, namespace: "", name: "a" }, value);
+        }
+    }
+}
 
 fn values(typed: &str) {
     assert!(typed.parse::<muster_backup::At>().err().is_none_or(|error| !error.to_string().contains(char::is_control)));
+    assert!(typed.parse::<Target>().err().is_none_or(|error| !error.to_string().contains(char::is_control)));
     round_trip::<Endpoint>(typed);
     round_trip::<MemberId>(typed);
     round_trip::<MemberName>(typed);

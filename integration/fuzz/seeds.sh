@@ -12,6 +12,7 @@ printf '3a-0123abcd' >name
 printf '4initial-advertise-peer-urls: %s,https://[fd00::1]:2380\n' $peer >config
 printf '5%s' $peer >url
 printf '5spiffe://muster/node/a' >identity
+printf '5{"metadata":{"uid":"a","deletionTimestamp":"2026-01-01T00:00:00Z"},"spec":{"clusterIP":"b"}}' >object
 printf '6{"version":1,"clusterId":"a","voters":["b"],"peaks":{"3":1},"history":[],"removals":{"b":%s}}' \
   '{"memberName":"b","trigger":"Request","askedAt":1,"holds":[{"reason":"Restored"}]}' >cluster
 printf '7{"version":1,"node":"a","keep":false,"annotationVoid":false,"report":{"role":"worker","addresses":["::1"]}}' >node

@@ -23,3 +23,4 @@ done
 image etcd:3.5.16-0 etcd "$(command -v etcd-3.5)" "$(command -v etcdutl-3.5)"
 echo 'int pause(void); int main(void) { for (;;) pause(); }' | cc -x c -o "$out/pause" -
 image pause:1 pause "$out/pause"
+image true:1 true "$(type -P true)"

@@ -71,6 +71,7 @@ impl Lab {
             .args([format!("--service-account-issuer={ISSUER}"), format!("--advertise-address={ADVERTISED}")])
             .args([format!("--bind-address={}", self.ip("api")), format!("--secure-port={PORT}")])
             .args(["--authorization-mode=Node,RBAC", "--service-cluster-ip-range=10.96.0.0/16"])
+            .args(&self.setup.api_flags)
             .args(self.setup.own_slices.then_some("--endpoint-reconciler-type=none"));
         // It takes a third less CPU to start. The benchmarks are release builds, and keep the default.
         server.envs(cfg!(debug_assertions).then_some(("GOGC", "400")));

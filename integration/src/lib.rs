@@ -27,6 +27,7 @@ pub mod host;
 mod joins;
 pub mod ledger;
 pub mod muster;
+pub mod objects;
 pub mod partition;
 pub mod path;
 pub mod pki;
@@ -80,6 +81,8 @@ pub struct Setup {
     /// only the rule under test stands in the way, and no test waits 5 minutes for a death.
     pub has_defaults: bool,
     pub built_in_ca: bool,
+    /// For kube-apiserver, whenever it next starts.
+    pub api_flags: Vec<String>,
     /// kube-apiserver leaves the Service `kubernetes` without endpoints, for the test to write.
     pub own_slices: bool,
     /// The coordinators reach etcd and the API through [`proxy`].
@@ -103,6 +106,7 @@ impl Default for Setup {
             flags: Vec::new(),
             has_defaults: false,
             built_in_ca: false,
+            api_flags: Vec::new(),
             own_slices: false,
             proxied: false,
             partitionable: false,

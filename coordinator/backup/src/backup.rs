@@ -109,7 +109,7 @@ impl<'a> Backup<'a> {
     }
 
     /// The span with the latest base that has this moment. `only` names the base.
-    fn span_with(&self, at: At, only: Option<&str>) -> Result<Span> {
+    pub(crate) fn span_with(&self, at: At, only: Option<&str>) -> Result<Span> {
         let mut spans = self.spans();
         spans.retain(|span| only.map_or(span.base.is_whole(), |only| span.base.name == only));
         let mut having: Vec<&Span> = spans.iter().filter(|span| span.has(at)).collect();

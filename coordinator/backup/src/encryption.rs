@@ -18,6 +18,8 @@ use muster_common::{files, text};
 
 use crate::error::{Error, Result};
 
+pub const IDENTITY_IS_NEEDED: &str = "it is encrypted; give --identity the file with its age key";
+
 pub const MAGIC: &[u8] = b"age-encryption.org/";
 
 #[derive(Default)]
@@ -81,7 +83,7 @@ impl Recipients {
 
 impl Identities {
     pub(crate) fn needed() -> Error {
-        Error::Usage("it is encrypted; give --identity the file with its age key".into())
+        Error::Usage(IDENTITY_IS_NEEDED.into())
     }
 
     pub fn read(path: Option<&Path>) -> Result<Self> {

@@ -16,12 +16,12 @@ use crate::{
     checksum::Trailer,
     database::Contents,
     error::{Error, Result},
-    history,
     latest::Latest,
     log::{Lease, Log},
     open::{self, Checked},
     room,
     row::Row,
+    rows,
 };
 
 /// For a lease that had expired, or did not answer, when the recorder asked for its TTL. With no lease in the file its
@@ -57,7 +57,7 @@ pub fn write(mut base: Checked, (log, revision): (&Log, i64), file: File, scratc
     while let Some((name, records)) = buckets.pop_first() {
         if name == b"key" {
             let (mut number, mut attached): (u64, BTreeSet<i64>) = Default::default();
-            let recorded = history::each_row(&mut base, Some((log, revision)), |row| {
+            let recorded = rows::each(&mut base, Some((log, revision)), |row| {
                 number += 1;
                 if kept.has(number) {
                     attached.insert(row.decode()?.lease);
@@ -78,7 +78,7 @@ impl Kept {
     /// Rows are numbered from 1.
     fn find(base: &mut Checked, log: (&Log, i64), scratch: &Path) -> Result<Self> {
         let (mut latest, mut last) = (Latest::new(scratch)?, 0_u64);
-        history::each_row(base, Some(log), |row| {
+        rows::each(base, Some(log), |row| {
             last += 1;
             let size_and_number = NonZeroU128::new((row.value.len() as u128) << 64 | u128::from(last));
             Ok(latest.set(&row.decode()?.key, size_and_number.filter(|_| !row.is_deletion && !row.value.is_empty()))?)

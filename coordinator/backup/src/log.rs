@@ -6,6 +6,7 @@ mod frame;
 mod reader;
 mod record;
 mod segment;
+mod unpack;
 mod writer;
 
 pub use frame::{Frame, Frames, Header, MAGIC};

@@ -4,12 +4,13 @@ use std::{fmt, str::FromStr};
 
 use chrono::{DateTime, Local, NaiveDateTime, SecondsFormat};
 use muster_common::{Invalid, clock, flags::duration, text::tidy};
+use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 
 const FORMS: &str = "give a revision, an age such as 10m, or a time such as 2026-01-31T14:05:00Z or '2026-01-31 14:05'";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Moment {
     pub revision: i64,
     /// In Unix milliseconds.
@@ -17,7 +18,7 @@ pub struct Moment {
 }
 
 /// What `--at` names. Both kinds include the moment itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum At {
     Revision(i64),
     /// In Unix milliseconds.
@@ -41,7 +42,7 @@ impl Moment {
 }
 
 impl At {
-    pub(crate) fn includes(self, revision: i64, time: u64) -> bool {
+    pub fn includes(self, revision: i64, time: u64) -> bool {
         match self {
             Self::Revision(last) => revision <= last,
             Self::Time(last) => time <= last,

@@ -73,12 +73,27 @@ pub async fn check(
     spawn_blocking(work).await.context("the check was cut short")?
 }
 
+/// Opens a snapshot with no pass over its hashes. Whoever walks its pages still finds damage to its structure.
+pub(crate) async fn unhashed(
+    (storage, entry): (&Storage, &Entry),
+    sidecar: &Sidecar,
+    identity: Option<&Path>,
+    scratch: &Path,
+) -> Result<Checked> {
+    let stored = storage.fetch(entry.name.as_str(), entry.size, scratch).await?;
+    Ok(Checked::of(unwrap(stored, identity, scratch)?.0, sidecar))
+}
+
 impl Checked {
     /// An unencrypted snapshot that is known to be sound, and whose sidecar is right. Nothing is read here.
     pub fn trusting(file: File, sidecar: &Sidecar) -> Self {
+        Self::of(Box::new(file), sidecar)
+    }
+
+    fn of(database: Box<dyn Bytes>, sidecar: &Sidecar) -> Self {
         let (sha256, contents) =
             (sidecar.sha256.clone(), Contents { revision: sidecar.revision, ..Contents::default() });
-        Self { sha256, contents, has_hash: true, size: sidecar.size_bytes, scratch_bytes: 0, database: Box::new(file) }
+        Self { sha256, contents, has_hash: true, size: sidecar.size_bytes, scratch_bytes: 0, database }
     }
 
     /// Writes the plain database into an empty file in `folder`, and returns that copy.

@@ -6,11 +6,11 @@ use muster_common::text::excerpt;
 
 use crate::{
     error::{Error, Result},
-    history,
     latest::{self, Latest},
     log::Log,
     open::Checked,
     row::KeyValue,
+    rows,
 };
 
 /// Compares each key's value, revisions, version and lease. A difference is an [`Error::Refused`].
@@ -28,7 +28,7 @@ pub fn check(base: &mut Checked, log: &Log, next: &mut Checked, scratch: &Path) 
     // Only hashes were kept, so look for the key's name again.
     let mut name: Vec<u8> = Vec::new();
     for (snapshot, log) in [(base, log), (next, None)] {
-        history::each_row(snapshot, log, |row| {
+        rows::each(snapshot, log, |row| {
             let key = row.decode()?.key;
             if latest::hash(&[&key]) == example {
                 name = key;
@@ -44,7 +44,7 @@ pub fn check(base: &mut Checked, log: &Log, next: &mut Checked, scratch: &Path) 
 
 fn keys(snapshot: &mut Checked, log: Option<(&Log, i64)>, scratch: &Path) -> Result<Latest> {
     let mut latest = Latest::new(scratch)?;
-    history::each_row(snapshot, log, |row| {
+    rows::each(snapshot, log, |row| {
         let KeyValue { key, create_revision, mod_revision, version, value, lease } = row.decode()?;
         let numbers = [create_revision, mod_revision, version, lease].map(i64::to_le_bytes);
         let entry = NonZeroU128::MIN | latest::hash(&[numbers.as_flattened(), &value]);

@@ -35,6 +35,7 @@ pub struct Position {
 pub struct Overview {
     pub database_bytes: u64,
     pub is_corrupt: bool,
+    pub is_full: bool,
     /// Every member's.
     pub client_urls: Vec<String>,
     /// How many members have a lower ID than this one.
@@ -107,10 +108,12 @@ impl Client {
 
     pub async fn overview(&self) -> Result<Overview, Error> {
         let (status, members) = (self.status(DEADLINE).await?, self.members(DEADLINE).await?);
-        let (own, mut alarms) = (MemberId(header(&status)?.member_id()), status.errors().iter());
+        let own = MemberId(header(&status)?.member_id());
+        let has = |wanted: Alarm| status.errors().iter().filter_map(|it| probe::alarm(it)).any(|(_, it)| it == wanted);
         Ok(Overview {
             database_bytes: status.db_size().unsigned_abs(),
-            is_corrupt: alarms.any(|error| matches!(probe::alarm(error), Some((_, Alarm::Corrupt)))),
+            is_corrupt: has(Alarm::Corrupt),
+            is_full: has(Alarm::NoSpace),
             client_urls: members.values().flat_map(|member| member.client_urls.clone()).collect(),
             rank: members.range(..own).count(),
         })

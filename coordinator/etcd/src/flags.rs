@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use muster_common::{address::Endpoint, tls};
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub struct EtcdTls {
     /// CA bundle that etcd's certificates chain to
     #[arg(long, value_name = "FILE")]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kube::runtime::watcher;
+use kube::{client::UpgradeConnectionError, runtime::watcher};
 use muster_common::{calls, text};
 use tokio::time::timeout;
 
@@ -41,6 +41,11 @@ impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Answer(status),
+            // A refused exec or port-forward has only a status code.
+            kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(code)) if code.is_client_error() => {
+                let message = format!("kube-apiserver answered {code}");
+                Self::Answer(Box::new(kube::core::Status { code: code.as_u16(), message, ..Default::default() }))
+            }
             other => {
                 let root = anyhow::Error::new(other).root_cause().to_string();
                 Self::NoAnswer(format!("kube-apiserver: {}", text::excerpt(&root, 400)))

@@ -29,7 +29,8 @@ pub fn for_kubectl() -> bool {
     root.build();
     let command = words.iter().find_map(|word| root.find_subcommand(word)).unwrap_or(&root);
     let flags = command.get_arguments().filter_map(|arg| Some(format!("--{}", arg.get_long()?)));
-    let subcommands = command.get_subcommands().map(|subcommand| subcommand.get_name().to_owned());
+    let subcommands =
+        command.get_subcommands().filter(|it| !it.is_hide_set()).map(|subcommand| subcommand.get_name().to_owned());
     let offers = subcommands.chain(flags.filter(|_| typed.starts_with('-'))).filter(|offer| offer.starts_with(&typed));
     print::raw(&offers.chain([NO_FILES.to_owned()]).collect::<Vec<_>>().join("\n"));
     true

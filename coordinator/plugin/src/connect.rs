@@ -87,7 +87,7 @@ pub async fn enrolment(global: &Global, accounts: &[&str], ttl: Duration) -> Res
         ))
     })?;
     let trust = Credentials::new(&ca, None).with_context(|| format!("cannot use the ConfigMap {}", ca::NAME))?.fixed();
-    let (token, name) = tokio::join!(token(&cluster, accounts), user_name(&cluster));
+    let (token, name) = tokio::join!(token(&cluster, accounts), user_name(&cluster.client, cluster.deadline));
     let token = token?;
     let (route, own) = first(routes, &trust, cluster.deadline, async |channel: Channel| {
         enrol::enrol(channel, &token, &name, Some(ttl)).await
@@ -147,10 +147,9 @@ async fn token(cluster: &Cluster, accounts: &[&str]) -> Result<String> {
 }
 
 /// The kubeconfig's user name, which is recorded as the requester of a change.
-async fn user_name(cluster: &Cluster) -> String {
-    let api: Api<SelfSubjectReview> = Api::all(cluster.client.clone());
-    let review =
-        call("who_am_i", cluster.deadline, api.create(&PostParams::default(), &SelfSubjectReview::default())).await;
+pub async fn user_name(client: &kube::Client, deadline: Duration) -> String {
+    let api: Api<SelfSubjectReview> = Api::all(client.clone());
+    let review = call("who_am_i", deadline, api.create(&PostParams::default(), &SelfSubjectReview::default())).await;
     let name = review.ok().and_then(|review| review.status?.user_info?.username).filter(|name| !name.is_empty());
     let safe = |c: char| if c.is_ascii_alphanumeric() || "-_.@:".contains(c) { c } else { '_' };
     name.unwrap_or("unknown".to_owned()).chars().map(safe).take(253).collect()

@@ -7,6 +7,7 @@ use muster_common::tls;
 use muster_host::plan::Refusal;
 use muster_plan::RefusalKind;
 use muster_proto::v1::{Removability, Verdict};
+use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use tonic::{Code, Status};
 
@@ -15,7 +16,7 @@ pub const TIMEOUT: Duration = Duration::from_secs(30);
 /// The default timeout of a command that moves a whole database.
 pub const LONG_TIMEOUT: Duration = Duration::from_mins(30);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
     Done = 0,
     Unknown = 1,
@@ -26,7 +27,7 @@ pub enum Exit {
     TimedOut = 6,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub exit: Exit,
     pub message: String,

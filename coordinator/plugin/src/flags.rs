@@ -13,8 +13,10 @@ use muster_common::{
 use muster_etcd::EtcdTls;
 use muster_plan::Subject;
 
+mod history;
 mod snapshot;
 
+pub use history::{History, Reach, Top, Undelete};
 pub use snapshot::{Encryption, Export, Key, Record, Save, SnapshotCommand};
 
 const EXIT_CODES: &str = "Exit codes:
@@ -23,7 +25,7 @@ const EXIT_CODES: &str = "Exit codes:
   2  wrong usage, or unknown Node    6  timed out
   3  degraded, or held";
 
-/// Shows and changes the etcd membership that muster keeps.
+/// Looks after etcd: its members, its backup, and the objects that were deleted from it.
 #[derive(Debug, clap::Parser)]
 #[command(name = "kubectl-muster", bin_name = "kubectl muster", version, after_help = EXIT_CODES)]
 pub struct Flags {
@@ -60,13 +62,13 @@ pub struct Global {
     /// How long each call to kube-apiserver, and reaching a coordinator, may take; 5s if unset or 0
     #[arg(long, global = true, value_name = "DURATION", value_parser = duration_or_seconds)]
     pub request_timeout: Option<Duration>,
-    /// muster's namespace; by default it is looked for
+    /// muster's namespace, which by default is looked for; in history, undelete and top, the objects' namespace
     #[arg(short, long, global = true, value_name = "NS")]
     pub namespace: Option<Namespace>,
     /// Output format
     #[arg(short, long, global = true, value_name = "FORMAT")]
     pub output: Option<Output>,
-    /// When to give up; by default 5m for a change and for wait, 30m for defrag, snapshots, recover and rejoin, never for --watch, and otherwise 30s
+    /// When to give up; by default 5m for a change and for wait, 30m for defrag and whatever reads a backup, never for --watch, and otherwise 30s
     #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
     pub timeout: Option<Duration>,
     /// Coordinators to call, instead of port-forwarding to their Pods
@@ -164,6 +166,15 @@ pub enum Command {
         #[command(subcommand)]
         command: SnapshotCommand,
     },
+    /// Show what was deleted, or each version of an object
+    History(History),
+    /// Bring a deleted object back as it was, with all that went with it; it never overwrites
+    Undelete(Undelete),
+    /// Show what fills etcd, and what writes to it most
+    Top(Top),
+    /// What those three run in a recorder's Pod
+    #[command(hide = true)]
+    Relay { protocol: u32 },
     /// After quorum is lost for good, make this kubeadm host a control plane of one; as root
     Recover {
         /// Restore this file, or the latest moment in this folder or s3://BUCKET/PREFIX, instead of this host's member

@@ -18,6 +18,7 @@ mod failure;
 mod fence;
 mod flags;
 mod guard;
+mod history;
 mod inspect;
 mod keep;
 mod login;
@@ -75,6 +76,10 @@ async fn run(Flags { global, command }: Flags) -> Result<Exit> {
             wait::run(&global, healthy_voters, removed, can_stop).await
         }
         Command::Snapshot { command } => snapshot::run(&global, command).await,
+        Command::History(flags) => history::list(&global, &flags).await,
+        Command::Undelete(flags) => history::undelete(&global, &flags).await,
+        Command::Top(flags) => history::top(&global, &flags).await,
+        Command::Relay { protocol } => history::relay(protocol).await,
         Command::Recover { snapshot, at, key, host } => {
             rescue::recover(&global, snapshot.as_ref(), at, &key, &host).await
         }

@@ -37,7 +37,10 @@ pub fn progress(doing: &'static str, bytes: u64) -> ProgressBar {
 
 /// For work whose length is not known. Like a bar, it shows only on a terminal, and only until it is dropped.
 pub fn spinner(doing: &'static str) -> ProgressBar {
-    let spinner = ProgressBar::new_spinner().with_message(doing).with_finish(ProgressFinish::AndClear);
+    let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})")
+        .unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let spinner =
+        ProgressBar::new_spinner().with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(std::time::Duration::from_millis(200));
     spinner
 }
@@ -94,6 +97,9 @@ pub fn table(header: &[&str], rows: Vec<Vec<String>>) -> String {
         table.column_iter_mut().for_each(|column| _ = column.set_padding((0, gap)));
         table.trim_fmt() + "\n"
     };
+    if width().is_none() {
+        return draw(&Vec::from_iter(0..header.len()), 2);
+    }
     let fits = |text: &String| width().is_none_or(|width| text.lines().all(|line| display_width(line) <= width.into()));
     let mut parts: Vec<Vec<usize>> = vec![vec![0]];
     for column in 1..header.len() {

@@ -22,7 +22,7 @@ use crate::{
     login,
 };
 
-const DEFAULT_NAMESPACE: &str = "muster-system";
+pub const DEFAULT_NAMESPACE: &str = "muster-system";
 const PING: Duration = Duration::from_secs(3);
 
 /// A client for the Kubernetes API, and muster's namespace there.
@@ -111,10 +111,13 @@ impl Cluster {
     }
 }
 
+pub async fn config(global: &Global) -> anyhow::Result<kube::Config> {
+    let Global { context, cluster, user, .. } = global.clone();
+    muster_kube::config_as_kubectl(global.kubeconfig.as_deref(), &KubeConfigOptions { context, cluster, user }).await
+}
+
 pub async fn api_client(global: &Global) -> Result<Client> {
-    let Global { context, cluster, user, as_user, as_group, as_uid, .. } = global.clone();
-    let options = KubeConfigOptions { context, cluster, user };
-    let mut config = muster_kube::config_as_kubectl(global.kubeconfig.as_deref(), &options).await?;
+    let (Global { as_user, as_group, as_uid, .. }, mut config) = (global.clone(), config(global).await?);
     login::resolve(&mut config.auth_info).await?;
     if as_user.is_some() {
         let user = &mut config.auth_info;

@@ -29,8 +29,11 @@ async fn main() -> std::process::ExitCode {
 }
 
 async fn tour(keep: bool) {
-    say("Starting three etcd members, kube-apiserver, two coordinators and four agents.");
+    say(
+        "Starting three etcd members, kube-apiserver and its controllers, two coordinators, four agents and a recorder.",
+    );
     let mut lab = Lab::demo().await;
+    let (controllers, recorder) = (lab.start_controllers(), lab.start_recording().await);
 
     say("Each agent has reported over mTLS, and the leading coordinator has labelled its Node.");
     kubectl(&lab, &["get", "nodes"]).await;
@@ -52,6 +55,8 @@ async fn tour(keep: bool) {
         suggest(&lab, &grpcurl);
         return std::future::pending().await;
     }
+
+    undelete(&lab, controllers, recorder).await;
 
     say("Something writes until etcd is full, and the cluster takes no more writes.");
     lab.fill().await;
@@ -92,6 +97,29 @@ async fn tour(keep: bool) {
     assert_eq!(lab.roll().await, "cp-1 cp-2");
     lab.settled_when("the removal is closed", |status| status.verdict() == Verdict::Healthy).await;
     muster(&lab, &["status"], 0).await;
+}
+
+/// It stops the two processes at its end, since the rest of the tour has no use for them.
+async fn undelete(lab: &Lab, _controllers: Process, _recorder: Process) {
+    say("The Namespace shop has a Deployment, a Service, a Secret and some RBAC. Someone deletes it by mistake.");
+    lab.kubectl(&["apply", &objects::shop()]).await.ok();
+    lab.has_pods("shop", 2).await;
+    let (before, columns) =
+        (lab.uids_in("shop").await, "-o=custom-columns=KIND:.kind,NAME:.metadata.name,UID:.metadata.uid");
+    kubectl(lab, &["get", "deploy,svc,secret", "-n=shop", columns]).await;
+    kubectl(lab, &["delete", "namespace", "shop"]).await;
+    say(
+        "The recorder has every version of every object. There is no kubelet here, so these get its folder and etcd as flags.",
+    );
+    print!("$ kubectl muster history --deleted\n{}", lab.look_back(&["history", "--deleted"]).await.ok());
+    print!(
+        "\n$ kubectl muster undelete namespace/shop --yes\n{}",
+        lab.undelete(&["namespace/shop", "--yes"]).await.ok()
+    );
+    say("The UIDs are the same, and the ReplicaSet has made its Pods again.");
+    lab.has_pods("shop", 2).await;
+    assert_eq!(lab.uids_in("shop").await, before);
+    kubectl(lab, &["get", "deploy,svc,secret,pod", "-n=shop", columns]).await;
 }
 
 fn suggest(lab: &Lab, grpcurl: &str) {

@@ -9,13 +9,14 @@ use std::{
 use muster_lab::repository;
 use syn::{ItemMod, ItemUse, UseTree, visit::Visit};
 
-const CRATES: [&str; 11] = [
+const CRATES: [&str; 12] = [
     "agent",
     "common",
     "coordinator",
     "coordinator/api",
     "coordinator/backup",
     "coordinator/etcd",
+    "coordinator/history",
     "coordinator/host",
     "coordinator/kube",
     "coordinator/plan",
@@ -37,7 +38,8 @@ const LAYERS: [(&str, &[&str]); 9] = [
 ];
 
 /// What a crate must not depend on.
-const FORBIDDEN: [(&str, &[&str]); 5] = [
+const FORBIDDEN: [(&str, &[&str]); 6] = [
+    ("coordinator/history", &["kube", "indicatif", "etcd-client", "muster-plan"]),
     ("coordinator/plan", &["tokio", "kube", "tonic", "etcd-client"]),
     ("coordinator/backup", &["kube", "indicatif", "muster-plan"]),
     ("coordinator/plugin", &["muster-coordinator"]),

@@ -1,9 +1,9 @@
 //! The frame, which is what the recorder writes and flushes at one time. Its parser trusts nothing in the file.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 
 use anyhow::Context;
-use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
+use flate2::{Compression, bufread::DeflateDecoder, write::DeflateEncoder};
 use muster_common::names::Timeline;
 
 use crate::{
@@ -90,13 +90,13 @@ impl Frame {
 
     /// The bytes of its records. `identities` is needed only if it is encrypted.
     pub fn records(&self, identities: Option<&Identities>) -> Result<Vec<u8>> {
-        let compressed: Box<dyn Read> = match identities {
+        let compressed: Box<dyn BufRead> = match identities {
             _ if self.body.is_empty() => return Ok(Vec::new()),
             _ if !self.is_encrypted => Box::new(self.body.as_slice()),
-            Some(identities) => Box::new(identities.decrypt(self.body.as_slice())?),
+            Some(identities) => Box::new(BufReader::new(identities.decrypt(self.body.as_slice())?)),
             None => return Err(Identities::needed()),
         };
-        let mut records: Vec<u8> = Vec::new();
+        let mut records: Vec<u8> = Vec::with_capacity(self.body.len().saturating_mul(8).min(1 << 20));
         DeflateDecoder::new(compressed).take(LARGEST_BODY).read_to_end(&mut records).map_err(Error::unreadable)?;
         match records.len() as u64 {
             LARGEST_BODY => Err(Error::damaged("a frame is larger than any that muster writes")),
@@ -160,6 +160,18 @@ impl<R: Read> Frames<R> {
         }
         self.offset += HEADER_BYTES as u64 + length;
         Ok(Some(frame))
+    }
+
+    /// The frames in about this many bytes, and whether the file ends after them.
+    pub(super) fn read_ahead(&mut self, bytes: u64) -> (Vec<Frame>, Result<bool>) {
+        let (mut frames, until): (Vec<Frame>, u64) = (Vec::new(), self.offset + bytes);
+        while self.offset < until {
+            match self.read() {
+                Ok(Some(frame)) => frames.push(frame),
+                end => return (frames, end.map(|_| true)),
+            }
+        }
+        (frames, Ok(false))
     }
 
     /// Each frame is flushed before the next is written. So a bad frame is a torn end only if no other comes after it.

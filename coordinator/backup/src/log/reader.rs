@@ -9,11 +9,13 @@ use std::{
 };
 
 use anyhow::Context;
+use muster_common::names::Timeline;
 
 use super::{
-    frame::{Frame, Frames, Header},
+    frame::{Frames, Header},
     record::{Change, Lease, Record},
     segment::Segment,
+    unpack::{self, Unpacked},
 };
 use crate::{
     encryption::Identities,
@@ -27,11 +29,16 @@ use crate::{
 const LONGEST_PAUSE_MS: u64 = 2500;
 /// A lease's TTL has to be asked for, so it may be recorded a few frames after the change that uses it.
 const FRAMES_UNTIL_LEASES: u64 = 8;
+/// How much of a file is read before it is unpacked. The recorder closes its files at about this size.
+const READ_AHEAD_BYTES: u64 = 4 << 20;
+const MOST_HELPERS: usize = 4;
 
 pub struct Log {
     base: Moment,
     files: Vec<LogFile>,
     identities: Option<Identities>,
+    /// How many threads unpack frames for the one that reads.
+    helpers: usize,
 }
 
 struct LogFile {
@@ -84,7 +91,13 @@ impl Log {
             };
             files.push(LogFile { segment: segment.clone(), place, bytes });
         }
-        Ok(Self { base, files, identities: identity.map(|path| Identities::read(Some(path))).transpose()? })
+        let identities = identity.map(|path| Identities::read(Some(path))).transpose()?;
+        Ok(Self { base, files, identities, helpers: 0 })
+    }
+
+    /// For when a person is waiting. The recorder's own reading keeps to one core, so as to leave etcd the rest.
+    pub fn on_several_cores(self) -> Self {
+        Self { helpers: std::thread::available_parallelism().map_or(0, |cores| cores.get().min(MOST_HELPERS)), ..self }
     }
 
     /// The revision that `at` means, and its time.
@@ -175,18 +188,24 @@ impl Log {
     ) -> Result<ControlFlow<()>> {
         let opened = file.open().with_context(|| format!("cannot read {}", file.place))?;
         let (mut frames, extent) = (Frames::new(BufReader::with_capacity(1 << 16, opened), false), file.segment.extent);
-        while let Some(frame) = frames.read()? {
-            let header = &frame.header;
-            // Files may overlap.
-            if position.frame.is_some_and(|last| header.timeline == last.timeline && header.number <= last.number) {
-                continue;
-            }
-            let is_first = header.timeline == extent.timeline && header.after <= self.base.revision;
-            if !position.frame.map_or(is_first, |last| header.follows(&last)) {
-                return Err(Error::damaged("its frames do not follow on from the earlier ones"));
-            }
-            if self.read_frame(&frame, position, visit)?.is_break() {
+        loop {
+            let (ahead, end) = frames.read_ahead(READ_AHEAD_BYTES);
+            let flow = unpack::in_order(&ahead, self.identities.as_ref(), self.helpers, |unpacked| {
+                for (header, records) in ahead.iter().map(|frame| &frame.header).zip(unpacked) {
+                    if self.is_next(header, extent.timeline, position)?
+                        && self.read_frame(header, records, position, visit)?.is_break()
+                    {
+                        return stop();
+                    }
+                }
+                Ok(ControlFlow::Continue(()))
+            });
+            if flow?.is_break() {
                 return stop();
+            }
+            // Damage counts only now, so that the sound frames before it have been read.
+            if end? {
+                break;
             }
         }
         match position.frame {
@@ -195,17 +214,30 @@ impl Log {
         }
     }
 
+    /// False for a frame that has been read already, since files may overlap.
+    fn is_next(&self, frame: &Header, timeline: Timeline, position: &Position) -> Result<bool> {
+        if position.frame.is_some_and(|last| frame.timeline == last.timeline && frame.number <= last.number) {
+            return Ok(false);
+        }
+        let is_first = frame.timeline == timeline && frame.after <= self.base.revision;
+        match position.frame.map_or(is_first, |last| frame.follows(&last)) {
+            true => Ok(true),
+            false => Err(Error::damaged("its frames do not follow on from the earlier ones")),
+        }
+    }
+
     fn read_frame(
         &self,
-        frame: &Frame,
+        frame: &Header,
+        records: Unpacked,
         position: &mut Position,
         visit: &mut impl FnMut(Item) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
-        position.frame = Some(frame.header);
-        if frame.header.revision < self.base.revision {
+        position.frame = Some(*frame);
+        if frame.revision < self.base.revision {
             return Ok(ControlFlow::Continue(()));
         }
-        for record in Record::all_in(&frame.records(self.identities.as_ref())?) {
+        for record in Record::all_in(&records?) {
             let item = match &record? {
                 Record { change: Some(change), .. } if position.take(change)? => visit(Item::Change(change)),
                 Record { lease: Some(lease), .. } => visit(Item::Lease(*lease)),
@@ -215,11 +247,11 @@ impl Log {
                 return stop();
             }
         }
-        if position.change.0 < frame.header.revision {
+        if position.change.0 < frame.revision {
             return Err(Error::damaged(format!("revision {} is missing from it", position.change.0 + 1)));
         }
-        position.good = Moment { revision: frame.header.revision, time: frame.header.time.max(self.base.time) };
-        visit(Item::Frame(&frame.header))
+        position.good = Moment { revision: frame.revision, time: frame.time.max(self.base.time) };
+        visit(Item::Frame(frame))
     }
 }
 

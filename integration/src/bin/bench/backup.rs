@@ -79,7 +79,7 @@ async fn fill(lab: &Lab, bytes: u64) {
     }
 }
 
-async fn bases(folder: &Path, count: usize) {
+pub async fn bases(folder: &Path, count: usize) {
     let saved = async || {
         sleep(Duration::from_millis(250)).await;
         let names = muster_lab::snapshots::files(folder);

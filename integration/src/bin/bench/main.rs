@@ -9,6 +9,7 @@ mod backup;
 mod failover;
 mod fleet;
 mod footprint;
+mod history;
 mod latency;
 mod limits;
 mod membership;
@@ -46,6 +47,7 @@ enum Part {
     Snapshot,
     Recovery,
     Backup,
+    History,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -53,8 +55,9 @@ async fn main() {
     let flags = Flags::parse();
     muster_lab::raise_descriptor_limit();
     let chosen = Part::value_variants().iter().filter(|part| flags.only.is_empty() || flags.only.contains(part));
-    let (once, for_each_size): (Vec<Part>, Vec<Part>) = chosen
-        .partition(|part| matches!(part, Part::Limits | Part::Space | Part::Snapshot | Part::Recovery | Part::Backup));
+    let (once, for_each_size): (Vec<Part>, Vec<Part>) = chosen.partition(|part| {
+        matches!(part, Part::Limits | Part::Space | Part::Snapshot | Part::Recovery | Part::Backup | Part::History)
+    });
     if once.contains(&Part::Limits) {
         limits::run(flags.fill).await;
     }
@@ -69,6 +72,9 @@ async fn main() {
     }
     if once.contains(&Part::Backup) {
         backup::run().await;
+    }
+    if once.contains(&Part::History) {
+        history::run().await;
     }
     for &nodes in flags.nodes.iter().filter(|_| !for_each_size.is_empty()) {
         // The baselines cause one election after another, and muster would wait minutes for the voters to be steady.
@@ -90,7 +96,9 @@ async fn main() {
                 Part::Failover => failover::run(&mut lab).await,
                 Part::Outage => outage::run(&lab).await,
                 Part::Fleet => fleet::run(&mut lab, nodes).await,
-                Part::Limits | Part::Space | Part::Snapshot | Part::Recovery | Part::Backup => unreachable!(),
+                Part::Limits | Part::Space | Part::Snapshot | Part::Recovery | Part::Backup | Part::History => {
+                    unreachable!()
+                }
             }
         }
     }

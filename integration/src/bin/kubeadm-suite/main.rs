@@ -1,6 +1,6 @@
 //! The chart and the images on a real kubeadm cluster, from install to uninstall. It needs root.
 //! Its arguments are muster's image archives. With `CASES` set to `sizes`, `drains`, `joins`, `recovery`,
-//! `backup` or `no-balancer`, it runs those instead.
+//! `backup`, `undelete` or `no-balancer`, it runs those instead.
 
 use std::{path::PathBuf, time::Instant};
 
@@ -16,6 +16,7 @@ mod joins;
 mod lost_quorum;
 mod recovery;
 mod steps;
+mod undelete;
 
 use cluster::{Cluster, ETCD_FILES, PATIENCE, name};
 use steps::{bound, claims, delete, delete_quietly, healthy, helm, rejoin, spread_over, uninstall, until};
@@ -27,8 +28,12 @@ async fn main() {
     let passed = |what: &str| println!("kubeadm: ok at {:>3}s: {what}", started.elapsed().as_secs());
     let images: Vec<PathBuf> = std::env::args_os().skip(1).map(PathBuf::from).collect();
     let cases = std::env::var("CASES");
-    let mut cluster =
-        Cluster::init(&images, cases.as_deref() != Ok("no-balancer"), cases.as_deref() == Ok("backup")).await;
+    let mut cluster = Cluster::init(
+        &images,
+        cases.as_deref() != Ok("no-balancer"),
+        matches!(cases.as_deref(), Ok("backup" | "undelete")),
+    )
+    .await;
     passed("kubeadm init");
     match cases.as_deref() {
         Ok("sizes") => return defaults::run(&mut cluster, passed).await,
@@ -36,6 +41,7 @@ async fn main() {
         Ok("joins") => return joins::run(&mut cluster, passed).await,
         Ok("recovery") => return recovery::run(&mut cluster, passed).await,
         Ok("backup") => return backup::run(&mut cluster, passed).await,
+        Ok("undelete") => return undelete::run(&mut cluster, passed).await,
         Ok("no-balancer") => {
             cluster.join(2).await;
             cluster.join(3).await;
@@ -46,7 +52,9 @@ async fn main() {
                 "the host with the API's address is lost; one is recovered, one rejoins, and a new one joins",
             );
         }
-        other => assert!(other.is_err(), "CASES must be sizes, drains, joins, recovery, backup or no-balancer"),
+        other => {
+            assert!(other.is_err(), "CASES must be sizes, drains, joins, recovery, backup, undelete or no-balancer")
+        }
     }
 
     let seconds = defaults::install(&cluster).await.as_secs_f64();
@@ -78,6 +86,8 @@ async fn main() {
 
     grpcurl_through_a_port_forward(&cluster).await;
     passed("grpcurl gets status through kubectl port-forward");
+    undelete::with_only_a_kubeconfig(&cluster).await;
+    passed("history, undelete and top work with only a kubeconfig, and not for an operator");
 
     let (leader, _) = cluster.leader().await;
     cluster.power_off(leader).await;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     known_faults,
     sweep::{self, SweepStep},
-    words::{LESS_DATA, with_defrag},
+    words::{with_defrag, with_less_data},
 };
 use crate::model::{Alarm, Finding, FindingKind, Mode, Records, Remedy, Space, View};
 
@@ -53,13 +53,13 @@ pub(crate) fn faulty_versions(view: &View) -> impl Iterator<Item = Finding> {
 
 fn for_low(space: Space, mode: Mode) -> Remedy {
     let is_mostly_in_use = space.defragmented().is_low();
-    let lead_in = match is_mostly_in_use {
-        true => {
-            Remedy::say("Most of it is in use. If kube-apiserver's next compaction, within 10 minutes, frees little:")
-                .then(LESS_DATA)
-                .then("Then:")
-        }
-        false => Remedy::say("At the quota etcd takes no more writes. To give the free space back:"),
-    };
-    with_defrag(lead_in, mode)
+    match is_mostly_in_use {
+        true => with_less_data(
+            Remedy::say(
+                "Most of it is in use. If kube-apiserver's next compaction, within 10 minutes, frees little, see what fills it:",
+            ),
+            mode,
+        ),
+        false => with_defrag(Remedy::say("At the quota etcd takes no more writes. To give the free space back:"), mode),
+    }
 }

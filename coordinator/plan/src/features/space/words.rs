@@ -5,8 +5,11 @@ use std::fmt;
 use super::sweep::{Obstacle, SweepStep};
 use crate::model::{Command, Mode, ROOM_PERCENT, Remedy, SweepCall};
 
-pub(super) const LESS_DATA: &str =
-    "Delete objects that are not needed, or raise --quota-backend-bytes on one member after another.";
+/// What to do when live data fills the quota.
+pub(super) fn with_less_data(lead_in: Remedy, mode: Mode) -> Remedy {
+    let less = "Delete objects that are not needed, or raise --quota-backend-bytes on one member after another. Then:";
+    with_defrag(lead_in.run(Command::Top).then(less), mode)
+}
 
 /// Adds the right `defrag` command. Outside enforce mode the coordinator refuses, so that is `--direct`.
 pub(super) fn with_defrag(lead_in: Remedy, mode: Mode) -> Remedy {
@@ -19,7 +22,7 @@ pub(super) fn with_defrag(lead_in: Remedy, mode: Mode) -> Remedy {
 impl Obstacle {
     pub fn remedy(&self, mode: Mode) -> Remedy {
         match self {
-            Self::LiveData { .. } => with_defrag(Remedy::say(LESS_DATA).then("Then:"), mode),
+            Self::LiveData { .. } => with_less_data(Remedy::say("See what fills it:"), mode),
             Self::FullLearner(member) => {
                 let remove = Remedy::say("Its node can join again afterwards. muster cannot record a removal now, so:");
                 with_defrag(remove.run(Command::RemoveByHand(*member)), mode)

@@ -3,13 +3,13 @@
 use crate::{
     bolt::Reader,
     error::{Error, Result},
-    log::{Change, Lease, Log},
+    log::{Lease, Log},
     open::Checked,
     row::Row,
 };
 
 /// Shows `visit` a snapshot's rows, and then those that a log adds up to a revision. Returns that log's leases.
-pub fn each_row(
+pub fn each(
     base: &mut Checked,
     log: Option<(&Log, i64)>,
     mut visit: impl FnMut(Row) -> Result<()>,
@@ -20,7 +20,5 @@ pub fn each_row(
         reader.walk(bucket, |key, value| visit(Row::parse(key, value).ok_or_else(malformed)?))?;
     }
     let Some((log, revision)) = log else { return Ok(Vec::new()) };
-    log.changes(revision, |&Change { revision, index, is_deletion, ref key_value, .. }| {
-        visit(Row { revision, index, is_deletion, value: key_value })
-    })
+    log.changes(revision, |change| visit(Row::of(change)))
 }
