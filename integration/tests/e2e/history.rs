@@ -133,7 +133,7 @@ async fn top_shows_what_fills_a_full_etcd_and_undelete_does_not_fill_one() {
     }
     lab.run("delete configmap four -n hoard").await;
     for count in 0..5 {
-        lab.run(&format!("label namespace hoard count={count} --overwrite --field-manager=fidget")).await;
+        lab.run(&format!("label namespace kube-public count={count} --overwrite --field-manager=fidget")).await;
     }
     let stocked = lab.stock(u64::MAX).await;
 

@@ -59,7 +59,7 @@ async fn shop_is_open(cluster: &Cluster) {
 
 /// The short case, which CI runs.
 pub async fn with_only_a_kubeconfig(cluster: &Cluster) {
-    let uid = kubectl(cluster, "create configmap precious -o=jsonpath={.metadata.uid}").await;
+    let uid = kubectl(cluster, "create configmap precious --from-literal=a=b -o=jsonpath={.metadata.uid}").await;
     kubectl(cluster, "delete configmap precious").await;
     kubectl(cluster, &format!("create rolebinding tess -n {NAMESPACE} --role=muster-operator --user=tess")).await;
     for command in ["history --deleted", "undelete cm/precious --yes", "top"] {
