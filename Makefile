@@ -22,7 +22,7 @@ RELEASE := $(TARGET)/$(HOST)/release
 # The tests often wait, so they can outnumber the cores. With more than this, members miss real deadlines.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 1)))
 
-.PHONY: help demo test test-loopback test-kubeadm test-sizes test-drains test-joins test-recovery test-backup test-undelete test-upgrade test-install test-versions test-containerfile lint model soak bench fuzz compile-static compile-released binaries images dist manifests
+.PHONY: help demo test test-loopback test-kubeadm test-sizes test-drains test-joins test-recovery test-backup test-undelete test-faults test-upgrade test-install test-versions test-containerfile lint model soak bench fuzz compile-static compile-released binaries images dist manifests
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 20
@@ -63,6 +63,9 @@ test-backup: ## Destroy that cluster's data and PKI, and recover it from a bucke
 test-undelete: ## Delete a Namespace, a CRD and a Deployment on that cluster, and bring them back, as root
 	@CASES=undelete $(MAKE) --no-print-directory test-kubeadm
 
+test-faults: ## Fill etcd and its disks, and slow them down, in the ways that take too long for make test
+	@$(call tools,$(SUITE)) cargo build --locked --workspace --all-targets && cargo test --locked --workspace --test faults -- $(ONLY)
+
 test-upgrade: ## Upgrade from the last release, follow the changelog's steps, and check that nothing else has gone
 	@$(call tools,$(LOOPBACK) etcd-3.5 etcdutl-3.5 helm buf weed) RELEASED=$$(integration/released.sh) && export RELEASED && \
 	buf breaking proto --against "$$RELEASED/tree/proto" && \
@@ -80,7 +83,7 @@ test-containerfile: ## Run the Containerfile's steps in a clean Debian root, as 
 lint: ## Check formatting, lints, protos, scripts and the rendered manifests
 	cargo fmt --all --check
 	$(call tools) cargo check --locked --workspace && cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
-	$(call tools) cargo clippy --locked --workspace --test upgrade --all-features -- -D warnings
+	$(call tools) cargo clippy --locked --workspace --test upgrade --test faults --all-features -- -D warnings
 	$(call tools,buf) buf lint proto && buf format --diff --exit-code proto
 	$(call tools,shellcheck) shellcheck .ci/run integration/kubeadm/systemd/systemctl $$(git ls-files '*.sh')
 	$(call tools,helm) helm lint --strict --quiet deploy/chart && deploy/render.sh $(TARGET)/manifests

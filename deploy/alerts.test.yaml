@@ -216,3 +216,58 @@ tests:
       - eval_time: 16m
         expr: count without (alertstate, severity) (ALERTS{alertname="MusterBackupBehind", alertstate="firing"})
         exp_samples: [{labels: '{alertname="MusterBackupBehind"}', value: 1}]
+  - name: Diverged fires once it has lasted, on either replica
+    input_series:
+      - {series: 'muster_findings{kind="Diverged", pod="a"}', values: 0x20}
+      - {series: 'muster_findings{kind="Diverged", pod="b"}', values: 0 1 0x7 1x10}
+    promql_expr_test:
+      - eval_time: 2m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdDiverged", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 12m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdDiverged", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="MusterEtcdDiverged"}', value: 1}]
+  - name: SlowDisk fires once it has lasted, on either replica
+    input_series:
+      - {series: 'muster_findings{kind="SlowDisk", pod="a"}', values: 0x20}
+      - {series: 'muster_findings{kind="SlowDisk", pod="b"}', values: 0 1 0x7 1x10}
+    promql_expr_test:
+      - eval_time: 2m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdSlowDisk", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 16m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdSlowDisk", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="MusterEtcdSlowDisk"}', value: 1}]
+  - name: DiskFull fires once it has lasted, on either replica
+    input_series:
+      - {series: 'muster_findings{kind="DiskFull", pod="a"}', values: 0x20}
+      - {series: 'muster_findings{kind="DiskFull", pod="b"}', values: 0 1 0x7 1x10}
+    promql_expr_test:
+      - eval_time: 2m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdDiskFull", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 16m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdDiskFull", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="MusterEtcdDiskFull"}', value: 1}]
+  - name: NoPeerLink fires once it has lasted, on either replica
+    input_series:
+      - {series: 'muster_findings{kind="NoPeerLink", pod="a"}', values: 0x20}
+      - {series: 'muster_findings{kind="NoPeerLink", pod="b"}', values: 0 1 0x7 1x10}
+    promql_expr_test:
+      - eval_time: 2m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdNoPeerLink", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 16m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdNoPeerLink", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="MusterEtcdNoPeerLink"}', value: 1}]
+  - name: MemberCertificateExpiring fires once it has lasted, on either replica
+    input_series:
+      - {series: 'muster_findings{kind="MemberCertificateExpiring", pod="a"}', values: 0x20}
+      - {series: 'muster_findings{kind="MemberCertificateExpiring", pod="b"}', values: 0 1 0x7 1x10}
+    promql_expr_test:
+      - eval_time: 2m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdCertificateExpiring", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 16m
+        expr: count without (alertstate, severity) (ALERTS{alertname="MusterEtcdCertificateExpiring", alertstate="firing"})
+        exp_samples: [{labels: '{alertname="MusterEtcdCertificateExpiring"}', value: 1}]

@@ -118,6 +118,13 @@ name!(
     "use a DNS label such as k3s or rke2",
     |text: &str| text.len() <= 63 && is_label(text)
 );
+
+impl Default for Program {
+    fn default() -> Self {
+        Self("k3s".into())
+    }
+}
+
 name!(
     /// A Kubernetes namespace.
     Namespace,

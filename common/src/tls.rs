@@ -8,6 +8,6 @@ mod files;
 mod verify;
 
 pub use certificate::{Certificate, NODE_UID_OID};
-pub use connect::{Server, channel, describe, handshake};
+pub use connect::{Server, channel, counted_channel, describe, handshake, presented};
 pub use credentials::{Credentials, Error, Source};
 pub use files::{FileError, Files};

@@ -40,9 +40,10 @@ pub fn closed(change: &Change) {
     REMOVALS.get_or_create(&[("trigger", change.trigger.into())]).inc_by(change.kind.removes().into());
 }
 
-/// In a recovery, which has no ledger.
-pub fn defragmented() {
-    CHANGES.get_or_create(&[("kind", (&Kind::Defragmentation).into())]).inc();
+/// For a change that was made under an alarm, and so has no entry in the ledger.
+pub fn made_unrecorded(kind: &Kind) {
+    CHANGES.get_or_create(&[("kind", kind.into())]).inc();
+    REMOVALS.get_or_create(&[("trigger", Trigger::Request.into())]).inc_by(kind.removes().into());
 }
 
 pub fn recovered() {
@@ -65,7 +66,7 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
     registry.register("changes", "Changes of each kind that this replica has finished", CHANGES.clone());
     registry.register("space_recoveries", "Recoveries from NOSPACE that this replica has finished", RECOVERIES.clone());
     calls::register(&mut registry);
-    register_space(&mut registry, &status.members);
+    register_members(&mut registry, &status.members);
 
     let mut gauge = |name: &str, help: &str, value: f64| registry.register(name, help, ConstGauge::new(value));
     gauge("leader", "1 if this replica holds the Lease", extras.leading.into());
@@ -85,12 +86,15 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
         gauge("etcd_voters", "Voting members", quorum.voters.into());
         gauge("etcd_healthy_voters", "Voters that have just answered a linearizable read", quorum.healthy.into());
         gauge("etcd_failure_tolerance", "How many more voters can fail", quorum.failure_tolerance().into());
+        gauge("etcd_spare_voters", "How many voters could be stopped now", status.spare_voters().into());
         gauge(
             "etcd_learners",
             "Members that do not vote",
             count(status.members.iter().filter(|member| member.learner)),
         );
     }
+    let compared_at = status.hashes_compared_at.unwrap_or_default().seconds;
+    gauge("hashes_compared_timestamp_seconds", "When the voters' hashes were last compared, or 0", compared_at as f64);
     let saved_at = status.last_snapshot.as_ref().and_then(|snapshot| snapshot.saved_at).unwrap_or_default();
     gauge("last_snapshot_timestamp_seconds", "When the last good snapshot was saved, or 0", saved_at.seconds as f64);
     let proven_at = status.backups.iter().filter_map(|copy| Some(copy.proven_at?.seconds)).max().unwrap_or(0);
@@ -151,18 +155,39 @@ pub fn render(status: &v1::Status, extras: Extras) -> String {
     text
 }
 
-fn register_space(registry: &mut Registry, members: &[v1::Member]) {
-    let mut register = |name: &str, help: &str, bytes: fn(&v1::Member) -> u64| {
-        let family: Family<[(&str, String); 2], Gauge<u64, AtomicU64>> = Family::default();
-        // Zero means that the member has not said.
-        for member in members.iter().filter(|member| bytes(member) > 0) {
-            family.get_or_create(&[("member", member.id.clone()), ("node", member.node.clone())]).set(bytes(member));
+fn register_members(registry: &mut Registry, members: &[v1::Member]) {
+    let mut register = |name: &str, help: &str, figure: fn(&v1::Member) -> Option<f64>| {
+        let family: Family<[(&str, String); 2], Gauge<f64, AtomicU64>> = Family::default();
+        for (member, figure) in members.iter().filter_map(|member| Some((member, figure(member)?))) {
+            family.get_or_create(&[("member", member.id.clone()), ("node", member.node.clone())]).set(figure);
         }
         registry.register(name, help, family);
     };
-    register("etcd_db_size_bytes", "Each member's database file", |member| member.db_size_bytes);
-    register("etcd_db_in_use_bytes", "How much of that file is in use", |member| member.db_in_use_bytes);
-    register("etcd_db_quota_bytes", "The size at which the member stops all writes", |member| member.db_quota_bytes);
+    register("etcd_db_size_bytes", "Each member's database file", |member| known(member.db_size_bytes));
+    register("etcd_db_in_use_bytes", "How much of that file is in use", |member| known(member.db_in_use_bytes));
+    register("etcd_db_quota_bytes", "The size at which the member stops all writes", |member| {
+        known(member.db_quota_bytes)
+    });
+    register("etcd_disk_free_bytes", "What is free on the disk with the member's data", |member| {
+        Some(member.disk_free_bytes? as f64)
+    });
+    register("etcd_wal_fsync_p99_seconds", "The 99th percentile of WAL fsyncs over 2 minutes", |member| {
+        Some(known(member.wal_fsync_p99_micros.into())? / 1e6)
+    });
+    register("etcd_backend_commit_p99_seconds", "The 99th percentile of backend commits over 2 minutes", |member| {
+        Some(known(member.backend_commit_p99_micros.into())? / 1e6)
+    });
+    register(
+        "etcd_certificate_expiry_timestamp_seconds",
+        "When the first of the member's certificates expires",
+        |member| Some(member.certificate_expires_at?.seconds as f64),
+    );
+    register("etcd_diverged", "1 if the member's data is not the cluster's", |member| Some(member.diverged.into()));
+}
+
+/// Zero means that the member has not said.
+fn known(figure: u64) -> Option<f64> {
+    (figure > 0).then_some(figure as f64)
 }
 
 fn count<T>(items: impl Iterator<Item = T>) -> f64 {

@@ -15,6 +15,7 @@ mod routes;
 mod shared;
 mod snapshots;
 mod thread;
+mod unrecorded;
 
 pub use shared::{Shared, Trust};
 pub use thread::Thread;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use muster_api::{Part, judge, of_etcd, stale, wire};
 use muster_common::clock;
 use muster_kube::lease::Replica;
-use muster_plan::Policy;
+use muster_plan::{Expiry, Policy, World};
 use muster_proto::v1::{self, Verdict};
 
 use crate::{
@@ -15,9 +15,15 @@ use crate::{
 
 const MOST_WORKERS: usize = 100;
 
-pub fn of_replica(observer: &Observer, policy: &Policy, me: &Replica, holder: &LeaseHolder) -> v1::Status {
+pub fn of_replica(
+    observer: &Observer,
+    policy: &Policy,
+    me: &Replica,
+    holder: &LeaseHolder,
+    own_certificates: Vec<Expiry>,
+) -> v1::Status {
     let facts = observer.facts.borrow();
-    let mut status = of_etcd(&facts.etcd, &facts.world(&[]), policy, clock::now());
+    let mut status = of_etcd(&facts.etcd, &World { own_certificates, ..facts.world(&[]) }, policy, clock::now());
     status.mode = policy.mode.to_string();
     status.answered_by = Some(replica(me));
     (status.agents, status.agent_versions) = agents(&facts);

@@ -5,7 +5,7 @@ use std::{mem::discriminant, ops::ControlFlow, time::Duration};
 use muster_common::clock;
 use muster_etcd::SweepOwner;
 use muster_plan::{
-    Outcome, Policy, Sweep, SweepCall, Time,
+    Kind, Outcome, Policy, Sweep, SweepCall, Time,
     sweep::{self, ReplicaState, SweepStep},
 };
 
@@ -96,7 +96,7 @@ impl SweepOwner for Sweeping {
             Some(fault) => tracing::warn!(%fault, "cannot {call}"),
         }
         if *outcome == Outcome::Done && matches!(call, SweepCall::Defragment(_)) {
-            metrics::defragmented();
+            metrics::made_unrecorded(&Kind::Defragmentation);
         }
         let finish = |sweep: &mut Sweep| sweep.finish(call, outcome, clock::time());
         self.observer.facts.send_modify(|facts| facts.sweep.iter_mut().for_each(finish));

@@ -73,6 +73,8 @@ snapshots:
   keyFolders: []
   # Each control-plane node's own copy, unless claimName is set.
   hostPath: /var/lib/muster/snapshots
+  # etcd's data folder, if it is not /var/lib/etcd. The recorder tells the coordinator how much room that disk has.
+  etcdDataDir: ""
   # A PersistentVolumeClaim in muster's namespace. A single recorder then writes there instead.
   claimName: ""
   bucket:
@@ -117,5 +119,7 @@ agent:
 monitoring:
   podMonitor: false
   alerts: false
+  # A ConfigMap with the label that Grafana's sidecar looks for.
+  dashboard: false
   # For your Prometheus's selectors.
   labels: {}

@@ -6,6 +6,7 @@ use std::{
     fs,
     str::FromStr,
     sync::LazyLock,
+    time::Duration,
 };
 
 use muster_agent::discover::{Discovery, Flags};
@@ -17,7 +18,10 @@ use muster_common::{
     tls::{Certificate, Credentials},
 };
 use muster_history::{Key, Summary, Target, key};
-use muster_plan::store::{CLUSTER_KEY, Store, encode};
+use muster_plan::{
+    belief::Belief,
+    store::{CLUSTER_KEY, Store, encode},
+};
 use tempfile::TempDir;
 
 const FILES: [&str; 5] = [
@@ -39,7 +43,19 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
     Certificate::parse(bytes);
     object(bytes);
+    metrics_page(bytes);
 });
+
+/// The input is tried as two pages, one after the other, so that the figures between them are worked out too.
+fn metrics_page(bytes: &[u8]) {
+    let endpoint: Endpoint = "http://a:1".parse().unwrap();
+    let mut belief = Belief::new(&Default::default(), vec![endpoint.clone()], Duration::ZERO);
+    belief.reconnected(&endpoint, Duration::ZERO);
+    for (seconds, page) in [0, 30].into_iter().zip(bytes.split(|&byte| byte == 0)) {
+        let page = muster_etcd::parse_page(&String::from_utf8_lossy(page));
+        belief.take_page(&endpoint, Some(page), Duration::from_secs(seconds));
+    }
+}
 
 /// The input is tried as a key, and as a stored value of each type that has fields of its own read.
 fn object(bytes: &[u8]) {

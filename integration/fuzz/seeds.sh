@@ -16,3 +16,4 @@ printf '5{"metadata":{"uid":"a","deletionTimestamp":"2026-01-01T00:00:00Z"},"spe
 printf '6{"version":1,"clusterId":"a","voters":["b"],"peaks":{"3":1},"history":[],"removals":{"b":%s}}' \
   '{"memberName":"b","trigger":"Request","askedAt":1,"holds":[{"reason":"Restored"}]}' >cluster
 printf '7{"version":1,"node":"a","keep":false,"annotationVoid":false,"report":{"role":"worker","addresses":["::1"]}}' >node
+printf 'etcd_disk_wal_fsync_duration_seconds_bucket{le="%s"} %s\n' 0.016 1 +Inf 9 | sed '1s/^/5\n/' >page

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use etcd_client::{Client, GetOptions, KeyValue, MemberAddOptions};
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType, Client, GetOptions, KeyValue, MemberAddOptions};
 use muster_common::{
     address::Endpoint,
     tls::{self, Server},
@@ -94,6 +94,21 @@ impl Lab {
         self.members.insert(node.to_owned(), member);
     }
 
+    /// A client with a new connection.
+    pub fn connect(&self, endpoint: Endpoint) -> impl Future<Output = Client> + use<> {
+        let channel = tls::channel(&endpoint, Some(self.cluster_ca.issue("lab", &[]).load()), Server::Etcd).unwrap();
+        async { Client::from_channel(etcd_client::Channel::Tonic(channel), None).await.unwrap() }
+    }
+
+    /// Raises CORRUPT as etcd's own check would, whatever the member's data.
+    pub async fn raise_corrupt(&self, node: &str) {
+        let mut named = AlarmOptions::new();
+        named.with_member(self.members[node].id);
+        let raise =
+            async || self.healthy().await.alarm(AlarmAction::Activate, AlarmType::Corrupt, Some(named.clone())).await;
+        until("etcd takes the alarm", async || matches!(timeout(CALL, raise()).await, Ok(Ok(_)))).await;
+    }
+
     /// The URL that a host's member advertises to clients.
     pub fn client_url(&self, host: &str) -> String {
         format!("https://{}", self.address(host, self.dialled_port(CLIENT_PORT)))
@@ -105,7 +120,7 @@ impl Lab {
         let files = self.cluster_ca.issue(&format!("etcd-{host}"), &[self.ip(host)]);
         write(self.path(format!("{node}/db/etcd/config")), format!("initial-advertise-peer-urls: {peer_url}\n"));
         write(self.path(format!("{node}/db/etcd/name")), name);
-        let mut etcd = tool(self.setup.etcd);
+        let mut etcd = self.etcd_program(node);
         etcd.args([
             format!("--name={name}"),
             flag("data-dir", data),

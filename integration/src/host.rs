@@ -40,7 +40,7 @@ impl Lab {
             format!("--name={}", member.name),
             "--data-dir=/var/lib/etcd".to_owned(),
             format!("--initial-advertise-peer-urls={}", member.peer_url),
-            format!("--advertise-client-urls={}", self.client_url(node)),
+            format!("--advertise-client-urls={}", self.client_url(&member.host)),
             format!("--cert-file=/pki/etcd-{}.crt", member.host),
         ];
         let pod = |name: &str, command: &[String], args: &[&str]| {

@@ -21,6 +21,7 @@ pub mod bucket;
 mod builds;
 pub mod clock;
 pub mod defragment;
+pub mod disks;
 pub mod etcd;
 pub mod gateway;
 pub mod host;
@@ -93,6 +94,8 @@ pub struct Setup {
     pub relayed: bool,
     /// Its files are on a real disk, and not in memory.
     pub on_disk: bool,
+    /// The members run so that [`Lab::slow_disk`] can delay their flushes.
+    pub has_slow_disks: bool,
 }
 
 impl Default for Setup {
@@ -112,6 +115,7 @@ impl Default for Setup {
             partitionable: false,
             relayed: false,
             on_disk: false,
+            has_slow_disks: false,
         }
     }
 }

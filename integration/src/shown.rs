@@ -3,7 +3,7 @@
 use muster_proto::v1;
 use serde_json::Value;
 
-use crate::{Lab, Output, eventually};
+use crate::{Lab, Output, eventually, runbook_command};
 
 impl Lab {
     /// `kubectl muster status`, with its lines joined: they are wrapped wherever they get too long.
@@ -16,6 +16,28 @@ impl Lab {
         let find = async || printed_command(&self.cli(&["status"]).await, start);
         let command = eventually(&format!("status offers `{start}`"), find).await;
         self.cli(&command.split(' ').skip(2).chain(more.iter().copied()).collect::<Vec<_>>()).await
+    }
+
+    /// The same for `status --direct`, whose commands have to bring their own flags.
+    pub async fn paste_direct(&self, node: &str, start: &str) -> Output {
+        let find = async || printed_command(&self.direct(node, &[]).await, start);
+        let command = eventually(&format!("status offers `{start}`"), find).await;
+        assert!(command.contains(" --direct "), "{command}");
+        self.cli(&command.split(' ').skip(2).chain(["--yes"]).collect::<Vec<_>>()).await
+    }
+
+    /// Runs the command of muster's in `docs/runbooks.md` that begins so, with its blanks filled in, and agrees to it.
+    pub async fn follow_runbook(&self, start: &str, blanks: &[(&str, &str)]) -> Output {
+        let command = runbook_command(start);
+        let fill =
+            |word: &'_ str| blanks.iter().find(|(blank, _)| *blank == word).map_or(word, |(_, value)| value).to_owned();
+        let words = command.split('#').next().unwrap().split_whitespace().skip(2).map(fill).chain(["--yes".to_owned()]);
+        let words: Vec<String> = words.collect();
+        let words: Vec<&str> = words.iter().map(String::as_str).collect();
+        match words.contains(&"--direct") {
+            true => self.directly("a", &Vec::from_iter(words.into_iter().filter(|word| *word != "--direct"))).await,
+            false => self.cli(&words).await,
+        }
     }
 
     /// `kubectl muster status --direct`, starting from a node's member.

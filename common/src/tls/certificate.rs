@@ -21,6 +21,8 @@ pub struct Certificate {
     pub node_uid: Option<NodeUid>,
     /// etcd uses the common name as the user name.
     pub common_name: Option<String>,
+    /// The common name of the CA that signed it.
+    pub issuer: Option<String>,
     /// Seconds since the Unix epoch.
     pub not_after: u64,
 }
@@ -42,9 +44,10 @@ impl Certificate {
             .iter_attributes()
             .find(|attribute| attribute.attr_type().iter().is_some_and(|arcs| arcs.eq(NODE_UID_OID)))
             .and_then(|attribute| attribute.as_str().ok()?.parse().ok());
-        let common_name = certificate.subject().iter_common_name().find_map(|name| name.as_str().ok());
+        let [common_name, issuer] = [certificate.subject(), certificate.issuer()]
+            .map(|name| name.iter_common_name().find_map(|name| name.as_str().ok()).map(str::to_owned));
         let not_after = certificate.validity().not_after.timestamp().try_into().ok()?;
-        Some(Self { identity, node_uid, common_name: common_name.map(str::to_owned), not_after })
+        Some(Self { identity, node_uid, common_name, issuer, not_after })
     }
 
     /// Parses the first certificate in a PEM text.

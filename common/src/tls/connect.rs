@@ -1,9 +1,17 @@
 //! gRPC channels that take the latest credentials for each connection.
 
-use std::{error::Error, io, sync::Arc, time::Duration};
+use std::{
+    error::Error,
+    io,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use hyper_util::rt::TokioIo;
-use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, pki_types::ServerName};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -12,7 +20,7 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 use tonic::transport::Channel;
 
-use super::credentials::Source;
+use super::{certificate::Certificate, credentials::Source, verify::Witness};
 use crate::{
     address::{Endpoint, Host},
     text,
@@ -31,6 +39,16 @@ pub enum Server {
 
 /// A channel that connects on first use. `source` may be absent for a plain `http` endpoint.
 pub fn channel(endpoint: &Endpoint, source: Option<Source>, server: Server) -> io::Result<Channel> {
+    counted_channel(endpoint, source, server, Arc::default())
+}
+
+/// The same, adding one to `connections` for each that it makes. A channel reconnects without a word to its user.
+pub fn counted_channel(
+    endpoint: &Endpoint,
+    source: Option<Source>,
+    server: Server,
+    connections: Arc<AtomicU64>,
+) -> io::Result<Channel> {
     // tonic would insist on its own TLS for an https URI, so the real scheme goes in the origin.
     let mut builder = Channel::from_shared(format!("http://{}", endpoint.authority()))
         .map_err(io::Error::other)?
@@ -42,7 +60,7 @@ pub fn channel(endpoint: &Endpoint, source: Option<Source>, server: Server) -> i
     }
     let endpoint = Arc::new(endpoint.clone());
     Ok(builder.connect_with_connector_lazy(tower::service_fn(move |_: http::Uri| {
-        let (endpoint, source) = (endpoint.clone(), source.clone());
+        let (endpoint, source, connections) = (endpoint.clone(), source.clone(), connections.clone());
         async move {
             let tcp = TcpStream::connect(endpoint.authority()).await?;
             tcp.set_nodelay(true)?;
@@ -51,6 +69,7 @@ pub fn channel(endpoint: &Endpoint, source: Option<Source>, server: Server) -> i
                 Some(source) => Either::Right(handshake(tcp, &endpoint.host, &source, server).await?),
                 None => return Err(io::Error::other("an https endpoint needs a CA file")),
             };
+            connections.fetch_add(1, Ordering::Relaxed);
             Ok(TokioIo::new(stream))
         }
     })))
@@ -69,6 +88,20 @@ pub async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
     };
     let name = ServerName::try_from(host.to_string()).map_err(io::Error::other)?;
     TlsConnector::from(config).connect(name, stream).await
+}
+
+/// The certificate that etcd presents, whether or not it is accepted. An expired one is not.
+pub async fn presented(endpoint: &Endpoint, source: &Source) -> Option<Certificate> {
+    let (mut config, verifier) = {
+        let credentials = source.borrow();
+        (ClientConfig::clone(&credentials.to_etcd), credentials.by_host.clone())
+    };
+    let witness = Arc::new(Witness { verifier, seen: OnceLock::new() });
+    config.dangerous().set_certificate_verifier(witness.clone());
+    let name = ServerName::try_from(endpoint.host.to_string()).ok()?;
+    let tcp = TcpStream::connect(endpoint.authority()).await.ok()?;
+    let _ = TlsConnector::from(Arc::new(config)).connect(name, tcp).await;
+    witness.seen.get().cloned().flatten()
 }
 
 /// Describes a failed call. For a transport failure, gives only the root cause, without the wrapping errors.

@@ -46,6 +46,7 @@ pub struct Credentials {
     pub server: Option<Arc<ServerConfig>>,
     pub(super) to_coordinator: Arc<ClientConfig>,
     pub(super) to_etcd: Arc<ClientConfig>,
+    pub(super) by_host: Arc<WebPkiServerVerifier>,
 }
 
 impl Credentials {
@@ -74,7 +75,7 @@ impl Credentials {
         // A resumed session would skip the check against today's CAs.
         to_etcd.resumption = rustls::client::Resumption::disabled();
         let mut to_coordinator = to_etcd.clone();
-        to_coordinator.dangerous().set_certificate_verifier(Arc::new(verify::Coordinator(by_host)));
+        to_coordinator.dangerous().set_certificate_verifier(Arc::new(verify::Coordinator(by_host.clone())));
 
         Ok(Self {
             ca: ca.to_owned(),
@@ -84,6 +85,7 @@ impl Credentials {
             server: key.map(|key| server(roots, key, provider)).transpose()?,
             to_coordinator: Arc::new(to_coordinator),
             to_etcd: Arc::new(to_etcd),
+            by_host,
         })
     }
 

@@ -1,6 +1,6 @@
-//! Telling a coordinator from any other holder of a certificate.
+//! Two additions to rustls's check of a server's certificate.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustls::{
     CertificateError::{ApplicationVerificationFailure, NotValidForName, NotValidForNameContext},
@@ -14,6 +14,33 @@ use rustls::{
 
 use super::certificate::Certificate;
 use crate::identity::Identity;
+
+/// Leaves the handshake's signatures to the verifier in this field.
+macro_rules! signatures_as {
+    ($field:tt) => {
+        fn verify_tls12_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            self.$field.verify_tls12_signature(message, certificate, signature)
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            self.$field.verify_tls13_signature(message, certificate, signature)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            self.$field.supported_verify_schemes()
+        }
+    };
+}
 
 /// Accepts a coordinator's identity at any address, since Service and Pod addresses are not known when
 /// a certificate is issued. A certificate without an identity must name the host, and any other is refused.
@@ -41,25 +68,28 @@ impl ServerCertVerifier for Coordinator {
         }
     }
 
-    fn verify_tls12_signature(
+    signatures_as!(0);
+}
+
+/// Notes the certificate, and leaves the verdict as it is.
+#[derive(Debug)]
+pub(super) struct Witness {
+    pub verifier: Arc<WebPkiServerVerifier>,
+    pub seen: OnceLock<Option<Certificate>>,
+}
+
+impl ServerCertVerifier for Witness {
+    fn verify_server_cert(
         &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.verify_tls12_signature(message, certificate, signature)
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        host: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.seen.get_or_init(|| Certificate::parse(leaf));
+        self.verifier.verify_server_cert(leaf, intermediates, host, ocsp, now)
     }
 
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.verify_tls13_signature(message, certificate, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_verify_schemes()
-    }
+    signatures_as!(verifier);
 }

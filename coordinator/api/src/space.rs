@@ -1,7 +1,7 @@
 //! The API messages for defragmentation, and for recovery from NOSPACE.
 
-use muster_common::text::excerpt;
-use muster_plan::{Hold, Mode, Preview, Subject, sweep::SweepStep};
+use muster_common::{names::MemberId, text::excerpt};
+use muster_plan::{Alarm, Hold, Preview, Subject, Way, sweep::SweepStep};
 use muster_proto::v1;
 
 use crate::wire::{self, text};
@@ -29,10 +29,10 @@ pub fn preview(preview: &Preview, accepted: bool, asked_at: Option<u64>) -> v1::
     }
 }
 
-pub fn recovery(step: &SweepStep, mode: Mode) -> v1::Recovery {
+pub fn recovery(step: &SweepStep, way: Way) -> v1::Recovery {
     let (holds, remedy) = match step {
         SweepStep::Held(safety) => (holds(&Vec::from_iter(safety.iter().cloned().map(Hold::Safety))), String::new()),
-        SweepStep::Stuck(obstacle) => (Vec::new(), obstacle.remedy(mode).to_string()),
+        SweepStep::Stuck(obstacle) => (Vec::new(), obstacle.remedy(way).to_string()),
         _ => Default::default(),
     };
     v1::Recovery { step: excerpt(&step.to_string(), 1000), holds, remedy }
@@ -42,4 +42,15 @@ pub fn recovery(step: &SweepStep, mode: Mode) -> v1::Recovery {
 /// holds allow neither.
 fn holds(holds: &[Hold]) -> Vec<v1::Hold> {
     wire::holds(holds, &Subject::Member(Default::default()), false)
+}
+
+/// Of the alarms that may be disarmed, those that the request is for, and the answer to it.
+pub fn disarming(
+    mut alarms: Vec<(MemberId, Alarm)>,
+    request: &v1::DisarmRequest,
+) -> (Vec<(MemberId, Alarm)>, v1::DisarmResponse) {
+    alarms
+        .retain(|(_, alarm)| request.alarm.is_empty() || alarm.to_string().eq_ignore_ascii_case(request.alarm.trim()));
+    let answer = v1::DisarmResponse { alarm: text(alarms.first().map(|(_, alarm)| alarm)) };
+    (alarms, answer)
 }

@@ -1,14 +1,14 @@
 //! Builds the API's status message from a plan.
 
-use std::{collections::BTreeSet, net::SocketAddr};
+use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
 use muster_common::{
     names::MemberId,
     text::{excerpt, printable},
 };
 use muster_plan::{
-    Action, Cluster, Contact, Member, Now, Outage, Past, Pending, Plan, Policy, Quorum, Removability, Subject, World,
-    advice, backup, belief::Belief, plan, store::List,
+    Action, Cluster, Contact, Member, Mode, Now, Outage, Past, Pending, Plan, Policy, Quorum, Removability, Subject,
+    Way, World, advice, backup, belief::Belief, plan, store::List,
 };
 use muster_proto::v1::{self, Health, Life, Verdict};
 
@@ -27,12 +27,9 @@ pub enum Part {
 /// The status of etcd alone. The fields about the coordinators and the agents are left empty.
 pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1::Status {
     let Some((cluster, store)) = world.cluster.as_ref().zip(world.store.as_ref()) else {
-        let errors = errors(belief);
-        let summary = format!("UNKNOWN: etcd has not answered: {errors}");
-        let findings =
-            belief.silence().map(|silence| wire::finding(&muster_plan::no_answer(silence))).into_iter().collect();
-        return v1::Status { summary, findings, stale: vec![stale(Part::Members, &errors)], ..v1::Status::default() };
+        return without_an_answer(belief, world, now);
     };
+    let (spare, uncounted_voters) = muster_plan::spare_voters(world, policy, now).unwrap_or_default();
     let Plan { actions, pending, findings, blocks_drains, expected_voters, sweep, .. } = plan(world, policy, now);
     let quorum = Quorum::of(cluster, |voter| voter.is_healthy(now));
     // Clients treat everything in `removals` and `history` as a removal, so other kinds have fields of their own.
@@ -40,8 +37,12 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
     let (history, past_changes): (Vec<&Past>, Vec<&Past>) =
         store.records.ledger().history().iter().partition(|past| past.change.kind.removes());
     let is_sweeping = world.sweep.as_ref().is_some_and(|sweep| sweep.trigger.is_some());
+    let way = if policy.mode == Mode::Enforce { Way::Coordinator } else { Way::Direct };
     let mut status = v1::Status {
-        recovery: sweep.filter(|_| is_sweeping).map(|step| space::recovery(&step, policy.mode)),
+        recovery: sweep.filter(|_| is_sweeping).map(|step| space::recovery(&step, way)),
+        spare_voters: Some(wire::count(spare)),
+        uncounted_voters,
+        hashes_compared_at: cluster.comparison.as_ref().and_then(|comparison| wire::timestamp(comparison.at)),
         last_snapshot: wire::last_snapshot(&store.records.cluster.snapshots),
         backups: backup::copies(world, now).into_iter().map(wire::backup_copy).collect(),
         cluster_id: cluster.id.to_string(),
@@ -85,9 +86,31 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
     }
     judge(&mut status, verdict);
     if cluster.outage(now) == Some(Outage::OutOfReach) {
-        status.summary = "NO QUORUM IN REACH: muster cannot use etcd, which may itself be well".to_owned();
+        let presented = cluster.members.values().flat_map(|member| &member.vitals.certificates);
+        let cause = match presented.chain(&world.own_certificates).any(|expiry| expiry.stops_etcd(now)) {
+            true => "a certificate has expired, so muster cannot use etcd",
+            false => "muster cannot use etcd, which may itself be well",
+        };
+        status.summary = format!("NO QUORUM IN REACH: {cause}");
     }
     status
+}
+
+/// The status while no member has answered, so that not even the list of members is known.
+fn without_an_answer(belief: &Belief, world: &World, now: Now) -> v1::Status {
+    let errors = errors(belief);
+    let (summary, findings) =
+        match muster_plan::expired_certificates(belief.certificates(), &world.own_certificates, now) {
+            expired if !expired.is_empty() => {
+                ("UNKNOWN: a certificate has expired, so muster cannot use etcd".to_owned(), expired)
+            }
+            _ => (
+                format!("UNKNOWN: etcd has not answered: {errors}"),
+                Vec::from_iter(belief.silence().map(muster_plan::no_answer)),
+            ),
+        };
+    let findings = findings.iter().map(wire::finding).collect();
+    v1::Status { summary, findings, stale: vec![stale(Part::Members, &errors)], ..v1::Status::default() }
 }
 
 /// The status without the figures that move all the time, so that comparing two shows only real changes.
@@ -95,7 +118,9 @@ pub fn steady(status: &v1::Status) -> v1::Status {
     let mut status = status.clone();
     for member in &mut status.members {
         (member.raft_index, member.db_size_bytes, member.db_in_use_bytes) = (0, 0, 0);
+        (member.wal_fsync_p99_micros, member.backend_commit_p99_micros, member.disk_free_bytes) = (0, 0, None);
     }
+    status.hashes_compared_at = None;
     status.backups.iter_mut().for_each(|copy| (copy.behind_seconds, copy.revision) = (0, copy.revision.min(1)));
     status.removals.iter_mut().for_each(|removal| removal.seconds_left = 0);
     let holds = status.changes.iter_mut().flat_map(|change| &mut change.holds);
@@ -107,12 +132,17 @@ pub fn steady(status: &v1::Status) -> v1::Status {
 pub fn judge(status: &mut v1::Status, verdict: Verdict) {
     let quorum = status.quorum.unwrap_or_default();
     let voters = format!("{} of {} voters healthy", quorum.healthy, quorum.voters);
-    let spare = quorum.failure_tolerance();
+    let spare = match status.spare_voters.unwrap_or(quorum.failure_tolerance()) {
+        spare if spare < quorum.failure_tolerance() => {
+            format!("{spare} more, as {}", status.uncounted_voters.join(", and "))
+        }
+        spare => format!("{spare} more"),
+    };
     let raised = status.members.iter().flat_map(|member| &member.alarms).chain(&status.alarms);
     let raised: Vec<String> = raised.cloned().collect::<BTreeSet<_>>().into_iter().collect();
     status.set_verdict(verdict);
     status.summary = match verdict {
-        Verdict::Healthy => format!("HEALTHY: {voters}, can lose {spare} more"),
+        Verdict::Healthy => format!("HEALTHY: {voters}, can lose {spare}"),
         Verdict::NoQuorum => {
             let is_up = |member: &&v1::Member| !member.learner && member.health() == Health::Unhealthy;
             let up = status.members.iter().filter(is_up).count();
@@ -123,9 +153,9 @@ pub fn judge(status: &mut v1::Status, verdict: Verdict) {
             format!("DEGRADED: writes fail, because etcd has raised {}; {voters}", raised.join(" and "))
         }
         _ if quorum.voters < status.expected_voters => {
-            format!("DEGRADED: {voters}, can lose {spare} more; {} are expected", status.expected_voters)
+            format!("DEGRADED: {voters}, can lose {spare}; {} are expected", status.expected_voters)
         }
-        _ => format!("DEGRADED: {voters}, can lose {spare} more"),
+        _ => format!("DEGRADED: {voters}, can lose {spare}"),
     };
 }
 
@@ -153,6 +183,7 @@ fn member(world: &World, policy: &Policy, now: Now, cluster: &Cluster, member: &
             format!("it has no URL to probe, but {sign}")
         }
         Contact::OutOfReach { sign, .. } => format!("{}, but {sign}", member.details.error),
+        Contact::Answering { .. } if member.vitals.has_diverged => "its data has diverged".to_owned(),
         _ => member.details.error.clone(),
     };
     let is_removable = checked.as_ref().is_some_and(|checked| checked.removability == Removability::Safe);
@@ -173,9 +204,24 @@ fn member(world: &World, policy: &Policy, now: Now, cluster: &Cluster, member: &
         db_in_use_bytes: member.details.space.in_use,
         db_quota_bytes: member.details.space.quota.unwrap_or(0),
         raft_index: member.details.raft_index,
+        wal_fsync_p99_micros: micros(member.vitals.disk.fsync),
+        backend_commit_p99_micros: micros(member.vitals.disk.commit),
+        certificate_expires_at: member
+            .vitals
+            .certificates
+            .iter()
+            .map(|expiry| expiry.at)
+            .min()
+            .and_then(wire::timestamp),
+        diverged: cluster.has_diverged(member),
+        disk_free_bytes: member.vitals.free_disk,
         alarms: alarms(cluster, |owner| owner == member.id),
         removability: checked.map(|checked| wire::removability(checked.removability)).unwrap_or_default().into(),
     }
+}
+
+fn micros(time: Option<Duration>) -> u32 {
+    time.unwrap_or_default().as_micros().try_into().unwrap_or(u32::MAX)
 }
 
 fn alarms(cluster: &Cluster, is_owner: impl Fn(MemberId) -> bool) -> Vec<String> {

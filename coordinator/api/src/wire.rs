@@ -35,7 +35,8 @@ pub fn removability(removability: Removability) -> v1::Removability {
 pub fn check(removal: &Preview, stop: &Preview) -> v1::CheckRemovalResponse {
     let v1::CheckStopResponse { safety, machines, meanwhile } = checked(removal, true);
     let stop_holds = check_stop(stop).machines.into_iter().flat_map(|machine| machine.holds).collect();
-    v1::CheckRemovalResponse { removability: safety, members: machines, remaining: meanwhile, stop_holds }
+    let warnings = removal.warnings.clone();
+    v1::CheckRemovalResponse { removability: safety, members: machines, remaining: meanwhile, stop_holds, warnings }
 }
 
 pub fn check_stop(stop: &Preview) -> v1::CheckStopResponse {

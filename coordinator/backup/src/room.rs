@@ -14,6 +14,8 @@ const KUBELET_EVICTS_AT_PERCENT: u64 = 15;
 pub struct Disk {
     /// The bytes available to an unprivileged user.
     pub free: u64,
+    /// The same with what the filesystem keeps back for root, which etcd usually is.
+    pub free_with_reserve: u64,
     size: u64,
 }
 
@@ -24,6 +26,7 @@ impl Disk {
         let disk = rustix::fs::statvfs(nearest).with_context(|| format!("cannot look at {}", nearest.display()))?;
         Ok(Self {
             free: disk.f_bavail.saturating_mul(disk.f_frsize),
+            free_with_reserve: disk.f_bfree.saturating_mul(disk.f_frsize),
             size: disk.f_blocks.saturating_mul(disk.f_frsize),
         })
     }
@@ -83,7 +86,9 @@ mod tests {
     #[test]
     fn a_save_leaves_room_for_etcd_and_does_not_bring_on_evictions() {
         const GIB: u64 = 1 << 30;
-        let needed = |free: u64, is_on_a_node| Disk { free, size: 100 * GIB }.needed_to_save(GIB, is_on_a_node);
+        let needed = |free: u64, is_on_a_node| {
+            Disk { free, free_with_reserve: 0, size: 100 * GIB }.needed_to_save(GIB, is_on_a_node)
+        };
         assert_eq!(needed(20 * GIB, false), 2 * GIB + FOR_ETCD);
         assert_eq!(needed(20 * GIB, true), 16 * GIB);
         assert_eq!(needed(10 * GIB, true), 2 * GIB + FOR_ETCD);

@@ -2,10 +2,7 @@
 
 use prost::Message;
 
-use crate::{
-    error::{Error, Result},
-    log::Change,
-};
+use crate::error::{Error, Result};
 
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
@@ -46,11 +43,6 @@ impl<'a> Row<'a> {
             is_deletion: mark == b"t",
             value,
         })
-    }
-
-    pub fn of(change: &'a Change) -> Self {
-        let Change { revision, index, is_deletion, ref key_value, .. } = *change;
-        Self { revision, index, is_deletion, value: key_value }
     }
 
     pub fn key(&self) -> Vec<u8> {

@@ -20,5 +20,5 @@ pub fn each(
         reader.walk(bucket, |key, value| visit(Row::parse(key, value).ok_or_else(malformed)?))?;
     }
     let Some((log, revision)) = log else { return Ok(Vec::new()) };
-    log.changes(revision, |change| visit(Row::of(change)))
+    log.changes(revision, |change| visit(change.row()))
 }

@@ -201,7 +201,7 @@ impl Writes {
 
     pub fn in_log(&self, mut visit: impl FnMut(&Write) -> Result<()>) -> Result<()> {
         let Some(log) = &self.log else { return Ok(()) };
-        log.changes(self.last.revision, |change| Write::show(Row::of(change), Some(change.time), &mut visit)).map(drop)
+        log.changes(self.last.revision, |change| Write::show(change.row(), Some(change.time), &mut visit)).map(drop)
     }
 
     /// All of them, in order.

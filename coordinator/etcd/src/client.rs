@@ -1,6 +1,13 @@
 //! Calls to one etcd member, each with a deadline. etcd-client's balancer is not used: it picks dead members.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use etcd_client::{
     AlarmAction, AlarmOptions, AlarmType, CompactionOptions, Compare, CompareOp, GetOptions, KeyValue,
@@ -14,7 +21,7 @@ use muster_common::{
     tls::{self, Server},
 };
 use muster_plan::{
-    Fault, Member, Outcome,
+    Alarm, Fault, Fingerprint, Member, Outcome,
     belief::{Entry, Keys},
     store::{LEADER_KEY, Revision, Writes},
 };
@@ -26,6 +33,9 @@ const WRITE_DEADLINE: Duration = Duration::from_secs(2);
 const LAST_LOOK: Duration = Duration::from_secs(1);
 /// The deadline for a compaction or a defragmentation. etcd carries on past it, and the probes show when it ends.
 const LONG_WORK: Duration = Duration::from_secs(30);
+const LONG_CHECK: Duration = Duration::from_secs(5);
+/// Enough for 8 GiB that are not in memory.
+const LONGEST_HASH: Duration = Duration::from_mins(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -33,6 +43,10 @@ pub enum Error {
     Timeout(Duration),
     #[error("no answer in {LONG_WORK:?}")]
     StillRunning,
+    #[error("a snapshot is being read from it")]
+    SnapshotOpen,
+    #[error("{0}")]
+    DiskFull(String),
     #[error("{0}")]
     AlreadyCompacted(String),
     #[error("{0}")]
@@ -74,6 +88,7 @@ impl From<etcd_client::Error> for Error {
             said if status.code() == Code::OutOfRange && said.contains("too large") => Self::TooLarge(said),
             said if DENIALS.iter().any(|words| said.contains(words)) => Self::Denied(said),
             said if said.contains("has been compacted") => Self::AlreadyCompacted(said),
+            said if said.contains("no space left on device") => Self::DiskFull(said),
             said if said.contains("member not found") => Self::NoSuchMember(said),
             said if said.contains("authentication is not enabled") => Self::AuthIsOff(said),
             said if said.contains("authentication failed") => Self::WrongPassword(said),
@@ -94,6 +109,8 @@ impl From<Error> for Outcome {
             Error::Refused(_) | Error::AlreadyCompacted(_) => Self::Refused(fault),
             Error::AuthIsOff(_) | Error::WrongPassword(_) | Error::AlreadySo(_) => Self::Refused(fault),
             Error::StillRunning => Self::Unknown(Fault::StillRunning),
+            Error::SnapshotOpen => Self::Refused(Fault::SnapshotOpen),
+            Error::DiskFull(_) => Self::Unknown(Fault::DiskFull),
             // The change may still commit.
             Error::Timeout(_) | Error::TooLarge(_) | Error::NoSuchMember(_) | Error::Failed(_) => Self::Unknown(fault),
         }
@@ -132,6 +149,7 @@ pub struct Client {
     pub(crate) grpc: etcd_client::Client,
     /// The same connection, for fetching `/metrics`, which is not gRPC.
     pub(crate) channel: Channel,
+    connections: Arc<AtomicU64>,
 }
 
 /// The answer to a read.
@@ -142,9 +160,16 @@ pub(crate) struct Read {
 
 impl Client {
     pub async fn new(endpoint: &Endpoint, credentials: Option<tls::Source>) -> Result<Self, Error> {
-        let channel = tls::channel(endpoint, credentials, Server::Etcd).map_err(etcd_client::Error::from)?;
+        let connections: Arc<AtomicU64> = Arc::default();
+        let channel = tls::counted_channel(endpoint, credentials, Server::Etcd, connections.clone());
+        let channel = channel.map_err(etcd_client::Error::from)?;
         let grpc = etcd_client::Client::from_channel(etcd_client::Channel::Tonic(channel.clone()), None).await;
-        Ok(Self { grpc: grpc?, channel })
+        Ok(Self { grpc: grpc?, channel, connections })
+    }
+
+    /// How many connections it has made. A member can restart so quickly that this is the only sign.
+    pub(crate) fn connections(&self) -> u64 {
+        self.connections.load(Ordering::Relaxed)
     }
 
     pub(crate) async fn status(&self, deadline: Duration) -> Result<StatusResponse, Error> {
@@ -248,12 +273,29 @@ impl Client {
         long_call("defragment", self.grpc.maintenance_client().defragment()).await
     }
 
-    /// Clears only this member's NOSPACE alarm. `etcdctl alarm disarm` would clear CORRUPT too.
-    pub(crate) async fn disarm_no_space(&self, owner: MemberId) -> Result<(), Error> {
+    /// Returns once the cluster has agreed to compact. Each member then frees its pages in the background.
+    pub async fn begin_compaction(&self, revision: Revision) -> Result<(), Error> {
+        match call("compact", LONG_CHECK, self.grpc.kv_client().compact(revision, None)).await {
+            Err(Error::AlreadyCompacted(_)) => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    /// Clears one alarm of one member. `etcdctl alarm disarm` would clear them all.
+    pub async fn disarm(&self, owner: MemberId, alarm: &Alarm) -> Result<(), Error> {
+        let alarm = match alarm {
+            Alarm::NoSpace => AlarmType::Nospace,
+            Alarm::Corrupt => AlarmType::Corrupt,
+            Alarm::Other(name) => return Err(Error::Refused(format!("muster does not know the alarm {name}"))),
+        };
         let (mut maintenance, mut options) = (self.grpc.maintenance_client(), AlarmOptions::new());
         options.with_member(owner.0);
-        let disarm = maintenance.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(options));
-        call("disarm", WRITE_DEADLINE, disarm).await.map(drop)
+        call("disarm", WRITE_DEADLINE, maintenance.alarm(AlarmAction::Deactivate, alarm, Some(options))).await.map(drop)
+    }
+
+    pub(crate) async fn hash(&self, revision: Revision) -> Result<Fingerprint, Error> {
+        let answer = call("hash", LONGEST_HASH, self.grpc.maintenance_client().hash_kv(revision)).await?;
+        Ok(Fingerprint { hash: answer.hash(), compacted_to: answer.compact_version() })
     }
 }
 

@@ -170,9 +170,10 @@ fn own_users() -> Error {
 }
 
 async fn log_in(plain: &Client, user: &str, password: &str) -> Result<Client, Error> {
-    let (channel, options) = (plain.channel.clone(), ConnectOptions::new().with_user(user, password));
-    let login = etcd_client::Client::from_channel(etcd_client::Channel::Tonic(channel.clone()), Some(options));
-    Ok(Client { grpc: call("authenticate", STEP, login).await?, channel })
+    let (mut client, options) = (plain.clone(), ConnectOptions::new().with_user(user, password));
+    let login = etcd_client::Client::from_channel(etcd_client::Channel::Tonic(client.channel.clone()), Some(options));
+    client.grpc = call("authenticate", STEP, login).await?;
+    Ok(client)
 }
 
 /// Lists the roles. The call goes through raft, so it also proves quorum.

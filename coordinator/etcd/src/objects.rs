@@ -60,6 +60,6 @@ impl Client {
 
     /// This member's quota in bytes, if it says.
     pub async fn quota(&self) -> Option<u64> {
-        page::quota(&page::fetch(self).await?)
+        page::read(self).await?.quota
     }
 }

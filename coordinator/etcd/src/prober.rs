@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use muster_common::{address::Endpoint, clock, retry::Retry, time::Time, tls};
+use muster_common::{address::Endpoint, clock, names::MemberId, retry::Retry, time::Time, tls};
 use muster_plan::{
     belief::{Answer, Belief, Failure, Handshake, News, Reading},
     store::List,
@@ -24,7 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     client::{Client, Error},
     handshake::try_handshake,
-    peer_traffic,
+    page, peer_traffic,
     probe::{self, Wanted},
 };
 
@@ -43,6 +43,10 @@ pub struct Prober<S> {
     due: watch::Sender<Time>,
     /// The connections that gave the last readings.
     clients: Arc<Mutex<BTreeMap<Endpoint, Client>>>,
+    /// Notified when a member answers over a new connection, and so may have another certificate.
+    pub(crate) reconnected: Arc<Notify>,
+    /// Held while hashes are asked for, so that no two members are at it at once.
+    pub(crate) hashing: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// What is known of an endpoint before a probe.
@@ -55,13 +59,25 @@ struct Wait<'a> {
 
 impl<S> Clone for Prober<S> {
     fn clone(&self) -> Self {
-        Self { state: self.state.clone(), due: self.due.clone(), clients: self.clients.clone() }
+        Self {
+            state: self.state.clone(),
+            due: self.due.clone(),
+            clients: self.clients.clone(),
+            reconnected: self.reconnected.clone(),
+            hashing: self.hashing.clone(),
+        }
     }
 }
 
 impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
     pub fn new(state: watch::Sender<S>) -> Self {
-        Self { state, due: watch::Sender::default(), clients: Arc::default() }
+        Self {
+            state,
+            due: watch::Sender::default(),
+            clients: Arc::default(),
+            reconnected: Arc::default(),
+            hashing: Arc::default(),
+        }
     }
 
     /// Never returns. `lease` is the key that holds muster's Lease in the API's etcd.
@@ -72,6 +88,15 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
 
     pub fn client(&self, endpoint: &Endpoint) -> Option<Client> {
         self.clients.lock().get(endpoint).cloned()
+    }
+
+    pub fn client_of(&self, member: MemberId) -> Option<Client> {
+        self.belief(|belief| self.client(belief.endpoint_of(member)?))
+    }
+
+    /// The client of a member that has quorum.
+    pub fn writer(&self) -> Option<Client> {
+        self.belief(|belief| self.client(belief.writer()?))
     }
 
     /// Asks for a probe of each member whose last one began before `since`.
@@ -125,7 +150,9 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
         let mut due = self.due.subscribe();
         let (mut lag, mut last_failure, mut is_routine): (Duration, Option<Failure>, bool) = Default::default();
         while let Ok(client) = Client::new(&endpoint, credentials.clone()).await {
-            let mut quota_task: Option<AbortOnDropHandle<()>> = None;
+            let (page_is_due, mut connections) = (Arc::new(Notify::new()), 0);
+            let pages = self.clone().keep_reading_pages(endpoint.clone(), client.clone(), page_is_due.clone());
+            let _pages = AbortOnDropHandle::new(tokio::spawn(pages));
             loop {
                 let started = clock::time();
                 let is_brief = is_routine && self.belief(|belief| belief.is_brief_enough(&endpoint, started));
@@ -149,10 +176,13 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
                 self.clients.lock().insert(endpoint.clone(), client.clone());
                 // Date a failure from at most one period ago: however long the wait, it shows the present state.
                 let from = if answer.is_ok() { started } else { started.max(clock::time().saturating_sub(PERIOD)) };
+                if answer.is_ok() && std::mem::replace(&mut connections, client.connections()) != connections {
+                    self.state.send_modify(|state| state.as_mut().reconnected(&endpoint, clock::time()));
+                    self.reconnected.notify_one();
+                }
                 self.take(&endpoint, Reading { started: from, finished: clock::time(), answer });
-                if last_failure.is_none() && quota_task.is_none() {
-                    let task = self.clone().keep_asking_for_quota(endpoint.clone(), client.clone());
-                    quota_task = Some(AbortOnDropHandle::new(tokio::spawn(task)));
+                if last_failure.is_none() && self.belief(|belief| belief.wants_page(&endpoint, clock::time())) {
+                    page_is_due.notify_one();
                 }
                 is_routine = until_due(&mut due, started).await;
                 // Reconnect after a failure, because a connection to a machine that lost power stays open.
@@ -196,6 +226,16 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
                     report_at = finished + PERIOD;
                 }
             }
+        }
+    }
+
+    /// Never returns. It is a task of its own, so that a slow page delays no probe.
+    async fn keep_reading_pages(self, endpoint: Endpoint, client: Client, is_due: Arc<Notify>) {
+        loop {
+            is_due.notified().await;
+            let (asked_at, page) = (clock::time(), page::read(&client).await);
+            self.state.send_modify(|state| state.as_mut().take_page(&endpoint, page, asked_at));
+            sleep_until(clock::instant(asked_at + LEAST_BETWEEN_PAGES)).await;
         }
     }
 

@@ -2,19 +2,15 @@
 
 use std::{ops::ControlFlow, time::Duration};
 
-use muster_common::{address::Endpoint, clock, names::MemberId};
-use muster_plan::{Outcome, SweepCall, belief::Belief, sweep::SweepStep};
-use tokio::time::{sleep, timeout};
+use muster_common::{clock, names::MemberId};
+use muster_plan::{Alarm, Outcome, SweepCall, belief::Belief, sweep::SweepStep};
+use tokio::time::timeout;
 
 use crate::{
     client::{Client, Error},
     page,
     prober::Prober,
 };
-
-/// A quota changes only with a restart, and a quick one can pass between two probes.
-const QUOTA_LASTS: Duration = Duration::from_mins(1);
-const ASK_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
 const SWEEP_TICK: Duration = Duration::from_secs(1);
 
@@ -31,6 +27,10 @@ pub trait SweepOwner {
 impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
     /// `client` must be the member's own.
     pub async fn defragment(&self, client: &Client, member: MemberId) -> Result<(), Error> {
+        // etcd would wait for the stream to end, and serve nothing until it had. This sees anyone's, not only muster's.
+        if page::read(client).await.is_some_and(|page| page.open_snapshots > 0) {
+            return Err(Error::SnapshotOpen);
+        }
         client.defragment().await?;
         self.state.send_modify(|state| state.as_mut().excuse(member, clock::time()));
         Ok(())
@@ -58,25 +58,12 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
     }
 
     async fn carry_out(&self, call: SweepCall) -> Outcome {
-        let client = self.belief(|belief| self.client(belief.endpoint_of(call.through())?));
-        let Some(client) = client else { return Outcome::OVERTAKEN };
+        let Some(client) = self.client_of(call.through()) else { return Outcome::OVERTAKEN };
         let result = match call {
             SweepCall::Compact { revision, .. } => client.compact(revision).await,
             SweepCall::Defragment(member) => self.defragment(&client, member).await,
-            SweepCall::Disarm { owner, .. } => client.disarm_no_space(owner).await,
+            SweepCall::Disarm { owner, .. } => client.disarm(owner, &Alarm::NoSpace).await,
         };
         result.map_or_else(Outcome::from, |()| Outcome::Done)
-    }
-
-    /// Never returns.
-    pub(crate) async fn keep_asking_for_quota(self, endpoint: Endpoint, client: Client) {
-        loop {
-            let quota = page::fetch(&client).await.map(|page| page::quota(&page));
-            self.state.send_modify(|state| match quota {
-                Some(quota) => state.as_mut().take_quota(&endpoint, quota),
-                None => state.as_mut().miss_quota(&endpoint),
-            });
-            sleep(if quota.is_some() { QUOTA_LASTS } else { ASK_AGAIN_AFTER }).await;
-        }
     }
 }

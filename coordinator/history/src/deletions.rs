@@ -15,8 +15,8 @@ use crate::{
 };
 
 /// Controllers delete these all day, of their own accord.
-const ROUTINE_IF_CONTROLLED: [&str; 5] =
-    [types::PODS, types::JOBS, "replicasets", "controllerrevisions", "endpointslices"];
+const ROUTINE_IF_CONTROLLED: [&str; 6] =
+    [types::API_SERVICES, types::PODS, types::JOBS, "replicasets", "controllerrevisions", "endpointslices"];
 /// These come and go with other objects, and name no owner.
 const ALWAYS_ROUTINE: [&str; 4] = [types::ENDPOINTS, "ipaddresses", "certificatesigningrequests", "volumeattachments"];
 
@@ -94,8 +94,7 @@ impl Deletions {
             self.all[at].fate = Fate::Gone;
             return Ok(());
         }
-        let metadata = stored::metadata(&write.decode()?.value).unwrap_or_default();
-        let ties = self.ties(&metadata);
+        let (metadata, ties) = self.read(key, write)?;
         if !metadata.is_terminating() {
             if let Some(at) = last {
                 self.all[at].next = Some((ties.uid, self.all.len() as u32));
@@ -114,9 +113,9 @@ impl Deletions {
     }
 
     /// Call for each row of a base, after its log.
-    pub fn take_from_base(&mut self, write: &Write) -> Result<()> {
+    pub fn take_from_base(&mut self, key: Key, write: &Write) -> Result<()> {
         if let Some(&at) = self.unknown.get(&self.hasher.hash_one(write.key)).filter(|_| !write.is_deletion) {
-            self.all[at].ties = self.ties(&stored::metadata(&write.decode()?.value).unwrap_or_default());
+            self.all[at].ties = self.read(key, write)?.1;
         }
         Ok(())
     }
@@ -124,6 +123,16 @@ impl Deletions {
     pub fn end_stretch(&mut self) {
         self.unknown.clear();
         self.living.clear();
+    }
+
+    fn read(&self, key: Key, write: &Write) -> Result<(Metadata, Ties)> {
+        let value = write.decode()?.value;
+        let metadata = stored::metadata(&value).unwrap_or_default();
+        let ties = self.ties(&metadata);
+        // kube-apiserver makes an APIService for each group of custom resources, and deletes it after the last of them.
+        // It names no owner, but kube-apiserver is its controller all the same.
+        let is_automatic = key.folder == types::API_SERVICES && stored::is_automanaged(&value);
+        Ok((metadata, Ties { owner: ties.owner | u64::from(is_automatic), ..ties }))
     }
 
     fn ties(&self, metadata: &Metadata) -> Ties {

@@ -83,7 +83,7 @@ impl Reading<'_> {
                 if self.matcher.see(key, write)? && wants_first_version {
                     self.versions.take(number, key, write)?;
                 }
-                self.deletions.take_from_base(write)
+                self.deletions.take_from_base(key, write)
             })?;
         }
         self.deletions.end_stretch();

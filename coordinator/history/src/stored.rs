@@ -23,6 +23,13 @@ pub fn metadata(value: &[u8]) -> Option<Metadata> {
     decode::<Object>(value)?.metadata
 }
 
+/// Whether an APIService has the label with which kube-apiserver marks its own. Only this type's labels are wanted, so
+/// no struct decodes them.
+pub fn is_automanaged(value: &[u8]) -> bool {
+    const LABEL: &[u8] = b"kube-aggregator.kubernetes.io/automanaged";
+    value.windows(LABEL.len()).any(|bytes| bytes == LABEL)
+}
+
 /// The provider and the key that the API encrypted a value with, such as `aescbc:v1:key1`. Empty if it did not.
 pub fn encryption(value: &[u8]) -> String {
     let parts = value.strip_prefix(ENCRYPTED).into_iter().flat_map(|rest| rest.split(|&byte| byte == b':').take(3));

@@ -9,6 +9,7 @@ pub struct BuiltIn {
     pub short: &'static str,
 }
 
+pub const API_SERVICES: &str = "apiregistration.k8s.io/apiservices";
 pub const CLAIMS: &str = "persistentvolumeclaims";
 pub const DEFINITIONS: &str = "apiextensions.k8s.io/customresourcedefinitions";
 pub const ENDPOINTS: &str = "services/endpoints";
@@ -29,7 +30,7 @@ const STORAGE: &str = "storage.k8s.io";
 
 /// A type that is missing here is still found, by the name of its folder.
 pub const BUILT_IN: &[BuiltIn] = &[
-    named("apiservices", "apiregistration.k8s.io", "apiservice", "").stored_in("apiregistration.k8s.io/apiservices"),
+    named("apiservices", "apiregistration.k8s.io", "apiservice", "").stored_in(API_SERVICES),
     named("certificatesigningrequests", "certificates.k8s.io", "certificatesigningrequest", "csr"),
     named("clusterrolebindings", RBAC, "clusterrolebinding", ""),
     named("clusterroles", RBAC, "clusterrole", ""),

@@ -20,16 +20,18 @@ mod request;
 mod safety;
 
 pub use features::{
+    alarms::{compaction, disarming},
     backup,
-    drains::check_stop,
+    certificates::without_members as expired_certificates,
+    drains::{check_stop, spare_voters},
     fence,
     health::findings::no_answer,
     removal::check_removal,
     space::{Defrag, sweep},
 };
-pub use gate::{Accepted, Ledger};
+pub use gate::{Accepted, Ledger, unrecorded::Unrecorded};
 pub use model::*;
 pub use muster_common::time::{Now, Time};
 pub use plan::{Plan, plan};
 pub use report::{Event, Severity, advice};
-pub use request::{Order, Request, Wanted};
+pub use request::{Order, Request, Wanted, preview_unrecorded};

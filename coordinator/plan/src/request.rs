@@ -11,8 +11,9 @@ use crate::{
         removal,
         space::Defrag,
     },
-    gate::{self, Accepted},
-    model::{Mode, NEWCOMER, Policy, Refusal, Saved, Subject, View, World},
+    gate::{self, Accepted, unrecorded},
+    model::{Kind, Mode, NEWCOMER, Policy, Refusal, Saved, Subject, Target, View, World},
+    nodes::resolve,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,6 +80,24 @@ impl Request {
                 gate::order(&view, subject, asked?, requester, *is_dry_run)
             }
         }
+    }
+}
+
+/// Previews a change that will be made without the ledger. `None` for the removal of a member that is not there.
+pub fn preview_unrecorded(
+    world: &World,
+    policy: &Policy,
+    now: Now,
+    (subject, kind): (&Subject, Kind),
+) -> Result<Option<Target>, Refusal> {
+    let view = unrecorded::view(world, policy, now)?;
+    if !view.cluster.has_quorum(now) {
+        return Err(Refusal::NoQuorum);
+    }
+    match resolve::member(&view, subject)? {
+        Some(member) => unrecorded::target(&view, member, kind).map(Some),
+        None if kind.removes() => Ok(None),
+        None => Err(Refusal::NoMember(subject.clone())),
     }
 }
 

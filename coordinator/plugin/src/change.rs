@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use muster_api::Target as _;
 use muster_common::names::NodeName;
-use muster_plan::Subject;
+use muster_plan::{Subject, is_parking};
 use muster_proto::v1::{self, Decision, promote_member_request::Target};
 
 use crate::{
@@ -138,6 +138,10 @@ impl Change {
             (Self::AddressUpdate(_), true) => {
                 format!("Member {id} is at {old} already, and its node has reported no other address.")
             }
+            (Self::AddressUpdate(_), false) if decision.peer_url.parse().is_ok_and(|url| is_parking(&url)) => format!(
+                "\nMember {id} had swapped addresses with another, and is parked so that {old} is free. It goes on working. \
+                 Now update the other's address, and last this one's again. Status has the commands."
+            ),
             (Self::AddressUpdate(_), false) => format!("\nMember {id} now has the peer URL {}.", decision.peer_url),
         }
     }

@@ -8,6 +8,7 @@ use muster_plan::Subject;
 use muster_proto::v1::{DefragmentResponse, MemberSpace};
 
 use crate::{
+    direct,
     failure::{Exit, Failure, Result},
     flags::{Direct, Global},
     operation::Operation,
@@ -30,16 +31,17 @@ enum Worker<'a> {
 
 pub struct Defragmentation<'a> {
     global: &'a Global,
+    direct: &'a Direct,
     worker: Worker<'a>,
 }
 
 impl<'a> Defragmentation<'a> {
-    pub async fn new(global: &'a Global, direct: &Direct, subject: Option<Subject>) -> Result<Self> {
+    pub async fn new(global: &'a Global, direct: &'a Direct, subject: Option<Subject>) -> Result<Self> {
         let worker = match direct.direct {
             true => Worker::Alone(Box::new(Alone::new(direct, subject).await?)),
             false => Worker::Coordinator(Box::new(Follower::new(global, subject).await?)),
         };
-        Ok(Self { global, worker })
+        Ok(Self { global, direct, worker })
     }
 }
 
@@ -48,10 +50,11 @@ impl Operation for Defragmentation<'_> {
     const PATIENCE: Duration = Duration::from_mins(30);
 
     async fn preview(&mut self) -> Result<ControlFlow<Exit, String>> {
-        let report = match &mut self.worker {
+        let mut report = match &mut self.worker {
             Worker::Coordinator(follower) => follower.ask(true).await?,
             Worker::Alone(alone) => space::preview(&alone.preview()?, false, None),
         };
+        direct::repeat_flags(self.direct, report.holds.iter_mut().map(|hold| &mut hold.remedy));
         if !report.holds.is_empty() {
             return finish(self.global, &report, &End::Held(report.holds.clone())).map(ControlFlow::Break);
         }
@@ -64,10 +67,15 @@ impl Operation for Defragmentation<'_> {
 
     async fn carry_out(&mut self) -> Result<Exit> {
         let mut report = DefragmentResponse::default();
-        let end = match &mut self.worker {
+        let mut end = match &mut self.worker {
             Worker::Coordinator(follower) => follower.work(&mut report).await?,
             Worker::Alone(alone) => alone.work(&mut report).await?,
         };
+        match &mut end {
+            End::Held(holds) => direct::repeat_flags(self.direct, holds.iter_mut().map(|hold| &mut hold.remedy)),
+            End::Stuck(recovery) => direct::repeat_flags(self.direct, [&mut recovery.remedy]),
+            End::Done => {}
+        }
         finish(self.global, &report, &end)
     }
 
@@ -89,7 +97,7 @@ fn preview(report: &DefragmentResponse) -> String {
     };
     let header = ["SIZE", "IN USE", "GAIN", "QUOTA"];
     let sizes = table(report, header, |one| [one.size_bytes, one.in_use_bytes, gain(one), one.quota_bytes]);
-    let warnings: String = report.warnings.iter().map(|warning| prose(&format!("Warning: {warning}."), "")).collect();
+    let warnings = render::warnings(&report.warnings);
     [print::verdict(&line, if report.is_recovery { Exit::Held } else { Exit::Done }), sizes, warnings].join("\n")
 }
 

@@ -5,15 +5,17 @@ use std::{
     time::Duration,
 };
 
+use futures::future::join_all;
 use muster_common::{address::Endpoint, clock, tls};
 use muster_etcd::{EtcdTls, Prober};
-use muster_plan::{Contact, Policy, World, belief::Belief, fence};
+use muster_plan::{Alarm, Contact, Policy, World, belief::Belief, fence};
 use muster_proto::v1;
 use tokio::{sync::watch, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     failure::{Exit, Failure, Result},
-    flags::Direct,
+    flags::{Direct, OWN_MEMBER, as_typed},
 };
 
 /// The folder, CA, certificate and key of each distribution.
@@ -23,21 +25,41 @@ const ETCD_FILES: [[&str; 4]; 4] = [
     ["var/lib/rancher/rke2/server/tls/etcd", "server-ca.crt", "client.crt", "client.key"],
     ["etc/ssl/etcd/ssl", "ca.pem", "node-HOST.pem", "node-HOST-key.pem"],
 ];
+const HANDSHAKE: Duration = Duration::from_millis(500);
 const SECOND_ROUND: Duration = Duration::from_millis(1500);
 
 pub struct Etcd {
     pub belief: watch::Sender<Belief>,
     pub prober: Prober<Belief>,
     pub credentials: Option<tls::Source>,
+    _probing: AbortOnDropHandle<()>,
 }
 
 impl Etcd {
     pub fn probe(direct: &Direct, steady_delay: Duration) -> Result<Self> {
-        let credentials = credentials(direct)?;
-        let belief = watch::Sender::new(Belief::new(&direct.program, direct.etcd_endpoints.clone(), steady_delay));
+        let belief = Belief::new(&direct.program, direct.etcd_endpoints.clone(), steady_delay);
+        Ok(Self::start(belief, credentials(direct)?))
+    }
+
+    pub fn start(belief: Belief, credentials: Option<tls::Source>) -> Self {
+        let belief = watch::Sender::new(belief);
         let prober = Prober::new(belief.clone());
-        tokio::spawn(prober.clone().run(credentials.clone(), None));
-        Ok(Self { belief, prober, credentials })
+        let _probing = AbortOnDropHandle::new(tokio::spawn(prober.clone().run(credentials.clone(), None)));
+        Self { belief, prober, credentials, _probing }
+    }
+
+    /// For a command that changes etcd. It fails unless etcd has answered.
+    pub async fn reach(direct: &Direct) -> Result<Self> {
+        let etcd = Self::probe(direct, Policy::default().steady_delay)?;
+        let status = etcd.status().await;
+        match status.verdict() {
+            v1::Verdict::Unspecified => Err(Failure::new(Exit::Unknown, status.summary)),
+            _ => Ok(etcd),
+        }
+    }
+
+    pub fn world(&self) -> World {
+        self.belief.borrow().world()
     }
 
     pub async fn status(&self) -> v1::Status {
@@ -51,14 +73,21 @@ impl Etcd {
                 !cluster.members.values().any(|member| matches!(member.contact, Contact::Unanswered { .. }))
             })
         };
-        let knows_all = |belief: &Belief| is_settled(belief) && belief.knows_quotas();
-        let _ = timeout(SECOND_ROUND, self.belief.subscribe().wait_for(knows_all)).await;
+        let knows_all = |belief: &Belief| is_settled(belief) && belief.has_read_pages();
+        let settle = async { drop(timeout(SECOND_ROUND, self.belief.subscribe().wait_for(knows_all)).await) };
+        let certificates = self.credentials.iter().map(|it| self.prober.read_certificates(it, HANDSHAKE));
+        tokio::join!(settle, join_all(certificates));
+        // Nothing else may put the members to work just for a status, but under CORRUPT the remedy depends on it.
+        if self.world().cluster.is_some_and(|cluster| cluster.has_alarm(&Alarm::Corrupt)) {
+            self.prober.compare_hashes().await;
+        }
         let mut world = self.belief.borrow().world();
         if let Some(lineage) = fence::lineage(&world) {
             let places = fence::places_to_look(&world);
             let old_cluster = muster_etcd::fence::find(lineage, &places, &self.credentials).await;
             world = World { old_cluster, ..self.belief.borrow().world() };
         }
+        world.own_certificates = muster_etcd::own_expiries(self.credentials.as_ref());
         muster_api::of_etcd(&self.belief.borrow(), &world, &Policy::default(), clock::now())
     }
 }
@@ -82,4 +111,21 @@ pub fn etcd_files(root: &Path) -> Option<EtcdTls> {
         };
         Some(EtcdTls { etcd_ca: Some(file(ca)?), etcd_cert: Some(file(certificate)?), etcd_key: Some(file(key)?) })
     })
+}
+
+/// Makes each command with `--direct` in these texts reach the same etcd as the command that was typed.
+pub fn repeat_flags<'a>(direct: &Direct, texts: impl IntoIterator<Item = &'a mut String>) {
+    let endpoints = Vec::from_iter(direct.etcd_endpoints.iter().map(ToString::to_string)).join(",");
+    let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
+    let typed = as_typed([
+        ("--etcd-endpoints", Some(endpoints).filter(|list| list != OWN_MEMBER)),
+        ("--etcd-ca", path(&direct.tls.etcd_ca)),
+        ("--etcd-cert", path(&direct.tls.etcd_cert)),
+        ("--etcd-key", path(&direct.tls.etcd_key)),
+    ]);
+    let complete = |line: &str| match line.starts_with("$ kubectl muster ") && line.ends_with(" --direct") {
+        true => format!("{line}{typed}"),
+        false => line.to_owned(),
+    };
+    texts.into_iter().for_each(|text| *text = Vec::from_iter(text.lines().map(complete)).join("\n"));
 }

@@ -19,6 +19,8 @@ mod snapshot;
 pub use history::{History, Reach, Top, Undelete};
 pub use snapshot::{Encryption, Export, Key, Record, Save, SnapshotCommand};
 
+pub const OWN_MEMBER: &str = "https://127.0.0.1:2379";
+
 const EXIT_CODES: &str = "Exit codes:
   0  healthy, safe or done           4  refused, or needs approval
   1  could not find out              5  no quorum
@@ -129,6 +131,8 @@ pub enum Command {
         /// Do not ask for confirmation
         #[arg(short, long)]
         yes: bool,
+        #[command(flatten)]
+        direct: Direct,
     },
     /// Give a learner that has caught up its vote
     Promote {
@@ -137,15 +141,25 @@ pub enum Command {
         /// Do not ask for confirmation
         #[arg(short, long)]
         yes: bool,
+        #[command(flatten)]
+        direct: Direct,
     },
     /// Give a voter's peer URL the address that its node now has
     UpdateAddress {
         /// The member's Node
-        #[arg(value_name = "NODE", value_parser = node)]
-        node: NodeName,
+        #[arg(value_name = "NODE", value_parser = node, required_unless_present = "id")]
+        node: Option<NodeName>,
+        /// With --direct, the member's ID instead
+        #[arg(long, value_name = "HEX", conflicts_with = "node", requires = "direct")]
+        id: Option<MemberId>,
+        /// With --direct, the new peer URL; the member must answer on that host
+        #[arg(long, value_name = "URL", requires = "direct", required_if_eq("direct", "true"))]
+        peer_url: Option<Endpoint>,
         /// Do not ask for confirmation
         #[arg(short, long)]
         yes: bool,
+        #[command(flatten)]
+        direct: Direct,
     },
     /// Give the free space in etcd's files back, one voter at a time, and end a NOSPACE alarm
     Defrag {
@@ -155,6 +169,22 @@ pub enum Command {
         /// Only the member with this ID
         #[arg(long, value_name = "HEX", conflicts_with = "node")]
         id: Option<MemberId>,
+        /// Do not ask for confirmation
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        direct: Direct,
+    },
+    /// End a CORRUPT alarm if every voter has the same data, or a NOSPACE alarm if there is any room
+    Disarm {
+        /// Do not ask for confirmation
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        direct: Direct,
+    },
+    /// Drop etcd's history up to now, if kube-apiserver does not
+    Compact {
         /// Do not ask for confirmation
         #[arg(short, long)]
         yes: bool,
@@ -306,13 +336,19 @@ pub struct Direct {
     #[arg(long)]
     pub direct: bool,
     /// With --direct, members to start from
-    #[arg(long, value_name = "URL,...", value_delimiter = ',', default_value = "https://127.0.0.1:2379")]
+    #[arg(long, value_name = "URL,...", value_delimiter = ',', default_value = OWN_MEMBER)]
     pub etcd_endpoints: Vec<Endpoint>,
     #[command(flatten)]
     pub tls: EtcdTls,
     /// With --direct, the coordinator's --program
     #[arg(long, value_name = "P", default_value = "k3s")]
     pub program: Program,
+}
+
+/// Flags and their values, quoted for a shell, each after a space.
+pub fn as_typed<'a>(flags: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    // Only a NUL cannot be quoted, and no argument can hold one.
+    flags.into_iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", shlex::try_quote(&value?).ok()?))).collect()
 }
 
 pub fn subjects(nodes: Vec<NodeName>, ids: Vec<MemberId>) -> Vec<Subject> {

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     connect,
-    direct::Etcd,
+    direct::{self, Etcd},
     failure::{Exit, Failure, Result},
     flags::{Direct, Global, Output},
     print, render,
@@ -23,8 +23,11 @@ use crate::{
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 pub async fn status(global: &Global, direct: &Direct) -> Result<Exit> {
-    let status =
-        if direct.direct { Etcd::probe(direct, Duration::ZERO)?.status().await } else { fetch(global, false).await? };
+    let status = if direct.direct {
+        to_paste_from(&Etcd::probe(direct, Duration::ZERO)?, direct).await
+    } else {
+        fetch(global, false).await?
+    };
     if global.wants_json() {
         print::message(&status)?;
     } else {
@@ -41,7 +44,7 @@ pub async fn watch(global: &Global, direct: &Direct) -> Result<Exit> {
     let follow = async {
         loop {
             let status = match &etcd {
-                Some(etcd) => etcd.status().await,
+                Some(etcd) => to_paste_from(etcd, direct).await,
                 None => updates.next().await?,
             };
             let before = shown.replace(muster_api::steady(&status));
@@ -64,6 +67,12 @@ pub async fn watch(global: &Global, direct: &Direct) -> Result<Exit> {
     timeout(global.timeout.unwrap_or(Duration::MAX), follow).await.unwrap_or(Ok(()))?;
     let last = shown.filter(|_| updates.trouble.is_none());
     last.map(|status| status.verdict().into()).ok_or_else(|| Failure::new(Exit::Unknown, updates.state()))
+}
+
+async fn to_paste_from(etcd: &Etcd, direct: &Direct) -> v1::Status {
+    let mut status = etcd.status().await;
+    direct::repeat_flags(direct, status.findings.iter_mut().map(|finding| &mut finding.remedy));
+    status
 }
 
 pub async fn version(global: &Global, client_only: bool) -> Result<Exit> {

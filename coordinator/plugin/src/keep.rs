@@ -82,7 +82,10 @@ async fn all(client: &mut Client) -> Result<Vec<Wanted>> {
         let node = removal.map_or(&member.node, |removal| &removal.node).parse().ok();
         Some(Wanted { subject: Subject::Member(member.id.parse().ok()?), node, is_precaution: removal.is_none() })
     });
-    let mut wanted: Vec<Wanted> = wanted.collect();
+    // A learner that has been asked for is not among the members yet.
+    let addition = status.changes.iter().find(|change| change.member_id == NEWCOMER.to_string());
+    let addition = addition.map(|_| Wanted { subject: Subject::Member(NEWCOMER), node: None, is_precaution: false });
+    let mut wanted: Vec<Wanted> = wanted.chain(addition).collect();
     wanted.sort_by_key(|one| one.is_precaution);
     Ok(wanted)
 }

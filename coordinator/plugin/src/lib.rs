@@ -4,8 +4,10 @@
 use std::process::ExitCode;
 
 use muster_kube::ca;
-use muster_plan::Subject;
+use muster_plan::{Kind, Subject};
 
+mod alarms;
+mod alone;
 mod change;
 mod check;
 mod complete;
@@ -33,9 +35,11 @@ mod snapshot;
 mod wait;
 mod watch;
 
+use alarms::{Compaction, Disarming};
+use alone::Alone;
 use change::Change;
 use defrag::Defragmentation;
-use failure::{Exit, Result, TIMEOUT, within};
+use failure::{Exit, Failure, Result, TIMEOUT, within};
 use flags::{Command, Flags};
 use removal::Removal;
 
@@ -60,13 +64,29 @@ async fn run(Flags { global, command }: Flags) -> Result<Exit> {
         }
         Command::Check { nodes, id, .. } => within(limit, check::removal(&global, flags::subjects(nodes, id))).await,
         Command::Guard { state } => within(limit, guard::switch(&global, state)).await,
-        Command::Remove { target, yes } => operation::run(&global, yes, Removal::new(&global, target.subject())).await,
-        Command::Promote { target, yes } => {
+        Command::Remove { target, yes, direct } if direct.direct => {
+            operation::run(&global, yes, Alone::new(&global, &direct, target.subject(), Kind::Removal)).await
+        }
+        Command::Remove { target, yes, .. } => {
+            operation::run(&global, yes, Removal::new(&global, target.subject())).await
+        }
+        Command::Promote { target, yes, direct } if direct.direct => {
+            operation::run(&global, yes, Alone::new(&global, &direct, target.subject(), Kind::Promotion)).await
+        }
+        Command::Promote { target, yes, .. } => {
             operation::run(&global, yes, change::Request::new(&global, Change::Promotion(target.subject()))).await
         }
-        Command::UpdateAddress { node, yes } => {
+        Command::UpdateAddress { node: Some(node), peer_url: None, yes, .. } => {
             operation::run(&global, yes, change::Request::new(&global, Change::AddressUpdate(node))).await
         }
+        Command::UpdateAddress { node, id, peer_url, yes, direct } => {
+            let wanted = node.map(Subject::Node).or(id.map(Subject::Member)).zip(peer_url);
+            let (subject, peer_url) =
+                wanted.ok_or_else(|| Failure::new(Exit::Usage, "give --direct and --peer-url too"))?;
+            operation::run(&global, yes, Alone::new(&global, &direct, subject, Kind::AddressUpdate { peer_url })).await
+        }
+        Command::Disarm { yes, direct } => operation::run(&global, yes, Disarming::new(&global, &direct)).await,
+        Command::Compact { yes, direct } => operation::run(&global, yes, Compaction::new(&global, &direct)).await,
         Command::Defrag { node, id, yes, direct } => {
             let subject = node.map(Subject::Node).or(id.map(Subject::Member));
             operation::run(&global, yes, Defragmentation::new(&global, &direct, subject)).await

@@ -30,11 +30,12 @@ impl<'a> Removal<'a> {
         Ok(Self { global, client, subject, id: String::new(), is_recorded: false })
     }
 
-    fn finish(&self, already_gone: bool) -> Result<Exit> {
+    fn finish(&self, answer: v1::RemoveMemberResponse) -> Result<Exit> {
         if self.global.wants_json() {
-            print::message(&v1::RemoveMemberResponse { member_id: self.id.clone(), already_gone })?;
-        } else if !already_gone {
-            print::raw(&print::prose(&format!("\nMember {} has been removed.", self.id), ""));
+            print::message(&v1::RemoveMemberResponse { member_id: self.id.clone(), ..answer })?;
+        } else if !answer.already_gone {
+            let next = if answer.removed_under_alarm { " To follow the alarm:\n$ kubectl muster status" } else { "" };
+            print::raw(&print::prose(&format!("\nMember {} has been removed.{next}", self.id), ""));
         }
         Ok(Exit::Done)
     }
@@ -47,7 +48,9 @@ impl Operation for Removal<'_> {
             print::raw(&render::check(&check));
         }
         match check.removability() {
-            Removability::NoMember => self.finish(true).map(ControlFlow::Break),
+            Removability::NoMember => self
+                .finish(v1::RemoveMemberResponse { already_gone: true, ..Default::default() })
+                .map(ControlFlow::Break),
             Removability::Safe | Removability::NeedsApproval => {
                 self.id = check.members.first().map(|member| member.member_id.clone()).unwrap_or_default();
                 Ok(ControlFlow::Continue(format!("Remove member {} from etcd? This cannot be undone.", self.id)))
@@ -63,7 +66,12 @@ impl Operation for Removal<'_> {
     }
 
     async fn carry_out(&mut self) -> Result<Exit> {
-        self.client.remove_member(RemoveMemberRequest { target: Some(Target::MemberId(self.id.clone())) }).await?;
+        let request = RemoveMemberRequest { target: Some(Target::MemberId(self.id.clone())) };
+        let answer = self.client.remove_member(request).await?.into_inner();
+        // Under an alarm no coordinator leads, so there would be no status to follow.
+        if answer.removed_under_alarm || answer.already_gone {
+            return self.finish(v1::RemoveMemberResponse { already_gone: false, ..answer });
+        }
         self.is_recorded = true;
         let mut updates = Updates::new(self.global, Some(self.client.clone()));
         let ended = updates
@@ -71,7 +79,7 @@ impl Operation for Removal<'_> {
         if ended.await?.members.iter().any(|member| member.id == self.id) {
             return Err(Failure::new(Exit::Refused, "the request was cancelled or dropped, and the member stays"));
         }
-        self.finish(false)
+        self.finish(answer)
     }
 
     fn timed_out(&self) -> Failure {

@@ -90,9 +90,13 @@ pub fn check(check: &v1::CheckRemovalResponse) -> String {
             let who = label(&member.node, &member.member_name, &member.member_id);
             member.holds.iter().map(move |hold| prose(&format!("{who}: {}: {}.", hold.reason, hold.message), ""))
         });
-    parts.push(holds.collect());
+    parts.extend([holds.collect(), warnings(&check.warnings)]);
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
+}
+
+pub fn warnings(warnings: &[String]) -> String {
+    warnings.iter().map(|warning| prose(&format!("Warning: {warning}."), "")).collect()
 }
 
 /// Describes pending removals. Those of a mass deletion are one mistake, so they share one paragraph.

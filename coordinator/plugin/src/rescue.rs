@@ -14,6 +14,7 @@ use crate::{
 
 mod address;
 mod coordinator;
+mod corrupt;
 mod keys;
 mod nodes;
 mod recovery;

@@ -18,6 +18,7 @@ use tokio::{
 use crate::{
     keys, room,
     state::{Attempts, Job, Shared, Source},
+    trust,
 };
 
 /// A base is taken no faster than this, and flushed in small steps, so that etcd's own flushes never queue behind it.
@@ -68,6 +69,8 @@ async fn save_if_due(shared: &Shared, source: &Source, pruning: &mut Attempts<'_
         taken = take(shared, source, overview) => taken?,
         () = shared.wait_for(|state| (!state.is_still(source)).then_some(())) => bail!("the member stopped answering"),
     };
+    // Compare only now. A member with a damaged page would crash on being hashed, and reading it back has ruled that out.
+    trust::compare(shared, &source.endpoint, source.position.member).await?;
     if let Some(last) = last.filter(|last| !last.encrypted && !base.encrypted) {
         base.proof = prove(shared, &last, (&spool, &base)).await;
     }

@@ -22,6 +22,7 @@ use crate::{
     leases::Leases,
     room,
     state::{Attempts, Job, Shared, Source},
+    trust,
 };
 
 /// The most that a loss of power can cost. Each flush competes with etcd's own, so it is not shorter.
@@ -131,6 +132,7 @@ impl<'a> Watch<'a> {
                     if self.batch.awaited.is_none() {
                         heard_at = Instant::now();
                     }
+                    trust::check(self.shared, self.source.position.member)?;
                     self.batch.take_check(answer?.with_context(|| endpoint.to_string())?)?;
                     ensure!(heard_at.elapsed() < LONGEST_SILENCE, "{endpoint} has changes that its watch does not send");
                     attempts.note(Ok(()));
@@ -195,7 +197,11 @@ async fn connect(shared: &Shared, last: Option<Extent>) -> anyhow::Result<(Endpo
     let mut found: anyhow::Result<(Endpoint, Client, Position)> = Err(anyhow!("--etcd-endpoints is empty"));
     for endpoint in &shared.settings.endpoints {
         let client = Client::new(endpoint, shared.settings.credentials.clone()).await?;
-        match client.position().await {
+        let trusted = async {
+            let position = client.position().await?;
+            trust::check_again(shared, endpoint, position.member).await.map(|()| position)
+        };
+        match trusted.await {
             Ok(position) if last.is_none_or(|last| continues(position, &last)) => {
                 return Ok((endpoint.clone(), client, position));
             }

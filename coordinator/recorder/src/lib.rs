@@ -9,10 +9,11 @@
 //! [`State`] and the files. Nothing here writes to etcd.
 #![doc(hidden)]
 
-use std::{fs::File, sync::Arc, thread, time::Duration};
+use std::{collections::BTreeSet, fs::File, sync::Arc, thread, time::Duration};
 
 use anyhow::Context;
 use muster_backup::Storage;
+use muster_common::names::MemberId;
 use tokio::{
     runtime,
     sync::{oneshot, watch},
@@ -31,6 +32,7 @@ mod room;
 mod schedule;
 mod settings;
 mod state;
+mod trust;
 mod turn;
 
 pub use report::{Copy, Report};
@@ -80,6 +82,11 @@ impl Recorder {
 
     pub fn report(&self) -> Report {
         Report::of(&self.shared)
+    }
+
+    /// Takes the coordinator's word on which members have diverged. Nothing more is recorded from those.
+    pub fn distrust(&self, members: BTreeSet<MemberId>) {
+        self.shared.state.send_if_modified(|state| std::mem::replace(&mut state.diverged, members) != state.diverged);
     }
 
     fn in_background(

@@ -1,9 +1,12 @@
 //! How good the backup is, for the coordinator to show.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
-use muster_backup::{Moment, Proof, Sidecar};
-use muster_common::{clock::unix_millis, names::ClusterId};
+use muster_backup::{Moment, Proof, Sidecar, room::Disk};
+use muster_common::{
+    clock::unix_millis,
+    names::{ClusterId, MemberId},
+};
 
 use crate::state::{Job, Shared, State};
 
@@ -12,6 +15,8 @@ pub struct Report {
     pub cluster: Option<ClusterId>,
     pub folder: Copy,
     pub bucket: Option<Copy>,
+    /// The member that is recorded from, and the bytes that are free on the disk with its data.
+    pub free_disk: Option<(MemberId, u64)>,
 }
 
 pub struct Copy {
@@ -29,6 +34,10 @@ pub struct Copy {
 
 impl Report {
     pub(crate) fn of(shared: &Shared) -> Self {
+        // An empty folder is not where etcd keeps its data, and may be on another disk. One that cannot be entered is.
+        let has_data = |folder: &&PathBuf| folder.join("member").try_exists().unwrap_or(true);
+        let disk = shared.settings.etcd_data_dir.as_ref().filter(has_data).and_then(|folder| Disk::of(folder).ok());
+        let free_disk = disk.map(|disk| disk.free_with_reserve);
         let state: &State = &shared.state.borrow();
         let has_bucket = shared.settings.bucket.is_some();
         let is_of_bucket = |job: Job| has_bucket && job >= Job::TakeTurn;
@@ -46,6 +55,7 @@ impl Report {
         let head = state.base.as_ref().and(state.head).map(|head| Moment { revision: head.revision, time: head.time });
         let base = state.base.clone().map(|base| (shared.storage.locate(&base.file_name()), base));
         Self {
+            free_disk: state.source.as_ref().map(|source| source.position.member).zip(free_disk),
             cluster: state.base.as_ref().map(|base| base.cluster_id),
             folder: copy(shared.settings.folder.display().to_string(), head, base, false),
             bucket: shared.settings.bucket.as_ref().map(|bucket| {

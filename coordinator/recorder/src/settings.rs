@@ -19,6 +19,8 @@ pub struct Settings {
     pub is_on_a_node: bool,
     /// Where the host's PKI is found.
     pub host_root: PathBuf,
+    /// The data folder of the member that is recorded from.
+    pub etcd_data_dir: Option<PathBuf>,
 }
 
 impl Settings {

@@ -1,9 +1,19 @@
 //! What the recorder's threads tell one another.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use muster_backup::{Entry, Moment, Sidecar, Storage, log::Header};
-use muster_common::{address::Endpoint, clock::unix_millis, names::Timeline, retry::Retry, text::causes};
+use muster_common::{
+    address::Endpoint,
+    clock::unix_millis,
+    names::{MemberId, Timeline},
+    retry::Retry,
+    text::causes,
+    time::Time,
+};
 use muster_etcd::{Client, Position};
 use tokio::sync::watch;
 
@@ -27,6 +37,10 @@ pub struct State {
     /// The newest base from which the log leads to `head`. Without one, nothing recent can be restored.
     pub base: Option<Sidecar>,
     pub database_bytes: u64,
+    /// The members whose data has diverged, by the coordinator's word.
+    pub diverged: BTreeSet<MemberId>,
+    /// The member that this recorder has itself found to have diverged, and when.
+    pub outvoted: Option<(MemberId, Time)>,
     /// The newest base that this recorder has in the bucket, and how far the log there goes.
     pub copied_base: Option<Entry>,
     pub copied: Option<Moment>,
@@ -76,6 +90,10 @@ pub struct Attempts<'a> {
 impl State {
     pub fn new() -> Self {
         Self { started_at: unix_millis(), ..Self::default() }
+    }
+
+    pub fn distrusts(&self, member: MemberId) -> bool {
+        self.diverged.contains(&member) || self.outvoted.is_some_and(|(outvoted, _)| outvoted == member)
     }
 
     pub fn is_still(&self, source: &Source) -> bool {

@@ -16,7 +16,7 @@ use muster_kube::{
     node::{Keys, Slim},
 };
 use muster_plan::{
-    Action, Expected, Fault, Kind, Mode, NodeRef, Outcome, RecordWrite,
+    Action, Expected, Fault, Mode, NodeRef, Outcome, RecordWrite,
     store::{self, CLUSTER_KEY, RECORDS_PREFIX, Writes},
 };
 use serde_json::Value;
@@ -67,14 +67,7 @@ impl Applier {
             }
             Action::Send { kind, member, through } => {
                 let prober = self.observer.prober.clone();
-                let send = async move |etcd: Client| match kind {
-                    Kind::Defragmentation => prober.defragment(&etcd, member).await,
-                    Kind::Removal => etcd.remove(member).await,
-                    Kind::LearnerRemoval => etcd.remove_learner(member).await,
-                    Kind::LearnerAddition { peer_url } => etcd.add_learner(&peer_url).await,
-                    Kind::Promotion => etcd.promote(member).await,
-                    Kind::AddressUpdate { peer_url } => etcd.set_peer_url(member, &peer_url).await,
-                };
+                let send = async move |etcd: Client| prober.send(&etcd, &kind, member).await;
                 self.call_unconditionally(through, send).await
             }
             Action::Guard(action) => {

@@ -45,6 +45,10 @@ impl Observer {
     pub fn start(&self, kubernetes: Kubernetes, etcd_credentials: Option<tls::Source>, lease_key: String) {
         let watcher = self.clone();
         tokio::spawn(async move { watcher.watch_kubernetes(&kubernetes).await });
+        tokio::spawn(self.prober.clone().keep_comparing_hashes());
+        if let Some(credentials) = etcd_credentials.clone() {
+            tokio::spawn(self.prober.clone().keep_reading_certificates(credentials));
+        }
         tokio::spawn(self.prober.clone().run(etcd_credentials, Some(lease_key)));
     }
 
@@ -81,7 +85,7 @@ impl Observer {
 
     /// A client of a member that has quorum.
     pub fn writer(&self) -> Option<Client> {
-        self.prober.client(self.facts.borrow().etcd.writer()?)
+        self.prober.writer()
     }
 
     pub fn take_report(&self, node: NodeName, agent: Agent) -> Result<Live, End> {

@@ -105,11 +105,26 @@ impl Cluster for Service {
         request: Request<v1::RemoveMemberRequest>,
     ) -> Result<Response<v1::RemoveMemberResponse>, Status> {
         let subject = required(&request.get_ref().target)?;
+        if self.shared.is_read_only() {
+            let (caller, asked) = (Caller::of(&request)?, request.into_inner());
+            // The sweep that follows must be in the replica that has the token, or there would be two.
+            let forward = async |mut leader: Client, request: Request<_>| leader.remove_member(request).await;
+            if self.shared.is_out_of_space()
+                && let Some(answer) = self.leaders_answer(&caller, SWEEP_REQUEST_DEADLINE, asked, forward).await
+            {
+                return answer;
+            }
+            return self.shared.remove_under_alarm(&subject, &caller.identity.to_string()).await.map(Response::new);
+        }
         let here = async |requester: String| {
             let remove = muster_plan::Request::Remove { subject: subject.clone(), requester: requester.clone() };
             let Accepted { member, .. } = self.shared.command(remove).await?;
             tracing::info!(%subject, %requester, "asked to remove");
-            Ok(v1::RemoveMemberResponse { member_id: wire::text(member), already_gone: member.is_none() })
+            Ok(v1::RemoveMemberResponse {
+                member_id: wire::text(member),
+                already_gone: member.is_none(),
+                removed_under_alarm: false,
+            })
         };
         self.on_leader(request, async |mut leader, request| leader.remove_member(request).await, here).await
     }
@@ -186,6 +201,16 @@ impl Cluster for Service {
             return answer.unwrap_or_else(|| self.shared.sweep(&defrag).map(Response::new));
         }
         self.on_leader(request, forward, async |_| self.shared.defrag(defrag).await).await
+    }
+
+    async fn disarm(&self, request: Request<v1::DisarmRequest>) -> Result<Response<v1::DisarmResponse>, Status> {
+        let requester = Caller::of(&request)?.identity.to_string();
+        self.shared.disarm(request.into_inner(), &requester).await.map(Response::new)
+    }
+
+    async fn compact(&self, request: Request<v1::CompactRequest>) -> Result<Response<v1::CompactResponse>, Status> {
+        let requester = Caller::of(&request)?.identity.to_string();
+        self.shared.compact(request.into_inner(), &requester).await.map(Response::new)
     }
 
     async fn set_fence(&self, request: Request<v1::SetFenceRequest>) -> Result<Response<v1::SetFenceResponse>, Status> {

@@ -60,8 +60,17 @@ const METHODS: [(&str, &str, Access); 13] = [
     ("/grpc.reflection.v1alpha.ServerReflection/", "ServerReflectionInfo", Access::Read),
 ];
 
-const WRITES: [&str; 7] =
-    ["RemoveMember", "KeepMember", "AddLearner", "PromoteMember", "UpdateAddress", "Defragment", "SetFence"];
+const WRITES: [&str; 9] = [
+    "RemoveMember",
+    "KeepMember",
+    "AddLearner",
+    "PromoteMember",
+    "UpdateAddress",
+    "Defragment",
+    "Disarm",
+    "Compact",
+    "SetFence",
+];
 
 pub fn around(routes: Routes) -> Layered {
     let limits = Arc::new(Limits::new());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use muster_common::{Invalid, address::Endpoint, tls};
 use muster_kube::lease::Replica;
-use muster_plan::Policy;
+use muster_plan::{CertificateUse, Expiry, Issuer, Policy};
 use muster_proto::v1;
 use tokio::{
     sync::{mpsc, watch},
@@ -51,7 +51,13 @@ pub enum Trust {
 impl Shared {
     pub(super) fn own_status(&self) -> v1::Status {
         let holder = self.holder.borrow().clone();
-        status::of_replica(&self.observer, &self.policy, &self.me, &holder)
+        let mut certificates = muster_etcd::own_expiries(self.etcd_credentials.as_ref());
+        // The built-in CA renews its certificates by itself.
+        if let Trust::Files(source) = &self.trust {
+            let at = source.borrow().certificate.as_ref().map(|own| own.not_after);
+            certificates.extend(at.map(|at| Expiry { of: CertificateUse::Server, at, issuer: Issuer::Unknown }));
+        }
+        status::of_replica(&self.observer, &self.policy, &self.me, &holder, certificates)
     }
 
     /// This replica's TLS credentials. `None` until the built-in CA has been read.

@@ -30,6 +30,7 @@ const QUEUED_PIECES: usize = 16;
 /// Time limits for a reader. While a snapshot is open, the member reuses no pages and cannot be defragmented.
 const LONGEST_STALL: Duration = Duration::from_secs(30);
 const LONGEST: Duration = Duration::from_hours(1);
+const COMPARES_IN: Duration = Duration::from_secs(3);
 const LONGEST_PLACE: usize = 500;
 
 pub struct Service {
@@ -104,12 +105,26 @@ impl Snapshots for Service {
             copies: request.copies.iter().map(backup_copy).collect(),
             base: request.base.as_ref().map(|base| saved(base, request.base_age_seconds)).transpose()?,
         };
-        if let Leader::At(url) = self.shared.leader().await? {
+        if !request.member_id.is_empty() {
+            let (member, free) = (request.member_id.parse().map_err(invalid)?, request.member_disk_free_bytes);
+            self.shared.observer.note(|facts| facts.etcd.take_free_disk(member, free, clock::time()));
+        }
+        // Under NOSPACE nobody leads, and that is when the replica that sweeps most needs to know of the disks.
+        let onward = match self.shared.is_out_of_space() {
+            true => self.shared.better_informed().filter(|_| !caller.forwarded),
+            false if let Leader::At(url) = self.shared.leader().await? => Some(url),
+            false => None,
+        };
+        if let Some(url) = onward {
             let call = async |to, request| SnapshotsClient::new(to).report_backup(request).await;
             return self.forwarder.send(&url, &caller, request, call).await;
         }
         self.shared.observer.facts.send_modify(|facts| facts.take_recording(recording));
-        Ok(Response::new(v1::ReportBackupResponse {}))
+        let cluster = self.shared.observer.facts.borrow().etcd.cluster().unwrap_or_default();
+        let diverged = cluster.members.values().filter(|member| member.vitals.has_diverged);
+        Ok(Response::new(v1::ReportBackupResponse {
+            diverged_member_ids: diverged.map(|it| it.id.to_string()).collect(),
+        }))
     }
 }
 
@@ -146,7 +161,10 @@ impl Service {
     }
 
     async fn open(&self, skipped: &[MemberId]) -> Result<(v1::SnapshotSource, Snapshot), Status> {
-        self.shared.observer.prober.refresh().await;
+        let prober = self.shared.observer.prober.clone();
+        prober.refresh().await;
+        // A member that has just restarted may not have been compared yet. A long comparison is left to finish alone.
+        let _ = timeout(COMPARES_IN, tokio::spawn(async move { prober.compare_hashes().await })).await;
         let (cluster, member, endpoint) = {
             let facts = self.shared.observer.facts.borrow();
             let world = facts.etcd.world();

@@ -88,6 +88,41 @@ groups:
         annotations:
           summary: etcd has raised {{ $labels.alarm }}, and takes no writes.
           runbook: docs/runbooks.md#etcd-alarm
+      - alert: MusterEtcdDiverged
+        expr: max(muster_findings{kind="Diverged"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: An etcd member's data is not the others', and its kube-apiserver may serve wrong answers.
+          runbook: docs/runbooks.md#members-have-diverged
+      - alert: MusterEtcdSlowDisk
+        expr: max(muster_findings{kind="SlowDisk"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An etcd member's disk is slow enough to risk elections.
+          runbook: docs/runbooks.md#slow-disk
+      - alert: MusterEtcdDiskFull
+        expr: max(muster_findings{kind="DiskFull"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An etcd member needs defragmenting, and its disk has no room for that.
+          runbook: docs/runbooks.md#disk-full
+      - alert: MusterEtcdNoPeerLink
+        expr: max(muster_findings{kind="NoPeerLink"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Two etcd voters cannot reach each other, so etcd may not survive the loss of a third.
+          runbook: docs/runbooks.md#no-peer-link
+      - alert: MusterEtcdCertificateExpiring
+        expr: max(muster_findings{kind="MemberCertificateExpiring"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A certificate of etcd's, or one that muster uses, has expired or expires within 30 days.
+          runbook: docs/runbooks.md#certificate-expiring
       - alert: MusterMembershipMismatch
         # Only the leader has the agents' reports.
         expr: >-

@@ -10,6 +10,7 @@ kubeadm:
     cert: /etc/kubernetes/pki/etcd/healthcheck-client.crt
     key: /etc/kubernetes/pki/etcd/healthcheck-client.key
   keyFolders: [/etc/kubernetes]
+  etcdDataDir: /var/lib/etcd
 kubespray:
   mode: enforce
   program: k3s
@@ -18,6 +19,7 @@ kubespray:
     - {path: /etc/kubernetes/manifests, type: DirectoryOrCreate}
   # Its certificate files are named after each host, which a Pod template cannot follow.
   etcdSecret: muster-etcd
+  etcdDataDir: /var/lib/etcd
 k3s:
   mode: observe
   program: k3s

@@ -20,6 +20,7 @@ replicas: {{ $chosen.coordinator.replicas }}
 drainGuard: {{ and $chosen.drainGuard.enabled (eq (.Values.mode | default $profile.mode) "enforce") }}
 snapshots: {{ toJson $chosen.snapshots }}
 keyFolders: {{ $profile.keyFolders | default list | toJson }}
+etcdDataDir: {{ $profile.etcdDataDir | default "" | quote }}
 everyNode: {{ or .Values.agent.everyNode $profile.everyNode false }}
 hostPaths: {{ concat $profile.hostPaths .Values.agent.hostPaths | default list | toJson }}
 {{- if or .Values.etcd.secretName (and $profile.etcdSecret (not .Values.etcd.hostFiles)) }}

@@ -12,8 +12,12 @@ metadata:
 spec:
   failurePolicy: {{ eq $action "Deny" | ternary "Fail" "Ignore" }}
   matchConstraints:
+    # These are the API's defaults. Argo CD would take them for a difference if the API had to add them.
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [nodes]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [nodes], scope: "*"}
   matchConditions:
     - name: has-a-member
       expression: >-

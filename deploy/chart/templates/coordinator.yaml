@@ -45,6 +45,8 @@ spec:
       labels:
         {{- include "muster.selector" "coordinator" | nindent 8 }}
         {{- include "muster.version" . | nindent 8 }}
+        # It tolerates a cordon, so Cluster API's drain would evict it again each time that it came back.
+        cluster.x-k8s.io/drain: skip
     spec:
       serviceAccountName: muster-coordinator
       priorityClassName: system-cluster-critical

@@ -23,3 +23,14 @@ metadata:
 spec:
   {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
 {{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: muster-dashboard
+  namespace: {{ .Release.Namespace }}
+  labels: {{ merge (dict) .Values.monitoring.labels (dict "grafana_dashboard" "1") | toJson }}
+data:
+  muster.json: {{ .Files.Get "files/dashboard.json" | toJson }}
+{{- end }}

@@ -29,6 +29,8 @@
 {{- $folder := ternary $own.hostPath "/snapshots" $onHost -}}
 {{- /* The PKI is mounted only if it can be stored encrypted. */ -}}
 {{- $keyFolders := ternary (concat $settings.keyFolders ($own.keyFolders | default list) | uniq) list (not (empty $own.encryptTo)) -}}
+{{- /* Only a recorder that follows its own host's member can speak for that member's disk. */ -}}
+{{- $etcdData := ternary ($own.etcdDataDir | default $settings.etcdDataDir) "" (and $onHost (empty .Values.etcd.endpoints)) -}}
 {{- $isRoot := or $onHost $settings.etcdFiles $keyFolders -}}
 {{- $names := dict "ca" "ca.crt" "cert" "tls.crt" "key" "tls.key" -}}
 apiVersion: v1
@@ -79,6 +81,9 @@ spec:
       labels:
         {{- include "muster.selector" "snapshot" | nindent 8 }}
         {{- include "muster.version" . | nindent 8 }}
+        {{- if not $onHost }}
+        cluster.x-k8s.io/drain: skip
+        {{- end }}
     spec:
       serviceAccountName: muster-snapshot
       priorityClassName: system-cluster-critical
@@ -138,6 +143,9 @@ spec:
             {{- if $onHost }}
             - --on-node=$(NODE_NAME)
             {{- end }}
+            {{- if $etcdData }}
+            - --etcd-data-dir=/etcd-data
+            {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
@@ -157,6 +165,9 @@ spec:
             {{- end }}
             {{- range $at, $path := $keyFolders }}
             - {name: keys-{{ $at }}, mountPath: {{ $path | quote }}, readOnly: true}
+            {{- end }}
+            {{- if $etcdData }}
+            - {name: etcd-data, mountPath: /etcd-data, readOnly: true}
             {{- end }}
             {{- if $own.bucket.secretName }}
             - {name: bucket, mountPath: /var/run/secrets/muster/bucket, readOnly: true}
@@ -178,6 +189,10 @@ spec:
         {{- range $at, $path := $keyFolders }}
         - name: keys-{{ $at }}
           hostPath: {path: {{ $path | quote }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- with $etcdData }}
+        - name: etcd-data
+          hostPath: {path: {{ . | quote }}, type: DirectoryOrCreate}
         {{- end }}
         {{- with $own.bucket.secretName }}
         - name: bucket

@@ -375,6 +375,7 @@ spec:
             - --namespace=muster-system
             - --coordinator=https://[$(MUSTER_SERVICE_HOST)]:9443
             - --on-node=$(NODE_NAME)
+            - --etcd-data-dir=/etcd-data
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
@@ -391,11 +392,14 @@ spec:
           volumeMounts:
             - {name: snapshots, mountPath: "/var/lib/muster/snapshots"}
             - {name: etcd, mountPath: /var/run/secrets/muster/etcd, readOnly: true}
+            - {name: etcd-data, mountPath: /etcd-data, readOnly: true}
       volumes:
         - name: snapshots
           hostPath: {path: "/var/lib/muster/snapshots", type: DirectoryOrCreate}
         - name: etcd
           secret: {secretName: "muster-etcd", defaultMode: 288}
+        - name: etcd-data
+          hostPath: {path: "/var/lib/etcd", type: DirectoryOrCreate}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -419,6 +423,8 @@ spec:
         app.kubernetes.io/name: muster
         app.kubernetes.io/component: coordinator
         app.kubernetes.io/version: "0.1.0"
+        # It tolerates a cordon, so Cluster API's drain would evict it again each time that it came back.
+        cluster.x-k8s.io/drain: skip
     spec:
       serviceAccountName: muster-coordinator
       priorityClassName: system-cluster-critical
@@ -596,8 +602,12 @@ metadata:
 spec:
   failurePolicy: Ignore
   matchConstraints:
+    # These are the API's defaults. Argo CD would take them for a difference if the API had to add them.
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [nodes]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [nodes], scope: "*"}
   matchConditions:
     - name: has-a-member
       expression: >-

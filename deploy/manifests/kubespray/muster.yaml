@@ -282,6 +282,8 @@ spec:
         app.kubernetes.io/name: muster
         app.kubernetes.io/component: coordinator
         app.kubernetes.io/version: "0.1.0"
+        # It tolerates a cordon, so Cluster API's drain would evict it again each time that it came back.
+        cluster.x-k8s.io/drain: skip
     spec:
       serviceAccountName: muster-coordinator
       priorityClassName: system-cluster-critical
@@ -412,8 +414,12 @@ metadata:
 spec:
   failurePolicy: Ignore
   matchConstraints:
+    # These are the API's defaults. Argo CD would take them for a difference if the API had to add them.
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [nodes]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [nodes], scope: "*"}
   matchConditions:
     - name: has-a-member
       expression: >-

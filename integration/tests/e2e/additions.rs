@@ -78,3 +78,18 @@ async fn the_leader_dies_at_each_write_of_an_addition() {
         lab.remove_by_hand("d").await;
     }
 }
+
+#[tokio::test]
+async fn keep_all_cancels_an_addition_that_is_pending() {
+    let mut lab = Lab::start(Setup::flags(&["--steady-delay=1s"])).await;
+    // etcd's own check refuses any addition while a voter is down, so muster's request stays pending.
+    lab.join("d").await;
+    lab.kill_member("d");
+    lab.define_member("e", "e").await;
+    until("the request is taken", async || ask(&lab, "e").await.is_some_and(|decision| decision.recorded)).await;
+    until("it is cancelled", async || {
+        lab.cli(&["keep", "--all"]).await.stdout.contains("addition of a learner is cancelled")
+    })
+    .await;
+    assert_eq!(lab.settled().await.changes, []);
+}

@@ -111,3 +111,69 @@ async fn the_only_member_is_mended_after_a_restore_with_etcds_default_peer_url()
     assert_eq!(lab.peer_url("a").await, format!("https://{}:2380", lab.ip("a")));
     lab.settled_when("all is well", |status| status.verdict() == Verdict::Healthy).await;
 }
+
+async fn moves(lab: &mut Lab, moved: &[(&str, &str)]) {
+    for (node, host) in moved {
+        lab.move_member(node, host).await;
+    }
+    lab.start_members(&Vec::from_iter(moved.iter().map(|(node, _)| *node)), &[]).await;
+    for (node, host) in moved {
+        lab.start_agent(node, &[&format!("--etcd-address={}", lab.ip(host))]).await;
+    }
+}
+
+async fn updated(lab: &Lab, node: &str) -> Output {
+    let update = async || Some(lab.follow_runbook("kubectl muster update-address cp-3", &[("cp-3", node)]).await);
+    let is_made = |output: &Output| output.code == 0 && !output.stdout.contains("already");
+    eventually(&format!("{node} is updated"), async || update().await.filter(is_made)).await
+}
+
+#[tokio::test]
+async fn two_that_have_moved_reach_each_other_only_through_the_third_so_it_must_not_stop() {
+    let mut lab = Lab::start(Setup::flags(&["--steady-delay=0s"])).await;
+    moves(&mut lab, &[("b", "here"), ("c", "there")]).await;
+    let status = lab.status_when("it is found", |status| finding(status, "NoPeerLink").is_some()).await;
+    assert!(status.summary.contains("3 of 3 voters healthy, can lose 0 more") && status.drains_blocked, "{status:?}");
+    lab.cli(&["check", "--stop", "a"]).await.exits(3).says("cannot reach each other");
+    lab.cli(&["remove", "a", "--yes"]).await.exits(3).says("cannot reach each other");
+    lab.directly("a", &["remove", "--id", &lab.hex("a"), "--yes"]).await.exits(3).says("cannot reach each other");
+
+    updated(&lab, "b").await;
+    lab.status_when("they are linked", |status| status.spare_voters == Some(1)).await;
+    lab.kill_member("a");
+    lab.put("written", "by b and c").await;
+}
+
+#[tokio::test]
+async fn one_of_two_voters_gets_its_new_address() {
+    let mut lab = Lab::start(Setup { flags: vec!["--steady-delay=0s"], ..Setup::voters(&["a", "b"]) }).await;
+    moves(&mut lab, &[("b", "elsewhere")]).await;
+    updated(&lab, "b").await;
+    assert_eq!(lab.peer_url("b").await, lab.members["b"].peer_url);
+    lab.settled_when("all is well", |status| status.verdict() == Verdict::Healthy).await;
+}
+
+#[tokio::test]
+async fn two_that_have_swapped_addresses_are_parted_by_parking_one() {
+    let mut lab = Lab::start(Setup::flags(&["--steady-delay=0s"])).await;
+    moves(&mut lab, &[("b", "c"), ("c", "b")]).await;
+    offered(&lab, "swapped addresses").await;
+    updated(&lab, "b").await.says("parked");
+    for node in ["c", "b"] {
+        updated(&lab, node).await;
+        assert_eq!(lab.peer_url(node).await, lab.members[node].peer_url);
+    }
+    lab.settled_when("all is well", |status| status.verdict() == Verdict::Healthy).await;
+}
+
+#[tokio::test]
+async fn one_that_cannot_answer_at_its_new_address_is_removed_and_rejoins() {
+    let mut lab = Lab::start(Setup::flags(&["--steady-delay=0s"])).await;
+    lab.move_member("c", "elsewhere").await;
+    lab.furnish("c", &[]);
+    lab.seen_healthy("c", false).await;
+    lab.follow_runbook("kubectl muster remove cp-3 ", &[("cp-3", "c")]).await.exits(0);
+    lab.on_host("c", &["rejoin", "--yes"]).await.exits(0);
+    lab.serving("c").await;
+    assert_eq!(lab.peer_url("c").await, lab.members["c"].peer_url);
+}

@@ -225,3 +225,21 @@ async fn it_can_be_a_subchart_with_a_condition() {
         assert_eq!(Output::of(helm.arg(parent.path())).await.ok().contains("replicas: 2"), is_enabled);
     }
 }
+
+#[tokio::test]
+async fn the_api_adds_nothing_to_a_policy_and_cluster_api_need_not_evict_a_deployment() {
+    let lab = Lab::bare(Setup::voters(&["a"])).await;
+    let rendered = without_hooks("profile=kubeadm,admission=deny,snapshots.claimName=backup").await;
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
+    let of_kind = |start: &'static str| {
+        objects.iter().filter(move |it| it["kind"].as_str().is_some_and(|it| it.starts_with(start)))
+    };
+    assert_eq!([of_kind("ValidatingAdmissionPolicy").count(), of_kind("Deployment").count()], [2, 2]);
+    for policy in of_kind("ValidatingAdmissionPolicy") {
+        let file = flag("filename", write(lab.path("policy.json"), policy.to_string()));
+        assert_eq!(lab.kubectl(&["create", &file, "--dry-run=server", "-o=json"]).await.json()["spec"], policy["spec"]);
+    }
+    for deployment in of_kind("Deployment") {
+        assert_eq!(deployment["spec"]["template"]["metadata"]["labels"]["cluster.x-k8s.io/drain"], "skip");
+    }
+}

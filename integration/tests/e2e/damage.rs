@@ -2,7 +2,6 @@
 
 use std::{fs, io::Write};
 
-use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
 use muster_lab::{
     process::tool,
     snapshots::{age_key, contents, offline, place},
@@ -18,6 +17,13 @@ async fn a_member_with_a_bad_page_is_passed_over_and_costs_no_good_snapshot() {
     let (recipient, identity) = (format!("--encrypt-to={}", age_key(&key)), flag("identity", &key));
     let direct = ["snapshot", "save", folder.to_str().unwrap(), "--keep=1"];
     lab.plant_a_victim().await;
+    // The coordinators hash each member once, when they start. That would crash one with a zeroed page.
+    for name in ["one", "two"] {
+        until("it has compared them", async || {
+            lab.metric(name, "muster_hashes_compared_timestamp_seconds").await > Some(0.0)
+        })
+        .await;
+    }
     for follower in ["b", "c"] {
         lab.zero_a_page(follower).await;
     }
@@ -41,9 +47,7 @@ async fn a_member_with_a_bad_page_is_passed_over_and_costs_no_good_snapshot() {
 #[tokio::test]
 async fn under_corrupt_a_direct_save_is_of_the_hosts_own_member_unless_that_is_the_one_named() {
     let lab = Lab::bare(Setup::default()).await;
-    let mut named = AlarmOptions::new();
-    named.with_member(lab.members["c"].id);
-    lab.etcd("a").alarm(AlarmAction::Activate, AlarmType::Corrupt, Some(named)).await.unwrap();
+    lab.raise_corrupt("c").await;
     let save = async |on: &str| {
         let knows = async || lab.direct(on, &[]).await.stdout.contains("CORRUPT");
         until("the member has the alarm", knows).await;

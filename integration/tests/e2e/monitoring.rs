@@ -27,11 +27,17 @@ async fn every_alert_has_a_passing_case_and_a_runbook() {
 #[tokio::test]
 async fn every_query_finds_data_in_the_demo_cluster_and_the_reference_lists_every_metric() {
     let lab = Lab::demo().await;
+    let data = flag("etcd-data-dir", &lab.members["cp-1"].data);
+    let _recorder = lab.record_and_report("cp-1", &lab.path("backup"), &[&data, "--schedule=@every 5s"]);
     let targets = ["one", "two"].map(|name| lab.address(name, muster::HTTP_PORT));
     let prometheus = Prometheus::start(lab.address("prometheus", 29_090), &lab.path("prometheus"), &targets).await;
     let series = async |query: &str| prometheus.series(&query.replace("$__rate_interval", "1m")).await;
 
-    let dashboard: Value = serde_json::from_str(&read("deploy/dashboard.json")).unwrap();
+    let rendered =
+        api::render_chart(&["--set=monitoring.dashboard=true", "--show-only=templates/monitoring.yaml"]).await;
+    let map: Value = serde_saphyr::from_str(&rendered.ok()).unwrap();
+    assert_eq!(map["metadata"]["labels"]["grafana_dashboard"], "1");
+    let dashboard: Value = serde_json::from_str(map["data"]["muster.json"].as_str().unwrap()).unwrap();
     let panels = dashboard["panels"].as_array().unwrap();
     for query in panels
         .iter()
@@ -50,8 +56,6 @@ async fn every_query_finds_data_in_the_demo_cluster_and_the_reference_lists_ever
     }
     prometheus.is_quiet().await;
 
-    let _recorder = lab.record_and_report("cp-1", &lab.path("backup"), &[]);
-    lab.settled_when("the recorder has reported", |status| !status.backups.is_empty()).await;
     let (_, scrape) = lab.http(&lab.leader().await, "/metrics").await.unwrap();
     let names: Vec<&str> = scrape.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
     let reference = read("docs/reference.md");

@@ -147,6 +147,8 @@ async fn a_member_that_dies_in_its_turn_holds_the_rest_until_it_is_back() {
     leaderless(&lab).await;
     assert_eq!(lab.defragmenting.order(), busy);
     lab.restart_member(&busy).await;
+    // The defragmentation may be what killed it, so only a person tries again.
+    until("it is asked for", async || lab.paste("kubectl muster defrag", &["--yes"]).await.code == 0).await;
     works_again(&lab).await;
     ledger.has_lost_nothing(&lab).await;
     lab.has_stock(stock).await;

@@ -34,7 +34,7 @@ const LAYERS: [(&str, &[&str]); 9] = [
     ("features", &["safety", "gate", "nodes"]),
     ("report", &["nodes", "features"]),
     ("plan", &["gate", "nodes", "features", "report"]),
-    ("request", &["belief", "gate", "features"]),
+    ("request", &["belief", "gate", "nodes", "features"]),
 ];
 
 /// What a crate must not depend on.
@@ -86,7 +86,7 @@ impl Visit<'_> for Mentions {
     fn visit_visibility(&mut self, _: &syn::Visibility) {}
 
     fn visit_item_mod(&mut self, item: &ItemMod) {
-        self.children.extend((item.ident != "tests").then(|| item.ident.to_string()));
+        self.children.extend((item.ident != "tests" && item.content.is_none()).then(|| item.ident.to_string()));
     }
 }
 

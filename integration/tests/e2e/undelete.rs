@@ -107,7 +107,10 @@ async fn nothing_is_overwritten_and_nothing_goes_back_that_would_clash_or_that_t
     }
     let before = stored(&lab, "/registry/example.com/").await;
     lab.run("delete crd widgets.example.com").await;
-    lab.look_back(&["history", "--deleted"]).await.says("crd/widgets.example.com with 2 objects");
+    // The API then deletes the APIService that it had made for the group, which nobody wants back.
+    until("that has gone", async || lab.kubectl(&["get", "apiservice", "v1.example.com"]).await.code != 0).await;
+    let listed = lab.look_back(&["history", "--deleted"]).await.says("crd/widgets.example.com with 2 objects");
+    listed.says("undelete crd/widgets.example.com");
     lab.undelete(&["crd/widgets.example.com", "-y"]).await.exits(0);
     until("the API serves them", async || lab.kubectl(&["get", "wg", "one", "two"]).await.code == 0).await;
     assert_eq!(stored(&lab, "/registry/example.com/").await, before);

@@ -31,13 +31,14 @@ const REUSE: &str = "`helm upgrade --reuse-values` no longer fills in missing va
 const OLD_DATA: &str = "`recover` keeps more, and leaves the old data elsewhere";
 const FENCE: &str = "Old members that come back after a recovery are fenced";
 const PROFILE: &str = "Buckets read the AWS profile";
+const TROUBLE: &str = "Status names trouble that has yet to stop etcd";
 const ROLLBACK: &str = "Rolling back is not supported";
 
 #[test]
 fn every_entry_has_a_test() {
     let tested = BTreeSet::from([
         LIVE, DEAD, ANNOTATION, PRESET, ENCRYPTION, PAGES, ONE_OFF, VOTERS, UPKEEP, REUSE, OLD_DATA, FENCE, PROFILE,
-        ROLLBACK, RECORDER,
+        ROLLBACK, RECORDER, TROUBLE,
     ]);
     assert_eq!(entries().keys().map(String::as_str).collect::<BTreeSet<_>>(), tested);
 }
@@ -326,4 +327,16 @@ async fn a_profile_can_be_kept_out() {
     };
     list(&[]).await.says("AWS_CA_BUNDLE");
     list(&[step(PROFILE, "CONFIG"), step(PROFILE, "SHARED")]).await.says("cannot list");
+}
+
+#[tokio::test]
+async fn waiting_for_voters_passes_where_status_now_warns() {
+    let mut lab = Lab::bare(Setup::default()).await;
+    let mut soon = pki::params("soon");
+    soon.not_after = (std::time::SystemTime::now() + std::time::Duration::from_hours(48)).into();
+    let [ca, cert, key] = lab.cluster_ca.save("soon", lab.cluster_ca.sign(soon, None, &[])).flags("etcd");
+    lab.start_coordinator_with("one", &[&ca, &cert, &key]).await;
+    lab.finding("MemberCertificateExpiring", "").await;
+    lab.cli(&["status"]).await.exits(3);
+    lab.cli(&Vec::from_iter(step(TROUBLE, "kubectl muster wait")[2..].iter().map(String::as_str))).await.exits(0);
 }

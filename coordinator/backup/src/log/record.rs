@@ -2,7 +2,10 @@
 
 use prost::Message;
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    row::Row,
+};
 
 /// Exactly one of the fields is set.
 #[derive(Clone, PartialEq, Message)]
@@ -52,5 +55,11 @@ impl Record {
             let next = (!records.is_empty()).then(|| Self::decode_length_delimited(&mut records))?;
             Some(next.inspect_err(|_| records = &[]).map_err(|_| Error::damaged("a change in it cannot be decoded")))
         })
+    }
+}
+
+impl Change {
+    pub fn row(&self) -> Row<'_> {
+        Row { revision: self.revision, index: self.index, is_deletion: self.is_deletion, value: &self.key_value }
     }
 }

@@ -20,6 +20,8 @@ const CONFIGURATION_FLAGS: [&str; 5] = [
     "authorization-config",
 ];
 
+const SECONDS_TO_CATCH_UP: u64 = 3600;
+
 #[derive(Clone, Debug)]
 pub struct Etcd {
     pub name: MemberName,
@@ -145,7 +147,7 @@ pub fn config_with_settings(text: &str, settings: &[(&str, String)]) -> anyhow::
     Ok(serde_saphyr::to_string(&config)?)
 }
 
-/// The manifest with these settings in place of any that it had for them.
+/// The manifest of a learner, with these settings in place of any that it had for them.
 pub fn with_settings(text: &str, settings: &[(&str, String)]) -> anyhow::Result<String> {
     let at = yaml::parse::<Pod>(text)?.unwrap_or_default().container("etcd").context("it has no container")?.0;
     let mut whole: Value = yaml::parse(text)?.unwrap_or_default();
@@ -167,6 +169,12 @@ pub fn with_settings(text: &str, settings: &[(&str, String)]) -> anyhow::Result<
             !is_replaced
         });
     }
+    // From etcd 3.5.19 a learner is not ready, and kubeadm's probe would kill it after 4 minutes of catching up.
+    if let Some(Value::Object(probe)) = etcd.get_mut("startupProbe") {
+        let period = probe.get("periodSeconds").and_then(Value::as_u64).unwrap_or(10).max(1);
+        let failures = probe.get("failureThreshold").and_then(Value::as_u64).unwrap_or(0);
+        probe.insert("failureThreshold".to_owned(), failures.max(SECONDS_TO_CATCH_UP / period).into());
+    }
     let last = if etcd["args"].is_array() { "args" } else { "command" };
     let words = etcd[last].as_array_mut().context("it has no command")?;
     words.extend(settings.iter().map(|(flag, value)| Value::from(format!("--{flag}={value}"))));
@@ -186,6 +194,7 @@ spec:
     args: ["--initial-advertise-peer-urls=https://10.0.0.1:2380", "--advertise-client-urls=https://10.0.0.1:2379,https://a:2379"]
     env: [{name: ETCD_INITIAL_CLUSTER_STATE, value: new}, {name: A, value: "on"}, {name: B, value: "010"}]
     volumeMounts: [{name: data, mountPath: /data}]
+    startupProbe: {failureThreshold: 24, periodSeconds: 10}
   volumes: [{name: data, hostPath: {path: /mnt/fast}}]
 "#;
 
@@ -208,6 +217,7 @@ spec:
             etcd["args"].as_array().unwrap()[2..],
             ["--initial-cluster=a=x,b=y", "--initial-cluster-state=existing"]
         );
+        assert_eq!(etcd["startupProbe"]["failureThreshold"], 360);
         // Both values must stay quoted, or the kubelet would read them as a boolean and a number.
         assert!(edited.contains("\"on\"") && edited.contains("\"010\"") && !edited.contains("ETCD_"), "{edited}");
         assert_eq!(with_settings(&edited, &settings).unwrap(), edited);

@@ -54,6 +54,8 @@ impl Belief {
             alarms: best.map(|answer| answer.alarms.clone()).unwrap_or_default(),
             strangers: self.strangers().map(|(heard, stranger)| (heard.from.clone(), stranger)).collect(),
             api_takes_writes: renewed_since && self.lease.is_live(self.lives.now),
+            comparison: self.hashes.comparison.clone(),
+            lacks_compaction: self.lacks_compaction(),
         })
     }
 
@@ -68,7 +70,7 @@ impl Belief {
         });
         let mut details =
             own.map_or(Details { error: error.unwrap_or_default(), ..Details::default() }, |own| own.details.clone());
-        details.space.quota = details.space.quota.or(heard.and_then(|heard| *self.quotas.get(heard.from)?));
+        details.space.quota = details.space.quota.or(self.quota_of(listed.id));
         // Only the leader can report on a silent member, so for such a member use the lag of one that has quorum.
         let lag = own.or(self.readings.quorum(&self.followed).map(|heard| heard.answer)).map(|answer| answer.lag);
         let answers = self.readings.ours(&self.followed).filter(|heard| heard.answer.member == listed.id);
@@ -81,6 +83,7 @@ impl Belief {
             details,
             found_at: answers.map(|heard| (heard.from.clone(), heard.at)).collect(),
             learning: self.learners.of(listed.id),
+            vitals: self.vitals_of(listed),
             ..listed.clone()
         }
     }
@@ -137,11 +140,6 @@ impl Belief {
     pub fn is_full(&self) -> Option<bool> {
         let alarms = &self.readings.quorum(&self.followed)?.answer.alarms;
         Some(alarms.iter().any(|(_, alarm)| *alarm == Alarm::NoSpace))
-    }
-
-    /// Whether every member that answers has been asked for its quota.
-    pub fn knows_quotas(&self) -> bool {
-        self.readings.ours(&self.followed).all(|heard| self.quotas.contains_key(heard.from))
     }
 
     /// Whether it matters that an endpoint does not answer. One that is only in `--etcd-endpoints` may have left etcd

@@ -62,9 +62,14 @@ impl Belief {
             self.restores += 1;
             self.lives.forget();
             self.learners = Learners::default();
+            self.forget_history();
+        }
+        if self.readings.quorum(&self.followed).is_some_and(|heard| heard.answer.alarms.is_empty()) {
+            self.hashes.end_alarm();
         }
         self.readings.keep_only(self.wanted_endpoints());
         self.update_lives();
+        self.update_links();
         news
     }
 
@@ -101,16 +106,6 @@ impl Belief {
     /// A defragmentation that this replica asked for has worked, so the member's pause was no failure.
     pub fn excuse(&mut self, member: MemberId, now: Time) {
         self.lives.excuse(member, now);
-    }
-
-    pub fn take_quota(&mut self, endpoint: &Endpoint, quota: Option<u64>) {
-        self.quotas.insert(endpoint.clone(), quota);
-        self.quotas.retain(|endpoint, _| self.readings.0.contains_key(endpoint));
-    }
-
-    /// The endpoint did not answer the request for its quota, so keep the last known value.
-    pub fn miss_quota(&mut self, endpoint: &Endpoint) {
-        self.take_quota(endpoint, self.quotas.get(endpoint).copied().flatten());
     }
 
     pub fn hint(&mut self, hints: Hints) {
@@ -166,7 +161,7 @@ impl Belief {
         answer.content.as_ref().is_some_and(|content| content.members == self.followed.members)
     }
 
-    fn update_lives(&mut self) {
+    pub(super) fn update_lives(&mut self) {
         let records = self.store().map(|store| &store.records);
         // Match an agent by name only if its Node is unbound. After kubespray has renamed the members, an agent can go
         // on reporting a name that now belongs to another member.
@@ -186,6 +181,7 @@ impl Belief {
             followed: &self.followed,
             readings: &self.readings,
             diverged: answers.map(|heard| (heard.answer.member, heard)).collect(),
+            outvoted: &self.hashes.diverged,
             attended,
             steady_delay: self.steady_delay,
         });

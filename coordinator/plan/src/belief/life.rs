@@ -59,6 +59,8 @@ pub(super) struct Evidence<'a> {
     pub readings: &'a Readings,
     /// Members that follow our raft log, but whose data differs from the others'.
     pub diverged: BTreeMap<MemberId, Heard<'a>>,
+    /// Members whose hash differs from a majority's. They serve reads, but their votes would keep the wrong data alive.
+    pub outvoted: &'a BTreeSet<MemberId>,
     /// Members whose machines have an agent connected.
     pub attended: BTreeSet<MemberId>,
     pub steady_delay: Duration,
@@ -122,7 +124,7 @@ impl Lives {
 
     fn answered(&self, life: &mut Life, member: &Member, heard: Heard, evidence: &Evidence) {
         (life.silent_since, life.leader_unavailable_since) = (None, None);
-        if heard.answer.healthy && heard.origin == Origin::Ours {
+        if heard.answer.healthy && heard.origin == Origin::Ours && !evidence.outvoted.contains(&member.id) {
             (life.contact, life.without_quorum_since) = (Contact::Healthy { at: heard.at }, None);
             return life.steadiness.healthy(self.now);
         }

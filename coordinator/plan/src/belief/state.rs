@@ -15,12 +15,14 @@ use muster_common::{
 
 use super::{
     followed::Followed,
+    hashes::Hashes,
     identity,
     learners::Learners,
     lease::LeaseLog,
     life::Lives,
     reading::endpoints,
     readings::{Heard, Origin, ROUND, Readings},
+    watched::Watched,
 };
 use crate::model::{Member, Store, Stranger};
 
@@ -41,8 +43,8 @@ pub struct Belief {
     /// The addresses of the host names in peer URLs.
     pub(super) resolved: BTreeMap<String, BTreeSet<IpAddr>>,
     pub(super) readings: Readings,
-    /// The quota of each endpoint that has been asked. `None` if it gave none.
-    pub(super) quotas: BTreeMap<Endpoint, Option<u64>>,
+    pub(super) watched: Watched,
+    pub(super) hashes: Hashes,
     pub(super) followed: Followed,
     pub(super) lives: Lives,
     pub(super) learners: Learners,
@@ -77,7 +79,8 @@ impl Belief {
             agents: BTreeMap::new(),
             lease: LeaseLog::default(),
             resolved: BTreeMap::new(),
-            quotas: BTreeMap::new(),
+            watched: Watched::default(),
+            hashes: Hashes::default(),
             followed: Followed::default(),
             lives: Lives::default(),
             learners: Learners::default(),

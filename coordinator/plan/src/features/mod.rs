@@ -8,7 +8,9 @@ use crate::{
 };
 
 pub(crate) mod address;
+pub(crate) mod alarms;
 pub mod backup;
+pub(crate) mod certificates;
 pub(crate) mod drains;
 pub mod fence;
 pub(crate) mod health;

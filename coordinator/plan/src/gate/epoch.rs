@@ -19,7 +19,7 @@ pub(crate) fn track(view: &View, draft: &mut Draft) {
         begin_epoch(view, draft);
     }
     let cluster = &mut draft.records.cluster;
-    // Drop expired peaks from the record, because a new leader treats every recorded peak as recent.
+    // Drop expired peaks from the record, because a new leader that knows no member's clock treats every recorded peak as recent.
     cluster.peaks.retain(|&voters, &mut unix| is_recent(view, voters, unix));
     if voters.len() < cluster.voters.len() {
         cluster.peaks.insert(cluster.voters.len(), view.now.unix);
@@ -56,5 +56,5 @@ fn begin_epoch(view: &View, draft: &mut Draft) {
 }
 
 fn is_recent(view: &View, voters: usize, unix: u64) -> bool {
-    view.store.ages.of_peak(voters, unix, view.now.time) < PEAK_LASTS
+    view.age(unix, view.store.ages.of_peak(voters, unix, view.now.time)) < PEAK_LASTS
 }

@@ -17,6 +17,7 @@ mod proposal;
 mod requests;
 mod schedule;
 mod stall;
+pub(crate) mod unrecorded;
 
 pub(crate) use draft::Draft;
 pub use ledger::Ledger;

@@ -6,7 +6,7 @@ use muster_common::{names::MemberId, time::Time};
 
 use super::{Draft, Urgency};
 use crate::{
-    model::{Action, Effect, Effects, Expected, Kind, Member, Mode, NEWCOMER, Pending, Records, Step, View},
+    model::{Action, Effect, Effects, Expected, Kind, Member, Mode, NEWCOMER, Pending, Records, Slowness, Step, View},
     safety::{self, FRESH},
 };
 
@@ -36,6 +36,10 @@ struct Unfitness {
     is_follower: bool,
     /// Avoid a voter that may be about to go: if it were given the leadership, that would have to move again.
     has_change_pending: bool,
+    /// Every write waits for the leader's disk.
+    slowness: Slowness,
+    /// A leader must reach every follower.
+    lacks_links: bool,
     lag: Reverse<u64>,
 }
 
@@ -106,7 +110,7 @@ fn priority(view: &View, Candidate { pending, urgency, .. }: &Candidate) -> Prio
 }
 
 /// The next step of the chosen change. The plan holds the action back until the intent is stored.
-fn advance(
+pub(super) fn advance(
     view: &View,
     records: &Records,
     target: &Member,
@@ -149,6 +153,8 @@ fn advance(
     let through = fit.min_by_key(|voter| Unfitness {
         is_follower: view.cluster.leader != Some(voter.id),
         has_change_pending: records.ledger().get(voter.id).is_some(),
+        slowness: voter.vitals.disk.slowness,
+        lacks_links: !voter.vitals.unlinked.is_empty(),
         lag: Reverse(voter.details.raft_index),
     });
     let Some(through) = through.filter(|_| is_proven).map(|voter| voter.id) else {

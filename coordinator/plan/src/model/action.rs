@@ -152,6 +152,10 @@ pub enum Fault {
     Denied,
     /// The call's deadline has passed, but etcd carries on with the work.
     StillRunning,
+    /// The member has no room for the second file that a defragmentation writes.
+    DiskFull,
+    /// A snapshot is being read from the member. A defragmentation would wait for it, and serve nothing meanwhile.
+    SnapshotOpen,
     /// An error message from etcd or the API. It is only shown, and no decision depends on it.
     Outside(String),
 }

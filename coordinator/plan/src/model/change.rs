@@ -1,9 +1,13 @@
 //! A change to etcd that has been asked for.
 
-use std::{collections::BTreeSet, fmt, net::IpAddr};
+use std::{
+    collections::BTreeSet,
+    fmt,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use muster_common::{
-    address::Endpoint,
+    address::{Endpoint, Host},
     names::{MemberId, NodeName},
 };
 use strum::{EnumDiscriminants, EnumIter, EnumString, IntoStaticStr, VariantNames};
@@ -32,6 +36,16 @@ pub enum Kind {
 /// The placeholder ID of a learner that etcd has yet to add. No real member has it. One is enough, because etcd takes
 /// one learner at a time.
 pub const NEWCOMER: MemberId = MemberId(0);
+
+/// Whether a peer URL is where a member is parked while members swap addresses, as etcd lets no two share one.
+pub fn is_parking(peer_url: &Endpoint) -> bool {
+    *peer_url == parking(peer_url.tls)
+}
+
+/// Port 9 is reserved for discarding, so no etcd listens there.
+pub(crate) fn parking(tls: bool) -> Endpoint {
+    Endpoint { tls, host: Host::Ip(Ipv4Addr::LOCALHOST.into()), port: 9 }
+}
 
 impl Kind {
     pub fn effect(&self) -> Effect {

@@ -13,7 +13,7 @@ use muster_common::{
 };
 use strum::{Display, EnumString, VariantNames};
 
-use super::{Learning, Space};
+use super::{Comparison, Learning, Space, Vitals};
 
 /// A probe older than this is ignored, because the replica itself may have been paused since.
 const RECENT: Duration = Duration::from_secs(4);
@@ -32,6 +32,9 @@ pub struct Cluster {
     pub strangers: BTreeMap<Endpoint, Stranger>,
     /// The API has taken a write since muster last saw a quorum.
     pub api_takes_writes: bool,
+    pub comparison: Option<Comparison>,
+    /// etcd has never been compacted, or not for several of kube-apiserver's intervals.
+    pub lacks_compaction: bool,
 }
 
 /// What answers at an endpoint, when it is not the etcd that muster follows.
@@ -97,6 +100,7 @@ pub struct Member {
     pub found_at: BTreeMap<Endpoint, Time>,
     /// Empty for a voter.
     pub learning: Learning,
+    pub vitals: Vitals,
 }
 
 /// What the last probes show of a member. `at` is when the probe or sample that showed it began.
@@ -132,6 +136,13 @@ pub struct Details {
     pub space: Space,
     pub raft_index: u64,
     pub error: String,
+}
+
+/// Major, minor and patch.
+pub(crate) type Version = (u64, u64, u64);
+
+pub(crate) fn version_of(text: &str) -> Option<Version> {
+    semver::Version::parse(text).ok().map(|version| (version.major, version.minor, version.patch))
 }
 
 impl Member {
@@ -259,6 +270,24 @@ impl Cluster {
     /// One voter's linearizable read proves quorum.
     pub fn has_quorum(&self, now: Now) -> bool {
         self.voters().any(|voter| voter.is_healthy(now))
+    }
+
+    /// Whether etcd refuses writes, so that nothing can be recorded and no coordinator can lead.
+    pub fn is_read_only(&self) -> bool {
+        self.is_full() || self.has_alarm(&Alarm::Corrupt)
+    }
+
+    /// Whether a member's hash or its revision has shown that its data is not the cluster's.
+    pub fn has_diverged(&self, member: &Member) -> bool {
+        member.vitals.has_diverged || self.strangers.values().any(|stranger| stranger.diverged() == Some(member.id))
+    }
+
+    /// Under CORRUPT, the majority of the voters whose hashes agree. A voter that has restarted since is left out.
+    pub fn sound_majority(&self) -> Option<Vec<MemberId>> {
+        let comparison = self.comparison.as_ref().filter(|comparison| comparison.is_under_alarm)?;
+        let mut sound = comparison.majority_of(&Vec::from_iter(self.voter_ids()))?;
+        sound.retain(|id| self.members.get(id).is_some_and(|voter| voter.vitals.is_vetted));
+        (sound.len() * 2 > self.voters().count()).then_some(sound)
     }
 
     pub fn is_last_voter(&self, id: MemberId) -> bool {

@@ -7,7 +7,15 @@ use muster_common::{
     names::{MemberId, NodeName},
 };
 
-use super::{Mode, Subject, store::PREFIX};
+use super::{Subject, store::PREFIX};
+
+/// How a person's command reaches etcd.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Way {
+    Coordinator,
+    /// With `--direct`, as root on a control-plane host.
+    Direct,
+}
 
 /// Every command that muster suggests. People paste these, so each is built from validated values, and text from
 /// outside never gets into one.
@@ -19,7 +27,10 @@ pub enum Command {
     Promote(Subject),
     UpdateAddress(NodeName),
     Defrag,
-    DefragDirect,
+    Compact,
+    Disarm,
+    /// One of the plugin's commands, with `--direct`.
+    Direct(Box<Self>),
     Top,
     Recover,
     Rejoin,
@@ -32,6 +43,8 @@ pub enum Command {
     UnfenceDirect(Option<Endpoint>),
     StatusThrough,
     RenewCertificates,
+    RenewWithKubespray,
+    RestartRancher,
     ListRecorders,
     CheckAnyNode,
     CheckStop(Vec<Subject>),
@@ -45,23 +58,18 @@ pub enum Command {
     AnnotateKeep(Option<NodeName>),
     RestartKubelet,
     MarkControlPlane(Option<NodeName>),
-    DisarmAlarms,
     DeleteKey(String),
     ListKeys,
-    CompareHashes,
     UpdatePeerUrl(MemberId, Endpoint),
-    PromoteByHand(MemberId),
-    RemoveByHand(MemberId),
 }
 
 impl Command {
-    /// The command that removes a member. Outside enforce mode muster would refuse, so it is etcdctl's.
-    pub(crate) fn remove(member: MemberId, mode: Mode) -> Self {
-        if mode == Mode::Enforce { Self::Remove(Subject::Member(member)) } else { Self::RemoveByHand(member) }
+    pub(crate) fn by(self, way: Way) -> Self {
+        if way == Way::Direct { Self::Direct(Box::new(self)) } else { self }
     }
 
-    pub(crate) fn promote(member: MemberId, mode: Mode) -> Self {
-        if mode == Mode::Enforce { Self::Promote(Subject::Member(member)) } else { Self::PromoteByHand(member) }
+    pub(crate) fn remove(member: MemberId, way: Way) -> Self {
+        Self::Remove(Subject::Member(member)).by(way)
     }
 }
 
@@ -74,10 +82,10 @@ impl fmt::Display for Command {
             Self::KeepAll => write!(f, "kubectl muster keep --all"),
             Self::Promote(subject) => write!(f, "kubectl muster promote {subject}"),
             Self::UpdateAddress(node) => write!(f, "kubectl muster update-address {node}"),
-            Self::PromoteByHand(member) => write!(f, "etcdctl member promote {member}"),
-            Self::RemoveByHand(member) => write!(f, "etcdctl member remove {member}"),
             Self::Defrag => write!(f, "kubectl muster defrag"),
-            Self::DefragDirect => write!(f, "kubectl muster defrag --direct"),
+            Self::Compact => write!(f, "kubectl muster compact"),
+            Self::Disarm => write!(f, "kubectl muster disarm"),
+            Self::Direct(command) => write!(f, "{command} --direct"),
             Self::Top => write!(f, "kubectl muster top"),
             Self::Recover => write!(f, "kubectl muster recover"),
             Self::Rejoin => write!(f, "kubectl muster rejoin"),
@@ -92,6 +100,11 @@ impl fmt::Display for Command {
             Self::StatusThrough => write!(f, "kubectl muster status --direct --etcd-endpoints https://OTHER:2379"),
             Self::Fence => write!(f, "kubectl muster fence"),
             Self::RenewCertificates => write!(f, "kubeadm certs renew all"),
+            Self::RenewWithKubespray => {
+                write!(f, "ansible-playbook -b -i INVENTORY cluster.yml --tags etcd -e force_etcd_cert_refresh=true")
+            }
+            // A pattern matches only the units that are there, so this is right on both.
+            Self::RestartRancher => write!(f, "systemctl try-restart 'k3s*' 'rke2-server*'"),
             Self::ListRecorders => {
                 write!(f, "kubectl get pods -A -l app.kubernetes.io/name=muster,app.kubernetes.io/component=snapshot")
             }
@@ -112,7 +125,6 @@ impl fmt::Display for Command {
                 plain.try_for_each(|(key, value)| write!(f, " {key}={value}"))
             }
             Self::ListKeys => write!(f, "etcdctl get --prefix --keys-only {PREFIX}"),
-            Self::CompareHashes => write!(f, "etcdctl endpoint hashkv --cluster"),
             Self::AnnotateKeep(node) => {
                 write!(f, "kubectl annotate node {} etcd-muster.dev/keep-member=true", or_blank(node))
             }
@@ -120,9 +132,10 @@ impl fmt::Display for Command {
             Self::MarkControlPlane(node) => {
                 write!(f, "kubeadm init phase mark-control-plane --node-name {}", or_blank(node))
             }
-            Self::DisarmAlarms => write!(f, "etcdctl alarm disarm"),
             Self::DeleteKey(key) => write!(f, "etcdctl del {}", if is_plain(key) { key } else { "KEY" }),
-            Self::UpdatePeerUrl(member, url) => write!(f, "etcdctl member update {member} --peer-urls={url}"),
+            Self::UpdatePeerUrl(member, url) => {
+                write!(f, "kubectl muster update-address --id {member} --peer-url {} --direct", quoted(url))
+            }
         }
     }
 }

@@ -39,6 +39,10 @@ pub enum FindingKind {
     SnapshotOverdue,
     SnapshotStranded,
     BackupBehind,
+    SlowDisk,
+    DiskFull,
+    NoPeerLink,
+    MemberCertificateExpiring,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use muster_common::{
 };
 use strum::{EnumDiscriminants, EnumString, IntoStaticStr, VariantNames};
 
-use super::{Effect, Outage, Quorum, store::Unreadable};
+use super::{Effect, Outage, Quorum, Way, store::Unreadable};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hold {
@@ -20,13 +20,15 @@ pub enum Hold {
 #[derive(Clone, Debug, PartialEq, Eq, IntoStaticStr, VariantNames, EnumDiscriminants)]
 #[strum_discriminants(name(SafetyReason), derive(EnumString))]
 pub enum Safety {
-    /// The `unsteady`, the `drained` and those `out_of_reach` are not counted as healthy.
+    /// The `unsteady`, the `drained` and those `out_of_reach` are not counted as healthy. Nor, if `lacks_links`, are
+    /// voters that could not reach the others.
     QuorumRisk {
         effect: Effect,
         quorum: Quorum,
         unsteady: usize,
         out_of_reach: usize,
         drained: usize,
+        lacks_links: bool,
     },
     NoQuorum(Outage),
     Corrupt,
@@ -52,6 +54,8 @@ pub enum Safety {
         member: MemberId,
         state: Unsteady,
     },
+    /// The member's disk cannot take the second file that a defragmentation writes.
+    NoRoom(Shortage),
     /// etcd's own authentication has refused the call. muster keeps retrying.
     NoAccess,
     /// `member` is `None` if the other learner has been asked for but not yet added.
@@ -62,12 +66,20 @@ pub enum Safety {
     Unconfirmed(Missing),
 }
 
+/// A disk that is too full to defragment on. The sizes are in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shortage {
+    pub member: MemberId,
+    pub free: u64,
+    pub needed: u64,
+}
+
 /// Why a voter is not steady, from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unsteady {
-    /// `blocks_removal` means that etcd is out of space, so muster could not take the member out.
+    /// It is silent, or has diverged. `blocks_recovery` is set if etcd is out of space, and says how to remove it.
     Down {
-        blocks_removal: bool,
+        blocks_recovery: Option<Way>,
     },
     NotAnswering,
     FailedLately,

@@ -24,6 +24,7 @@ mod space;
 pub mod store;
 mod sweep;
 mod view;
+mod vitals;
 mod world;
 
 pub use action::*;
@@ -50,4 +51,5 @@ pub use space::*;
 pub use store::Store;
 pub use sweep::*;
 pub(crate) use view::*;
+pub use vitals::*;
 pub use world::*;

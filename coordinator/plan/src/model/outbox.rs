@@ -10,8 +10,8 @@ use muster_common::{names::MemberId, time::Time};
 use super::{Action, Fault, Kind, NodeRef, Outcome, RecordWrite};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
-/// The pause after a permission error is longer, because only a person can fix it, and each try costs two writes.
-const PAUSE_AFTER_DENIAL: Duration = Duration::from_secs(3);
+/// The pause for a cause that does not pass at once, such as a permission error. Each try costs two writes.
+const LONG_PAUSE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Outbox {
@@ -119,7 +119,7 @@ impl Outbox {
         attempt.fault = outcome.fault().cloned();
         attempt.after = match attempt.fault {
             None => now,
-            Some(Fault::Denied) => now + PAUSE_AFTER_DENIAL,
+            Some(Fault::Denied | Fault::SnapshotOpen) => now + LONG_PAUSE,
             Some(_) => now + PAUSE_AFTER_FAILURE,
         };
         attempt

@@ -21,8 +21,7 @@ pub enum Effect {
     Joins,
     /// The member still counts toward the majority that is needed, but cannot help to make it.
     Pauses,
-    /// The member gets a new peer URL. etcd does not check the URL, so the peers may lose contact with the member. A
-    /// lone voter has no peers, and is unaffected.
+    /// The member gets a new peer URL. etcd does not check the URL, so the peers may lose contact with the member.
     Moves,
     /// The member is added as a learner, without a vote.
     Listens,
@@ -66,13 +65,19 @@ impl Quorum {
                 Some(Effect::Leaves) => (false, false),
                 Some(Effect::Joins) => (true, is_healthy),
                 Some(Effect::Pauses) => (!member.learner, false),
-                Some(Effect::Moves) => (!member.learner, is_healthy && cluster.is_last_voter(member.id)),
+                Some(Effect::Moves) => (!member.learner, is_healthy && can_move_freely(cluster, member)),
             };
             quorum.voters += usize::from(votes);
             quorum.healthy += usize::from(votes && helps);
         }
         quorum
     }
+}
+
+/// Whether even a wrong peer URL would cost the member nothing. A lone voter has no peers, and a member that only dials
+/// out already works without its URL. That second case rests on metrics, so it counts only where no voter can be spared.
+fn can_move_freely(cluster: &Cluster, member: &Member) -> bool {
+    cluster.is_last_voter(member.id) || (member.vitals.only_dials_out && !cluster.has_margin())
 }
 
 impl Effect {

@@ -48,6 +48,12 @@ pub enum Refusal {
     /// The snapshot is of the cluster with this ID, which is not the one that muster follows.
     OtherCluster(ClusterId),
     Corrupt,
+    /// A change that cannot be recorded has no way to wait. This is its hold, as text.
+    Held(String),
+    /// CORRUPT is raised, and this voter's hash is not known to match a majority's.
+    DataInDoubt(MemberId),
+    /// This member's file is at its quota, so its next write would raise NOSPACE again.
+    StillFull(MemberId),
     /// Every voter that could give a snapshot was to be skipped.
     NoOtherMember,
     Mode(Mode),
@@ -107,7 +113,7 @@ impl fmt::Display for Refusal {
             Self::SeveralPeerUrls(member) => write!(
                 f,
                 "member {member} does not have exactly one TCP peer URL, and an update replaces them all; \
-                 give etcdctl the whole list"
+                 remove it, and join the node again"
             ),
             Self::PeerUrlTaken { peer_url, by } => {
                 write!(
@@ -123,6 +129,16 @@ impl fmt::Display for Refusal {
                 f,
                 "etcd has raised CORRUPT, so a snapshot could push the good ones out; see `kubectl muster status`. \
                  To keep a copy all the same, use --direct on a control-plane host"
+            ),
+            Self::Held(hold) => write!(f, "nothing was done, because {hold}; see `kubectl muster status`"),
+            Self::DataInDoubt(member) => write!(
+                f,
+                "CORRUPT stays, because member {member} is not known to hold the same data as the others; \
+                 see `kubectl muster status`"
+            ),
+            Self::StillFull(member) => write!(
+                f,
+                "member {member} is at its quota, and would raise NOSPACE again at once; see `kubectl muster status`"
             ),
             Self::NoOtherMember => write!(f, "no other voter is healthy"),
             Self::Mode(mode) => write!(

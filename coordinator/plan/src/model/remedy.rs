@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use super::{Command, Outage, Subject, store::Unreadable};
+use muster_common::names::MemberId;
+
+use super::{Command, Outage, Subject, Way, store::Unreadable};
 
 /// What to do next: sentences, with commands between them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,7 +30,11 @@ impl Remedy {
         self
     }
 
+    /// A command with `--direct` is preceded by where to run it.
     pub fn run(mut self, command: Command) -> Self {
+        if matches!(command, Command::Direct(_) | Command::UpdatePeerUrl(..)) {
+            self = self.then("(as root on a control-plane host)");
+        }
         self.0.push(Line::Run(command));
         self
     }
@@ -91,9 +97,14 @@ impl Remedy {
         }
     }
 
-    /// `etcdctl alarm disarm` clears every alarm, so it must not be suggested for NOSPACE while CORRUPT is raised too.
+    /// Under CORRUPT etcd compacts nothing, so no room can be made.
     pub(crate) fn for_no_space_under_corrupt() -> Self {
         Self::say("Deal with the CORRUPT alarm first.")
+    }
+
+    /// For a voter that is down or has diverged, while etcd is out of space.
+    pub(crate) fn for_voter_in_the_way(member: MemberId, way: Way) -> Self {
+        Self::say("Bring it back. If it has gone for good, or has diverged:").run(Command::remove(member, way))
     }
 
     pub(crate) fn for_denial() -> Self {

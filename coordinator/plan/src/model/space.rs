@@ -30,6 +30,8 @@ pub struct Sizes {
     pub before: u64,
     /// `None` until the defragmentation is over, and afterwards if it was not seen to finish.
     pub after: Option<u64>,
+    /// It failed because the disk had no room for the copy.
+    pub disk_was_full: bool,
 }
 
 impl Space {
@@ -52,6 +54,11 @@ impl Space {
     /// Whether NOSPACE could be disarmed. An unknown quota counts as no room, so the alarm stays when muster is unsure.
     pub(crate) fn has_room(self) -> bool {
         self.percent_of_quota().is_some_and(|percent| percent < ROOM_PERCENT)
+    }
+
+    /// The free disk that a defragmentation needs. It writes a second file before it deletes the first.
+    pub(crate) fn needed_for_a_copy(self) -> u64 {
+        self.in_use.saturating_add(self.in_use / 10)
     }
 
     pub(crate) fn defragmented(self) -> Self {
@@ -85,6 +92,7 @@ impl fmt::Display for Sizes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.after {
             Some(after) => write!(f, "defragmented from {} to {}", ByteSize(self.before), ByteSize(after)),
+            None if self.disk_was_full => write!(f, "asked to defragment, and its disk had no room for that"),
             None => write!(f, "asked to defragment, and was not seen to finish"),
         }
     }

@@ -13,9 +13,11 @@ use muster_common::{
     time::{Now, Time},
 };
 
-use super::{Cluster, Fault, Outcome, Space, store::Revision};
+use super::{Cluster, Fault, Member, Outcome, Space, store::Revision};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
+/// etcd works its start out from the wall clock at each request, so the figure moves by this many seconds.
+const START_WOBBLES_BY: u64 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sweep {
@@ -30,6 +32,10 @@ pub struct Sweep {
     pub(crate) defragmented: BTreeSet<MemberId>,
     /// The calls that have failed since the last defragmentation that worked, and the last one's fault.
     pub(crate) failures: Option<(u8, Fault)>,
+    /// The members whose defragmentation found the disk full.
+    pub(crate) full_disks: BTreeSet<MemberId>,
+    /// When each voter's process had started, as this sweep first saw it.
+    started_at: BTreeMap<MemberId, u64>,
     seen: BTreeMap<MemberId, Space>,
     /// When a voter was last unsteady, defragmented or compacted. Any of these may mean that another process sweeps.
     stirred_at: Time,
@@ -79,6 +85,11 @@ impl Sweep {
     /// Call after each change in belief.
     pub fn watch(&mut self, cluster: &Cluster, now: Now) {
         for voter in cluster.voters() {
+            // An older page could be from before a restart that had nothing to do with this sweep.
+            let is_current = voter.is_healthy(now) && voter.vitals.read_at >= Some(self.after);
+            if let Some(started_at) = voter.vitals.started_at.filter(|_| is_current) {
+                self.started_at.entry(voter.id).or_insert(started_at);
+            }
             let space = voter.details.space;
             let before = if voter.is_healthy(now) { self.seen.insert(voter.id, space) } else { None };
             // Only a defragmentation makes the file smaller.
@@ -99,6 +110,12 @@ impl Sweep {
                 self.stirred_at = now.time;
             }
         }
+    }
+
+    /// Whether the voter has restarted while this sweep watched. Before 3.5.17 a failed defragmentation crashes etcd.
+    pub(crate) fn saw_restart_of(&self, voter: &Member) -> bool {
+        let starts = self.started_at.get(&voter.id).zip(voter.vitals.started_at);
+        starts.is_some_and(|(before, now)| before.abs_diff(now) > START_WOBBLES_BY)
     }
 
     pub(crate) fn quiet_for(&self, now: Time) -> Duration {
@@ -122,9 +139,10 @@ impl Sweep {
                 self.failures = None;
             }
             (None, SweepCall::Disarm { .. }) => {}
+            (Some(Fault::DiskFull), _) => drop(self.full_disks.insert(call.through())),
             (Some(fault), _) => {
                 // A slow call has not failed: etcd goes on with it.
-                let counts = u8::from(!matches!(fault, Fault::Overtaken | Fault::StillRunning));
+                let counts = u8::from(!matches!(fault, Fault::Overtaken | Fault::StillRunning | Fault::SnapshotOpen));
                 let so_far = self.failures.take().map_or(0, |(count, _)| count);
                 self.failures = Some((so_far.saturating_add(counts), fault.clone()));
                 self.after = now + PAUSE_AFTER_FAILURE;

@@ -8,8 +8,8 @@ use muster_common::{
 };
 
 use super::{
-    Binding, Change, Cluster, Effects, Kind, Member, Mode, Node, NodeRecord, NodeRef, Policy, Records, Store, Subject,
-    Trigger, World,
+    Binding, Change, Cluster, Effects, Kind, Member, Mode, Node, NodeRecord, NodeRef, Past, Policy, Records, Store,
+    Subject, Trigger, Way, World,
 };
 
 /// How long an unanswered call counts as in flight. Its caller hangs up after 2 seconds.
@@ -78,6 +78,28 @@ impl<'a> View<'a> {
         self.cluster.voters().filter(|voter| voter.is_healthy(self.now)).map(|voter| voter.details.raft_index).max()
     }
 
+    /// How the commands in a remedy should reach etcd. Outside enforce mode the coordinator would refuse them, and
+    /// whoever asks without the Nodes has found no coordinator to ask.
+    pub fn way(&self) -> Way {
+        if self.policy.mode == Mode::Enforce && self.world.nodes_listed { Way::Coordinator } else { Way::Direct }
+    }
+
+    /// How long ago something in the records happened, given how long this replica has known of it.
+    ///
+    /// A wall clock can be wrong, and an age that is too high would end a wait early. So the stored time is held against
+    /// the earliest of this replica's clock and the members' clocks, and only if some member's is known.
+    pub fn age(&self, stored_unix: u64, known_for: Duration) -> Duration {
+        let clocks = self.members().values().filter_map(|member| member.vitals.clock);
+        let times = clocks.map(|clock| clock.unix.saturating_add(self.now.time.saturating_sub(clock.time).as_secs()));
+        let unix = times.min().map_or(0, |earliest| earliest.min(self.now.unix));
+        // Both times are in whole seconds, so their difference can be one too many.
+        known_for.max(Duration::from_secs(unix.saturating_sub(stored_unix).saturating_sub(1)))
+    }
+
+    pub fn age_of(&self, past: &Past) -> Duration {
+        self.age(past.finished_at, self.store.ages.of_past(past, self.now.time))
+    }
+
     pub fn can_read_records(&self) -> bool {
         self.store.unreadable.is_empty()
     }
@@ -91,6 +113,11 @@ impl<'a> View<'a> {
             Subject::Node(name) => Some(name),
             Subject::Member(id) => self.stored.node_of(*id),
         }
+    }
+
+    /// How a remedy refers to a member's host.
+    pub fn machine_of(&self, member: &Member) -> String {
+        self.stored.node_of(member.id).map_or(format!("the machine of member {}", member.id), ToString::to_string)
     }
 
     pub fn members(&self) -> &'a BTreeMap<MemberId, Member> {

@@ -12,7 +12,7 @@ use muster_common::{
     time::Time,
 };
 
-use super::{Cluster, Guard, Mode, Node, OldCluster, Outbox, Recording, Store, Sweep};
+use super::{Cluster, Expiry, Guard, Mode, Node, OldCluster, Outbox, Recording, Store, Sweep};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct World {
@@ -51,6 +51,8 @@ pub struct World {
     pub guard: Option<Guard>,
     /// Each recorder's last report. Only the leader is told.
     pub recordings: Vec<Recording>,
+    /// The certificates that this process itself uses. Only status is given them.
+    pub own_certificates: Vec<Expiry>,
 }
 
 /// An unbroken stretch of enforce mode, whose name is kept in the Lease. Between two such periods, Nodes can change

@@ -25,6 +25,8 @@ impl fmt::Display for Fault {
             Self::NoMemberWithQuorum => "no member has quorum",
             Self::Denied => "etcdserver: permission denied",
             Self::StillRunning => "it is still running",
+            Self::DiskFull => "its disk is full",
+            Self::SnapshotOpen => "a snapshot is being read from it, which has to end first",
             Self::Outside(words) => words,
         })
     }

@@ -17,8 +17,9 @@ pub fn advice(world: &World, policy: &Policy, now: Now, member: &Member, is_remo
     let view = View::new(world, policy, now)?;
     let is_defragmenting = view.stored.ledger().get(member.id).is_some_and(|change| change.sizes.is_some());
     match member.contact(now) {
-        // The member may only be defragmenting. A sweep leaves no record, so assume one while etcd is full.
-        Contact::OutOfReach { .. } if is_defragmenting || view.cluster.is_full() => return None,
+        // The alarm's finding has the one remedy that works under it.
+        _ if view.cluster.is_read_only() => return None,
+        Contact::OutOfReach { .. } if is_defragmenting => return None,
         Contact::OutOfReach { .. } if view.cluster.has_quorum(now) && member.has_started() => {
             return Some(Remedy::say("Do not remove a member that is only out of reach. Mend what its error names."));
         }

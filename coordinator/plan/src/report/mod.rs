@@ -3,7 +3,7 @@
 use crate::{
     features::{
         address::{self, Drift},
-        backup, drains, fence, health, learners, removal, space,
+        alarms, backup, certificates, drains, fence, health, learners, removal, space,
     },
     model::{Finding, Member, Node, Records, View},
     nodes,
@@ -20,14 +20,20 @@ pub use events::{Event, Severity};
 /// Every finding, in the order in which status shows them.
 pub(crate) fn findings(view: &View, records: &Records) -> Vec<Finding> {
     let mut found: Vec<Finding> = Vec::new();
+    // An expired certificate can be why nothing answers, so it comes before even that.
+    found.extend(certificates::expiring(view, records));
     found.extend(health::findings::no_quorum(view));
     found.extend(health::findings::other_install(view));
     found.extend(health::findings::unreadable_records(view));
     found.extend(fence::findings::old_cluster(view));
     found.extend(health::findings::strangers(view));
     found.extend(health::findings::maybe_wiped(view));
-    found.extend(health::findings::alarms(view));
+    found.extend(alarms::findings::alarms(view));
+    found.extend(health::vitals::diverged(view, records));
     found.extend(space::findings::low_space(view, records));
+    found.extend(space::findings::full_disks(view, records));
+    found.extend(health::vitals::broken_links(view));
+    found.extend(health::vitals::slow_disks(view, records));
     found.extend(health::findings::too_few_voters(view, records));
     found.extend(members_and_nodes(view, records));
     found.extend(
@@ -47,6 +53,8 @@ pub(crate) fn findings(view: &View, records: &Records) -> Vec<Finding> {
 fn members_and_nodes(view: &View, records: &Records) -> Vec<Finding> {
     let drifts: Vec<Drift> = view.world.nodes.values().filter_map(|node| Drift::of(view, records, node)).collect();
     let of_member = |member: &Member| match drifts.iter().find(|drift| drift.member.id == member.id) {
+        // Under an alarm a learner cannot be promoted, and the alarm's finding says if it must go.
+        _ if member.learner && view.cluster.is_read_only() => None,
         Some(drift) => address::findings::drifted(view, records, drift),
         None => removal::findings::orphan(view, records, member)
             .or_else(|| learners::findings::learner(view, records, member)),

@@ -21,8 +21,7 @@ pub(crate) fn last_address(
         return None;
     }
     let own = served(view, records, target);
-    let lingering =
-        records.ledger().history().iter().filter(|past| view.store.ages.of_past(past, view.now.time) < LINGER);
+    let lingering = records.ledger().history().iter().filter(|past| view.age_of(past) < LINGER);
     let just_left = records.ledger().pending().keys().copied().filter(|id| !view.members().contains_key(id));
     let doomed: BTreeSet<IpAddr> = (others.chain(just_left).flat_map(|id| served(view, records, id)))
         .chain(lingering.flat_map(|past| past.served.iter().copied()))

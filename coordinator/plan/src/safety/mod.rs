@@ -2,10 +2,15 @@
 
 use std::time::Duration;
 
-use muster_common::{address::Endpoint, names::MemberId, time::Time};
+use muster_common::{
+    address::{Endpoint, Host},
+    names::MemberId,
+    time::Time,
+};
 
 use crate::model::{
-    Alarm, Contact, Effect, Effects, Kind, Member, Missing, NEWCOMER, Quorum, Records, Safety, Unsteady, View,
+    Alarm, Contact, Effect, Effects, Kind, Member, Missing, NEWCOMER, Quorum, Records, Safety, Shortage, Unsteady,
+    View, is_parking,
 };
 
 pub(crate) mod api_servers;
@@ -40,6 +45,24 @@ pub(crate) fn holds(view: &View, records: &Records, (id, kind): (MemberId, &Kind
     on_everything(view).chain(own.into_iter().flatten()).collect()
 }
 
+/// The holds on a change that is made without a record, as it must be under an alarm.
+///
+/// Nothing then tells two such changes of each other. So an alarm gives way only to the removal of a member that the
+/// cluster is no worse without, and any number of those are safe together.
+pub(crate) fn holds_unrecorded(view: &View, (id, kind): (MemberId, &Kind), before: &Effects) -> Vec<Safety> {
+    let cluster = view.cluster;
+    let leaving = view.members().get(&id).filter(|_| kind.removes());
+    let is_dead_weight = leaving.is_some_and(|it| it.learner || it.is_silent(view.now) || cluster.has_diverged(it));
+    let leaves_the_sound_data = is_dead_weight && cluster.sound_majority().is_some_and(|sound| !sound.contains(&id));
+    let mut holds = holds(view, view.stored, (id, kind), before);
+    holds.retain(|hold| match hold {
+        Safety::NoSpace { .. } => !is_dead_weight,
+        Safety::Corrupt => !leaves_the_sound_data,
+        _ => true,
+    });
+    holds
+}
+
 /// Holds an addition while another learner exists or is asked for. etcd allows only one, and that one may belong to a
 /// join that is under way.
 fn other_learner(view: &View, records: &Records, peer_url: &Endpoint) -> Option<Safety> {
@@ -60,7 +83,17 @@ fn on_defragmenting(view: &View, records: &Records, id: MemberId) -> Option<Safe
     let earlier = view.in_flight(records).into_keys().find(|&other| other != id);
     let risk =
         || quorum_risk(view, records, (id, Effect::Pauses), &Effects::new()).filter(|_| view.cluster.has_margin());
-    unsteady(view, Time::ZERO).or(earlier.map(|other| Safety::Unconfirmed(Missing::EndOf(other)))).or_else(risk)
+    let no_room = view.members().get(&id).and_then(shortage).map(Safety::NoRoom);
+    unsteady(view, Time::ZERO)
+        .or(no_room)
+        .or(earlier.map(|other| Safety::Unconfirmed(Missing::EndOf(other))))
+        .or_else(risk)
+}
+
+/// Whether a member's disk is known to be too full to defragment on. Trying would fill it, and can crash the member.
+pub(crate) fn shortage(member: &Member) -> Option<Shortage> {
+    let needed = member.details.space.needed_for_a_copy();
+    member.vitals.free_disk.filter(|&free| free < needed).map(|free| Shortage { member: member.id, free, needed })
 }
 
 /// Holds a defragmentation unless every voter is steady, even if a majority would be left. A voter that does not answer
@@ -70,7 +103,9 @@ fn unsteady(view: &View, since: Time) -> Option<Safety> {
     let unfit = view.cluster.voters().filter(|voter| !is_fit(voter));
     let state = |voter: &Member| match voter {
         _ if voter.is_healthy(view.now) => Unsteady::FailedLately,
-        _ if voter.is_silent(view.now) => Unsteady::Down { blocks_removal: view.cluster.is_full() },
+        _ if voter.is_silent(view.now) || view.cluster.has_diverged(voter) => {
+            Unsteady::Down { blocks_recovery: view.cluster.is_full().then(|| view.way()) }
+        }
         _ => Unsteady::NotAnswering,
     };
     let worst = unfit.min_by_key(|voter| state(voter))?;
@@ -109,6 +144,7 @@ pub(crate) fn quorum_risk(
         unsteady: others().filter(is_unsteady).count(),
         out_of_reach: others().filter(is_out_of_reach).count(),
         drained: others().filter(is_drained).count(),
+        lacks_links: others().any(|voter| voter.vitals.unlinked.keys().any(|&other| other != change.0)),
     })
 }
 
@@ -137,6 +173,11 @@ pub(crate) fn unfit(view: &View, member: &Member, kind: &Kind, since: Time) -> O
             let behind = member.is_answering(view.now).then_some(member.learning.behind);
             (!is_current).then_some(Safety::NotCaughtUp { behind })
         }
+        // Parking takes the member's URL away, so it must be shown to have no use for it: it answers only elsewhere.
+        Kind::AddressUpdate { peer_url } if is_parking(peer_url) => {
+            let is_at_home = member.addresses.iter().any(|&ip| member.answer_at(&Host::Ip(ip), view.now).is_some());
+            (is_at_home || !member.alive_since(since)).then_some(Safety::Unconfirmed(Missing::FreshProbes))
+        }
         // etcd accepts any peer URL, and its peers would then send to whatever is there. So the member must answer
         // there.
         Kind::AddressUpdate { peer_url } => {
@@ -154,10 +195,21 @@ pub(crate) fn worst_quorum(
     is_healthy: impl Fn(&Member) -> bool,
 ) -> Quorum {
     let certain: Effects = before.clone().into_iter().chain([change]).collect();
-    Quorum::after(view.cluster, &certain, &possible(view, records), |voter| {
-        // Count the learner being promoted as healthy. `unfit` checks it, and gives a hold of its own.
-        change == (voter.id, Effect::Joins) || (is_healthy(voter) && may_rely_on(view, voter, change))
-    })
+    let possible = possible(view, records);
+    // Count the learner being promoted as healthy. `unfit` checks it, and gives a hold of its own.
+    let counts =
+        |voter: &Member| change == (voter.id, Effect::Joins) || (is_healthy(voter) && may_rely_on(view, voter, change));
+    let around = |leader: Option<&Member>| {
+        let is_linked = |voter: &Member| leader.is_none_or(|leader| !leader.vitals.unlinked.contains_key(&voter.id));
+        Quorum::after(view.cluster, &certain, &possible, |voter| counts(voter) && is_linked(voter))
+    };
+    // A majority must all reach one leader. Followers that cannot reach each other are healthy only through the present
+    // one, so take the best of the voters that are sure to stay.
+    let stays =
+        |voter: &&Member| counts(voter) && !certain.contains_key(&voter.id) && !possible.contains_key(&voter.id);
+    let best =
+        view.cluster.voters().filter(stays).map(|leader| around(Some(leader))).max_by_key(|quorum| quorum.healthy);
+    best.unwrap_or_else(|| around(None))
 }
 
 /// Whether `voter` counts towards the majority for this change. A voter that failed lately may fail again, and would

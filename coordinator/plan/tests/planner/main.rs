@@ -13,3 +13,4 @@ mod quorum;
 mod scenarios;
 mod sim;
 mod transcripts;
+mod unrecorded;

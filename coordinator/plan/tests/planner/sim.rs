@@ -22,6 +22,7 @@ mod drains;
 mod joins;
 mod snapshots;
 mod space;
+mod vitals;
 
 #[derive(Clone, Default)]
 pub struct Sim {
@@ -84,6 +85,10 @@ impl Sim {
             _ if self.joins_event(&words).is_some() => {}
             _ if self.drains_event(&words).is_some() => {}
             _ if self.space_event(&words).is_some() => {}
+            _ if self.vitals_event(&words).is_some() => {}
+            [verb @ ("unrecorded-remove" | "ask-disarm" | "spare"), ref member @ ..] => {
+                return Some(self.ask_alone(verb, member));
+            }
             ["defrag", ref node @ ..] => return Some(self.ask_to_defragment(node.first())),
             ["also-alarm", name] => drop(self.world.cluster.as_mut()?.alarms.insert((id("a"), name.parse().unwrap()))),
             ["add-learner", machine] => return Some(self.ask_for_learner(machine)),
@@ -294,7 +299,7 @@ impl Sim {
             member.contact = match self.down.get(&member.id) {
                 Some(&since) => Contact::Silent { at, since },
                 None if self.cut.contains(&member.id) => Contact::OutOfReach { at, sign: Sign::HeardByLeader },
-                None if has_quorum && !member.learner => Contact::Healthy { at },
+                None if has_quorum && !member.learner && !member.vitals.has_diverged => Contact::Healthy { at },
                 None => Contact::Answering { at },
             };
             self.joins.probe(member, at);

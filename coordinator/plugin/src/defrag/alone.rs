@@ -6,18 +6,13 @@ use muster_api::{refusal, space};
 use muster_common::clock;
 use muster_etcd::SweepOwner;
 use muster_plan::{
-    Defrag, Mode, Outcome, Policy, Preview, Subject, Sweep, SweepCall, SweepTrigger, World,
+    Defrag, Outcome, Policy, Preview, Subject, Sweep, SweepCall, SweepTrigger, Way, World,
     sweep::{self, SweepStep},
 };
-use muster_proto::v1::{self, DefragmentResponse, Verdict};
+use muster_proto::v1::{self, DefragmentResponse};
 
 use super::progress::{End, show_sweep, take_present_sizes};
-use crate::{
-    direct::Etcd,
-    failure::{Exit, Failure, Result},
-    flags::Direct,
-    watch::Steps,
-};
+use crate::{direct::Etcd, failure::Result, flags::Direct, watch::Steps};
 
 pub struct Alone {
     etcd: Etcd,
@@ -29,12 +24,7 @@ pub struct Alone {
 
 impl Alone {
     pub async fn new(direct: &Direct, subject: Option<Subject>) -> Result<Self> {
-        let policy = Policy::default();
-        let etcd = Etcd::probe(direct, policy.steady_delay)?;
-        let status = etcd.status().await;
-        if status.verdict() == Verdict::Unspecified {
-            return Err(Failure::new(Exit::Unknown, status.summary));
-        }
+        let (etcd, policy) = (Etcd::reach(direct).await?, Policy::default());
         let defrag = Defrag { subject, requester: String::new(), is_dry_run: true };
         Ok(Self { etcd, defrag, policy, sweep: Sweep::default(), steps: Steps::default() })
     }
@@ -73,10 +63,9 @@ impl SweepOwner for Alone {
         let end = match &next {
             Some(SweepStep::Done) => Some(End::Done),
             Some(SweepStep::Probing { .. }) | None => None,
-            // Pass `Mode::Observe`, because its remedies name `defrag --direct`, which is the right command here too.
             Some(step) => {
                 let status = self.status();
-                show_sweep(&mut self.steps, space::recovery(step, Mode::Observe), &status)
+                show_sweep(&mut self.steps, space::recovery(step, Way::Direct), &status)
             }
         };
         end.map_or(ControlFlow::Continue(next), ControlFlow::Break)

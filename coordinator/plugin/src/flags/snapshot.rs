@@ -77,6 +77,9 @@ pub struct Record {
     pub etcd_endpoints: Vec<Endpoint>,
     #[command(flatten)]
     pub tls: EtcdTls,
+    /// The data folder of the member that is recorded from, so that the coordinator knows how much room its disk has
+    #[arg(long, value_name = "DIR")]
+    pub etcd_data_dir: Option<PathBuf>,
     /// Where the host's files are; an encrypted backup holds its PKI
     #[arg(long, value_name = "DIR", default_value = "/")]
     pub host_root: PathBuf,

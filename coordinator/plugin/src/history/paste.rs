@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use muster_history::Key;
 
-use crate::flags::{Global, Reach};
+use crate::flags::{Global, Reach, as_typed};
 
 pub struct Paste(String);
 
@@ -27,17 +27,7 @@ impl Paste {
             ("--as", global.as_user.clone()),
         ];
         let groups = global.as_group.iter().map(|group| ("--as-group", Some(group.clone())));
-        // Only a NUL cannot be quoted, and no argument can hold one.
-        let quoted =
-            |(flag, value): (&str, Option<String>)| Some(format!(" {flag} {}", shlex::try_quote(&value?).ok()?));
-        Self(
-            flags
-                .into_iter()
-                .chain(groups)
-                .filter_map(quoted)
-                .chain(reach.direct.then(|| " --direct".into()))
-                .collect(),
-        )
+        Self(as_typed(flags.into_iter().chain(groups)) + if reach.direct { " --direct" } else { "" })
     }
 
     /// A line for [`crate::print::prose`].

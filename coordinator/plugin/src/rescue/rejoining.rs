@@ -9,13 +9,14 @@ use muster_common::{
 };
 use muster_etcd::Seen;
 use muster_host::plan::{Listed, Program, Refusal, Step};
-use muster_plan::FindingKind;
+use muster_plan::Alarm;
 use muster_proto::v1::{self, Health};
 use serde_json::json;
 
 use super::{
     address,
     coordinator::Coordinator,
+    corrupt::Corrupt,
     report::poll,
     session::{Session, Work},
 };
@@ -24,17 +25,30 @@ use crate::failure::{Exit, Result};
 #[derive(Default)]
 pub struct Rejoining {
     coordinator: Option<Coordinator>,
-    /// The coordinator's last status.
+    /// Present until a CORRUPT alarm has been seen to end. It then stands in for the coordinator.
+    corrupt: Option<Corrupt>,
+    /// The last status that either gave.
     status: v1::Status,
 }
 
 impl Rejoining {
     async fn ask(&mut self, session: &mut Session<'_>, cluster: ClusterId) -> Result<()> {
+        if self.coordinator.is_none() && members_of(session, cluster).any(|(_, it)| it.alarms.contains(&Alarm::Corrupt))
+        {
+            let members = members_of(session, cluster).map(|(endpoint, _)| endpoint.clone()).collect();
+            self.corrupt = Some(Corrupt::new(members, session.credentials.clone()));
+        }
+        let under_alarm = match &self.corrupt {
+            Some(corrupt) => poll(&session.report, async || corrupt.status(cluster).await).await?,
+            None => None,
+        };
+        self.corrupt.take_if(|_| under_alarm.is_none());
         let coordinator = self.coordinator.get_or_insert_with(|| {
             let hosts = members_of(session, cluster).map(|(endpoint, _)| &endpoint.host);
             Coordinator::new(hosts.map(|host| session.through(session.machine.api_at(host))).collect(), cluster)
         });
         self.status = match session.run.has_begun() {
+            _ if let Some(status) = under_alarm => status,
             true => poll(&session.report, async || coordinator.status().await).await?,
             false => coordinator.first_status().await.map_err(|failure| {
                 // No coordinator answers. If this host's member works in that cluster, and nothing is parked, report it
@@ -52,7 +66,10 @@ impl Rejoining {
     }
 
     async fn rehearse(&mut self, session: &Session<'_>) -> Result<()> {
-        self.coordinator()?.rehearse(&stale(session), &session.machine.etcd.peer_url).await
+        match &self.corrupt {
+            Some(corrupt) => corrupt.rehearse(&stale(session)).await,
+            None => self.coordinator()?.rehearse(&stale(session), &session.machine.etcd.peer_url).await,
+        }
     }
 
     /// The value of `--initial-cluster`. etcd needs every member listed, but matches them by peer URL, so an ID can
@@ -104,9 +121,13 @@ impl Work for Rejoining {
             let size = session.run.target.and_then(|target| members_of(session, target).map(|(_, it)| it.size).max());
             session.machine.folders.check_room(size.unwrap_or(0))?;
             self.rehearse(session).await?;
-            let removals = stale(session)
-                .into_iter()
-                .map(|id| format!("Have the coordinator remove this host's old member, {id}."));
+            let removal = |id: MemberId| match self.corrupt {
+                Some(_) => {
+                    format!("Remove this host's old member, {id}, and disarm CORRUPT if the others' hashes agree.")
+                }
+                None => format!("Have the coordinator remove this host's old member, {id}."),
+            };
+            let removals = stale(session).into_iter().map(removal);
             let rest = [
                 format!("Move the old data aside, to be kept in {}.", session.machine.folders.archive.display()),
                 format!("Have the coordinator add a learner at {}.", session.machine.etcd.peer_url),
@@ -125,12 +146,20 @@ impl Work for Rejoining {
                 self.rehearse(session).await?;
                 session.take_on_host(step).await?;
             }
+            Step::Remove(member) if let Some(corrupt) = &self.corrupt => {
+                session.report.step(&format!("removing member {member}"));
+                poll(&session.report, async || corrupt.remove(member).await).await?;
+            }
             Step::Remove(member) => {
                 session.report.step(&format!("removing member {member}"));
                 let coordinator = self.coordinator()?;
                 poll(&session.report, async || coordinator.remove(member).await).await?;
             }
             Step::AddLearner => {
+                if let Some(corrupt) = &self.corrupt {
+                    session.report.step("disarming CORRUPT");
+                    poll(&session.report, async || corrupt.disarm().await).await?;
+                }
                 session.report.step("adding a learner");
                 let coordinator = self.coordinator()?;
                 let learner =
@@ -177,14 +206,8 @@ fn stale(session: &Session<'_>) -> Vec<MemberId> {
 /// removed.
 fn listed_at(status: &v1::Status, peer_url: &Endpoint) -> Vec<Listed> {
     let is_here = |member: &&v1::Member| member.peer_urls.iter().any(|url| url.parse().as_ref() == Ok(peer_url));
-    let has_diverged = |member: &v1::Member| {
-        status
-            .findings
-            .iter()
-            .any(|finding| finding.kind.parse() == Ok(FindingKind::Diverged) && finding.member_id == member.id)
-    };
     let listed = |member: &v1::Member| {
-        let is_sound = member.health() == Health::Healthy && !has_diverged(member);
+        let is_sound = member.health() == Health::Healthy && !member.diverged;
         Some(Listed {
             id: member.id.parse().ok()?,
             is_learner: member.learner,

@@ -5,7 +5,7 @@ use std::{net::IpAddr, time::Duration};
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, api::ListParams};
-use muster_common::address::Endpoint;
+use muster_common::{address::Endpoint, tls};
 use muster_etcd::Sight;
 use muster_host::{
     machine::{Discovery, Machine, Programs, Purpose},
@@ -48,6 +48,7 @@ pub struct Session<'a> {
     pub report: Report<'a>,
     pub machine: Machine,
     pub discovery: Discovery,
+    pub credentials: Option<tls::Source>,
     pub run: Run,
     pub survey: Survey,
     surveyed_at: Instant,
@@ -72,7 +73,7 @@ impl<'a> Session<'a> {
             Failure::new(Exit::Usage, format!("{error:#}. {hint}"))
         })?;
         let files = machine.files(true).await?;
-        let mut discovery = Discovery::new(&machine, &files, credentials);
+        let mut discovery = Discovery::new(&machine, &files, credentials.clone());
         run.named = flags.etcd_endpoints.iter().filter(|named| **named != machine.etcd.client_url).cloned().collect();
         discovery.add(run.named.iter().cloned());
         let admin = as_admin(global, &machine);
@@ -85,6 +86,7 @@ impl<'a> Session<'a> {
             report,
             machine,
             discovery,
+            credentials,
             run,
             survey,
             surveyed_at: now,

@@ -55,6 +55,7 @@ fn settings(flags: &Record) -> Result<Settings> {
         endpoints: flags.etcd_endpoints.clone(),
         is_on_a_node: flags.on_node.is_some(),
         host_root: flags.host_root.clone(),
+        etcd_data_dir: flags.etcd_data_dir.clone(),
     })
 }
 
@@ -66,7 +67,9 @@ async fn keep_reporting(global: &Global, flags: &Record, recorder: &Recorder) {
             let channel = within(TIMEOUT, connect::channel(global, connect::BACKUP)).await?;
             let (mut client, enrolled_at) = (SnapshotsClient::new(channel), Instant::now());
             while enrolled_at.elapsed() < ENROL_EVERY {
-                within(TIMEOUT, async { Ok(client.report_backup(request(flags, recorder.report())).await?) }).await?;
+                let report = async { Ok(client.report_backup(request(flags, recorder.report())).await?) };
+                let diverged = within(TIMEOUT, report).await?.into_inner().diverged_member_ids;
+                recorder.distrust(diverged.iter().flat_map(|id| id.parse()).collect());
                 retry.succeeded();
                 sleep(REPORT_EVERY).await;
             }
@@ -79,7 +82,7 @@ async fn keep_reporting(global: &Global, flags: &Record, recorder: &Recorder) {
     }
 }
 
-fn request(flags: &Record, Report { cluster, folder, bucket }: Report) -> ReportBackupRequest {
+fn request(flags: &Record, Report { cluster, folder, bucket, free_disk }: Report) -> ReportBackupRequest {
     let node = wire::text(flags.on_node.as_ref());
     let machine = if node.is_empty() { notice::host_name().unwrap_or_default() } else { node.clone() };
     let on_wire = |copy: &Copy, in_bucket: bool| BackupCopy {
@@ -99,6 +102,8 @@ fn request(flags: &Record, Report { cluster, folder, bucket }: Report) -> Report
     ReportBackupRequest {
         cluster_id: wire::text(cluster),
         copies,
+        member_id: wire::text(free_disk.map(|(member, _)| member)),
+        member_disk_free_bytes: free_disk.map_or(0, |(_, bytes)| bytes),
         base_age_seconds: base.as_ref().map_or(0, |(_, base)| unix_now().saturating_sub(base.unix_time())),
         base: base.map(|(place, base)| SavedSnapshot {
             revision: base.revision,

@@ -28,6 +28,8 @@ pub struct Source {
     pub stream: Stream,
     /// Why the member may not hold the cluster's data at all.
     pub doubt: Option<String>,
+    /// With `--direct`, the probes. A coordinator compares the members' hashes by itself.
+    etcd: Option<Etcd>,
 }
 
 pub enum Stream {
@@ -65,6 +67,7 @@ impl Source {
             currency: Currency::Proven,
             stream: Stream::Coordinator(client, Box::new(stream)),
             doubt: None,
+            etcd: None,
         })
     }
 
@@ -98,7 +101,15 @@ impl Source {
         let findings = plan(&world, &Policy::default(), now).findings;
         let doubt =
             findings.into_iter().find(|finding| finding.kind == FindingKind::MaybeWiped).map(|wiped| wiped.message);
-        Ok(Self { about, currency, stream: Stream::Member(Box::new(snapshot)), doubt })
+        Ok(Self { about, currency, stream: Stream::Member(Box::new(snapshot)), doubt, etcd: Some(etcd) })
+    }
+
+    /// Whether the member's hash differs from a majority's.
+    pub async fn has_diverged(&self) -> bool {
+        let Some(etcd) = &self.etcd else { return false };
+        etcd.prober.compare_hashes().await;
+        let members = etcd.belief.borrow().cluster().unwrap_or_default().members;
+        members.values().any(|member| member.id.to_string() == self.about.member_id && member.vitals.has_diverged)
     }
 }
 

@@ -34,7 +34,7 @@ pub struct Account {
 }
 
 pub async fn take(global: &Global, flags: &Save, storage: &Storage, account: &mut Account) -> Result<Taken> {
-    let (mut damaged, mut has_made_room) = (Vec::<MemberId>::new(), false);
+    let (mut damaged, mut has_made_room, mut has_seen_damage) = (Vec::<MemberId>::new(), false, false);
     loop {
         let mut source =
             Source::open(global, &flags.direct, &damaged).await.map_err(|failure| match damaged.is_empty() {
@@ -73,20 +73,24 @@ pub async fn take(global: &Global, flags: &Save, storage: &Storage, account: &mu
             ensure!(progress.position() <= size, "it is longer than was said");
             Ok(piece)
         };
-        match muster_backup::receive(next, expected, Arc::new(recipients), storage.spool()?).await {
+        let why = match muster_backup::receive(next, expected, Arc::new(recipients), storage.spool()?).await {
+            // Hashing would crash a member that has a damaged page, so compare only if none has shown one.
+            Ok(_) if !has_seen_damage && source.has_diverged().await => {
+                "its data has diverged from the others'. See \"Members have diverged\"".to_owned()
+            }
             Ok((spool, sidecar)) => return Ok(Taken { spool, sidecar, source }),
             Err(Error::Damaged(why)) => {
-                let member: MemberId =
-                    source.about.member_id.parse().context("the coordinator's answer is malformed")?;
-                ensure_is_new(member, &damaged)?;
-                damaged.push(member);
-                account.warnings.push(format!(
-                    "the database of member {member} is damaged: {why}. It may not survive a restart. See \"A damaged \
-                     member\" in muster's docs/runbooks.md"
-                ));
+                has_seen_damage = true;
+                format!("{why}. It may not survive a restart. See \"A damaged member\"")
             }
             Err(error) => return Err(error.into()),
-        }
+        };
+        let member: MemberId = source.about.member_id.parse().context("the coordinator's answer is malformed")?;
+        ensure_is_new(member, &damaged)?;
+        damaged.push(member);
+        account
+            .warnings
+            .push(format!("the database of member {member} is damaged: {why} in muster's docs/runbooks.md"));
     }
 }
 

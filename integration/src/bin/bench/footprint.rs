@@ -90,7 +90,7 @@ pub async fn run(lab: &Lab) {
 
     let peak = lab.coordinators.values().map(|process| process.memory("VmHWM")).max().unwrap();
     let theirs = mebibytes(scheduler(lab).await.memory("VmHWM"));
-    figure("Coordinator's peak memory", mebibytes(peak), theirs, judged("≤ 40 MiB", peak <= 40 * 1024));
+    figure("Coordinator's peak memory", mebibytes(peak), theirs, judged("< 30 MiB", peak < 30 * 1024));
     let (resident, size) =
         (lab.agents["a"].memory("VmRSS"), fs::metadata(built("muster-agent").get_program()).unwrap().len());
     figure("Agent's resident memory", mebibytes(resident), String::new(), judged("≤ 10 MiB", resident <= 10 * 1024));

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use etcd_client::{DeleteOptions, Txn, TxnOp};
+use etcd_client::{CompactionOptions, DeleteOptions, Txn, TxnOp};
 use futures::{StreamExt, stream};
 use muster_lab::{Lab, Process, Setup, flag, objects::shop, process::built, space::MIB};
 use tokio::time::sleep;
@@ -94,7 +94,7 @@ pub async fn run() {
             send(&lab, start..start + CHANGES / 10, change).await;
             // Compact only what has been recorded, or the log would have a gap.
             let revision = lab.recorded(&folder).await;
-            lab.etcd("a").compact(revision, None).await.unwrap();
+            lab.etcd("a").compact(revision, Some(CompactionOptions::new().with_physical())).await.unwrap();
         }
         sleep(Duration::from_secs(5)).await;
         let one = format!("pod/{:08}", pods / 2 + 10_000);

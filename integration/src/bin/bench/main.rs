@@ -6,6 +6,7 @@ use clap::{Parser, ValueEnum};
 use muster_lab::{Lab, Setup, process::show_log};
 
 mod backup;
+mod checks;
 mod failover;
 mod fleet;
 mod footprint;
@@ -48,6 +49,7 @@ enum Part {
     Recovery,
     Backup,
     History,
+    Checks,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -56,7 +58,10 @@ async fn main() {
     muster_lab::raise_descriptor_limit();
     let chosen = Part::value_variants().iter().filter(|part| flags.only.is_empty() || flags.only.contains(part));
     let (once, for_each_size): (Vec<Part>, Vec<Part>) = chosen.partition(|part| {
-        matches!(part, Part::Limits | Part::Space | Part::Snapshot | Part::Recovery | Part::Backup | Part::History)
+        matches!(
+            part,
+            Part::Limits | Part::Space | Part::Snapshot | Part::Recovery | Part::Backup | Part::History | Part::Checks
+        )
     });
     if once.contains(&Part::Limits) {
         limits::run(flags.fill).await;
@@ -75,6 +80,9 @@ async fn main() {
     }
     if once.contains(&Part::History) {
         history::run().await;
+    }
+    if once.contains(&Part::Checks) {
+        checks::run().await;
     }
     for &nodes in flags.nodes.iter().filter(|_| !for_each_size.is_empty()) {
         // The baselines cause one election after another, and muster would wait minutes for the voters to be steady.
@@ -96,7 +104,13 @@ async fn main() {
                 Part::Failover => failover::run(&mut lab).await,
                 Part::Outage => outage::run(&lab).await,
                 Part::Fleet => fleet::run(&mut lab, nodes).await,
-                Part::Limits | Part::Space | Part::Snapshot | Part::Recovery | Part::Backup | Part::History => {
+                Part::Limits
+                | Part::Space
+                | Part::Snapshot
+                | Part::Recovery
+                | Part::Backup
+                | Part::History
+                | Part::Checks => {
                     unreachable!()
                 }
             }

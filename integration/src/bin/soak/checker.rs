@@ -53,6 +53,7 @@ pub enum Violation {
 pub struct Checker {
     pub violations: BTreeMap<Violation, usize>,
     pub removals: usize,
+    pub proven_spans: usize,
     /// How many of the other kinds of change were judged.
     pub others: BTreeMap<&'static str, usize>,
     /// The writes that were looked for afterwards.

@@ -12,6 +12,7 @@ use futures::FutureExt;
 use muster_lab::Lab;
 use tokio::time::{sleep, timeout};
 
+mod backup;
 mod checker;
 mod history;
 mod joins;
@@ -84,12 +85,13 @@ async fn main() -> ExitCode {
         }
     }
 
-    let Checker { violations, removals, others, writes, usage } = &checker;
+    let Checker { violations, removals, others, writes, usage, proven_spans } = &checker;
     usage.iter().for_each(|(name, [first, last])| {
         println!("{name}: heap {} → {} KiB, descriptors {} → {}", first.0, last.0, first.1, last.1)
     });
     faults.iter().for_each(|(kind, count)| println!("{count:>5} {kind}"));
     others.iter().for_each(|(call, count)| println!("{count:>5} {call} sent"));
+    println!("{proven_spans:>5} spans of the log proven");
     let (faults, writes, seconds) = (faults.values().sum::<usize>(), writes.len(), started.elapsed().as_secs());
     println!(
         "{faults} faults, {removals} removals and {writes} acknowledged writes in {seconds}s. Violations: {violations:?}"

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use muster_common::tls::{self, Server};
 use muster_lab::{Lab, etcd::PEER_PORT, until};
 use muster_proto::v1::{
-    AddLearnerRequest, DefragmentRequest, GetStatusRequest, RemoveMemberRequest, UpdateAddressRequest,
+    AddLearnerRequest, DefragmentRequest, DisarmRequest, GetStatusRequest, RemoveMemberRequest, UpdateAddressRequest,
     cluster_client::ClusterClient, defragment_request, remove_member_request::Target,
 };
 use serde_json::json;
@@ -79,6 +79,17 @@ pub fn add_learner(lab: &Lab, history: history::Shared) -> impl Future<Output = 
 /// Asks for a defragmentation once, whether it is taken or not.
 pub async fn defragment(lab: &Lab) {
     let _ = timeout(CALL, lab.operator("two").await.defragment(DefragmentRequest::default())).await;
+}
+
+/// Asks until muster has found the hashes equal, and has ended CORRUPT.
+pub async fn disarm(lab: &Lab) {
+    let mut replica = lab.operator("two").await;
+    let request = DisarmRequest { dry_run: false, alarm: "CORRUPT".to_owned() };
+    until("CORRUPT has ended", async || {
+        let _ = timeout(CALL, replica.disarm(request.clone())).await;
+        matches!(timeout(CALL, lab.healthy().await.put("ready", "", None)).await, Ok(Ok(_)))
+    })
+    .await;
 }
 
 /// Waits for NOSPACE to end. A restarted coordinator would wait a minute before it took over, so the operator asks.

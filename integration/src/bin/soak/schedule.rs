@@ -13,8 +13,9 @@ const RESTORE_EVERY: u64 = 22;
 /// Chance alone seldom hides a live member from muster for long, deletes its Node, and leaves muster able to act.
 const HIDE_EVERY: u64 = 4;
 /// Of so many episodes, each begins in another way: with a full etcd, a defragmentation, a failed join, an
-/// abandoned one, a wrong peer URL, or a request for a learner.
-const OPENINGS: u64 = 6;
+/// abandoned one, a wrong peer URL, a request for a learner, or a CORRUPT alarm.
+const OPENINGS: u64 = 7;
+const UNDELETE_EVERY: u64 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -49,6 +50,13 @@ pub enum Event {
     Fill,
     /// The operator asks for every voter to be defragmented.
     Defragment,
+    /// CORRUPT is raised for a member whose data is sound.
+    FalseAlarm(&'static str),
+    SlowDisk(&'static str, Duration),
+    /// A snapshot is begun, and nobody reads it until the faults are healed.
+    StallSnapshot(&'static str),
+    /// An object is deleted, and the operator starts trying to undelete it.
+    Undelete,
     Delete(&'static str),
     /// The operator starts approving now, and not only once the faults are healed.
     Approve,
@@ -84,6 +92,10 @@ impl Event {
             Self::KillJoiner => "joining member killed",
             Self::Misaddress(_) => "peer URL made wrong",
             Self::Fill => "etcd filled",
+            Self::FalseAlarm(_) => "CORRUPT raised",
+            Self::SlowDisk(..) => "disk slowed",
+            Self::StallSnapshot(_) => "snapshot stalled",
+            Self::Undelete => "object deleted",
             Self::Delete(_) | Self::Approve | Self::UpdateAddress(_) | Self::Defragment | Self::AskForLearner => {
                 return None;
             }
@@ -162,6 +174,7 @@ fn episode(rng: &mut Rng, turn: u64, deletions: usize) -> Episode {
     // A coordinator that starts after a wipe has to choose between the clusters.
     events.splice(..0, wiped.into_iter().flat_map(|node| [Event::Wipe(node), Event::KillCoordinatorOne]));
     events.splice(..0, opening);
+    events.splice(..0, (turn.is_multiple_of(UNDELETE_EVERY) && !restores).then_some(Event::Undelete));
     events.extend(restores.then_some(Event::Restore));
     let mut timed: Vec<(Event, Duration)> =
         events.into_iter().map(|event| (event, Duration::from_millis(rng.u64(..300)))).collect();
@@ -172,6 +185,9 @@ fn episode(rng: &mut Rng, turn: u64, deletions: usize) -> Episode {
 
 /// Returns what must come before any fault, and adds what may come among them.
 fn opening(rng: &mut Rng, turn: u64, events: &mut Vec<Event>) -> Option<Event> {
+    if turn % OPENINGS <= 1 {
+        events.extend(rng.choice(NODES).map(Event::StallSnapshot));
+    }
     match turn % OPENINGS {
         0 => Some(Event::Fill),
         1 => Some(Event::Defragment),
@@ -184,6 +200,7 @@ fn opening(rng: &mut Rng, turn: u64, events: &mut Vec<Event>) -> Option<Event> {
             events.push(Event::AskForLearner);
             None
         }
+        6 => rng.choice(NODES).map(Event::FalseAlarm),
         _ => {
             let staying: Vec<&str> = NODES.into_iter().filter(|node| !events.contains(&Event::Delete(node))).collect();
             let node = rng.choice(staying)?;
@@ -212,6 +229,7 @@ fn lesser_fault(rng: &mut Rng) -> Event {
         50..55 => Event::PauseCoordinator(rng.choice(["one", "two"]).unwrap()),
         55..70 => Event::Compact,
         70..82 => Event::RotateCertificates,
+        82..92 => Event::SlowDisk(node, delay / 4),
         _ => Event::RestartAgent(node),
     }
 }

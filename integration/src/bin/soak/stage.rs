@@ -5,8 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use muster_common::address::Endpoint;
 use muster_lab::{ledger::Ledger, *};
-use muster_proto::v1::Verdict;
+use muster_proto::v1::Health;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     task::JoinSet,
@@ -14,6 +15,7 @@ use tokio::{
 };
 
 use crate::{
+    backup::{Deleted, Recorder},
     checker::{self, Checker},
     history::{self, History},
     joins::{self, JOINER},
@@ -32,6 +34,11 @@ pub struct Stage {
     flappers: JoinSet<()>,
     /// The operator, the scripts and the watch on finalizers.
     onlookers: JoinSet<()>,
+    /// The snapshots that nobody reads.
+    readers: JoinSet<()>,
+    /// Unguarded, there is none.
+    recorder: Option<Recorder>,
+    deleted: Option<Deleted>,
     pub ledger: Option<Ledger>,
     pub history: history::Shared,
     pub lab: Lab,
@@ -45,6 +52,7 @@ impl Stage {
             proxied: true,
             partitionable: true,
             relayed: true,
+            has_slow_disks: true,
             flags: vec![
                 "--live-member-delay=500ms",
                 "--hold-live-members",
@@ -67,6 +75,9 @@ impl Stage {
         Self {
             flappers: JoinSet::new(),
             onlookers: JoinSet::new(),
+            readers: JoinSet::new(),
+            recorder: is_guarded.then(|| Recorder::start(&lab)),
+            deleted: None,
             ledger: Some(Ledger::open(&lab, BTreeSet::new()).await),
             history: history::Shared::default(),
             lab,
@@ -100,6 +111,9 @@ impl Stage {
             sleep(wait).await;
         }
         self.heal(episode).await;
+        if episode.events().any(|event| matches!(event, Event::FalseAlarm(_))) && self.is_guarded {
+            operator::disarm(&self.lab).await;
+        }
         if episode.has(Event::Fill) && self.is_guarded {
             operator::see_to_space(&self.lab).await;
         }
@@ -108,6 +122,10 @@ impl Stage {
         }
         self.replace(episode, checker).await;
         self.converge().await;
+        if let Some(deleted) = self.deleted.take() {
+            deleted.is_back(&self.lab).await;
+            *checker.others.entry("undelete").or_default() += 1;
+        }
         self.onlookers.shutdown().await;
 
         if let Some(snapshot) = snapshot {
@@ -122,7 +140,12 @@ impl Stage {
             }
             self.converge().await;
         }
-        checker.judge_ledger(&self.lab, self.ledger.as_ref().unwrap()).await;
+        let ledger = self.ledger.as_ref().unwrap();
+        checker.judge_ledger(&self.lab, ledger).await;
+        if let Some(recorder) = &mut self.recorder {
+            checker.judge_backup(&self.lab, &recorder.folder, &ledger.acknowledged()).await;
+            recorder.judge_proofs(checker);
+        }
     }
 
     async fn strike(&mut self, event: Event) {
@@ -137,6 +160,8 @@ impl Stage {
             Event::RestartApi => lab.spawn_api(NODES[0]),
             Event::Compact => drop(timeout(CALL, compact(lab.etcd(NODES[0]))).await),
             Event::Restore => {}
+            Event::SlowDisk(node, by) => lab.slow_disk(node, by),
+            Event::StallSnapshot(node) => drop(self.readers.spawn(stall_a_snapshot(lab, node))),
             Event::Delete(node) => {
                 let id = lab.members[node].id;
                 history.lock().asked_at.insert(id, Instant::now());
@@ -155,6 +180,12 @@ impl Stage {
             Event::Defragment => {
                 history.lock().wants_space = true;
                 operator::defragment(lab).await;
+            }
+            Event::FalseAlarm(node) => lab.raise_corrupt(node).await,
+            Event::Undelete => {
+                let recorder = self.recorder.as_ref().unwrap();
+                let deleted = self.deleted.insert(recorder.delete_an_object(lab).await);
+                self.onlookers.spawn(recorder.undelete(lab, deleted));
             }
             Event::AskForLearner => drop(self.onlookers.spawn(operator::add_learner(lab, history.clone()))),
             Event::FailJoin => joins::fail(lab, history).await,
@@ -193,6 +224,7 @@ impl Stage {
 
     async fn heal(&mut self, episode: &Episode) {
         self.flappers.shutdown().await;
+        self.readers.shutdown().await;
         let lab = &mut self.lab;
         for event in episode.events() {
             if let Event::Kill(node) | Event::Pause(node) | Event::Partition(node) | Event::Flap(node) = event {
@@ -204,6 +236,7 @@ impl Stage {
                 Event::Pause(node) | Event::Flap(node) => lab.member(node).resume(),
                 Event::Partition(node) => lab.partition.heal(&lab.members[node]),
                 Event::Cut(host, _) | Event::Delay(host, _) => lab.paths.heal(host),
+                Event::SlowDisk(node, _) => lab.slow_disk(node, Duration::ZERO),
                 _ => {}
             }
         }
@@ -262,7 +295,11 @@ impl Stage {
         self.lab.roll_becomes(&NODES.join(" ")).await;
         if self.is_guarded {
             let is_well = |status: &muster_proto::v1::Status| {
-                status.verdict() == Verdict::Healthy && status.agents.len() == NODES.len() && status.changes.is_empty()
+                // A disk that was slow in several episodes running is rightly named for two minutes more.
+                let is_only_slow = status.findings.iter().all(|finding| finding.note || finding.kind == "SlowDisk")
+                    && status.members.iter().all(|member| member.health() == Health::Healthy)
+                    && status.removals.is_empty();
+                is_only_slow && status.agents.len() == NODES.len() && status.changes.is_empty()
             };
             tokio::select! {
                 _ = self.lab.settled_when("all is well again", is_well) => {}
@@ -289,4 +326,13 @@ async fn flap(process: Pid, member: u64, history: history::Shared) {
 async fn compact(mut etcd: etcd_client::Client) -> Option<()> {
     let revision = etcd.get("ready", None).await.ok()?.header()?.revision();
     etcd.compact(revision, None).await.ok().map(drop)
+}
+
+/// It has a connection of its own, which the unread data would otherwise block for the lab's other calls.
+fn stall_a_snapshot(lab: &Lab, node: &str) -> impl Future<Output = ()> + use<> {
+    let client = lab.connect(Endpoint::https(lab.address(node, etcd::CLIENT_PORT)));
+    async move {
+        let _stream = client.await.snapshot().await;
+        std::future::pending().await
+    }
 }

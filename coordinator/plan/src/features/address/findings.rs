@@ -1,7 +1,7 @@
 //! The finding for a member whose Node is not at its peer URL.
 
 use super::Drift;
-use crate::model::{Command, Finding, FindingKind, Mode, Records, Remedy, View};
+use crate::model::{Command, Finding, FindingKind, Records, Remedy, View, Way, is_parking};
 
 pub(crate) fn drifted(view: &View, records: &Records, drift: &Drift) -> Option<Finding> {
     let (node, member, address) = (&drift.node.name, drift.member, drift.address);
@@ -15,27 +15,31 @@ pub(crate) fn drifted(view: &View, records: &Records, drift: &Drift) -> Option<F
 }
 
 fn remedy(view: &View, records: &Records, drift: &Drift) -> Remedy {
-    let (id, mode) = (drift.member.id, view.policy.mode);
+    let (id, way) = (drift.member.id, view.way());
     if records.cluster.demoted.contains(&id) {
         return Remedy::say(format!("It was a voter, and has lost its vote. Promote member {id} first."));
     }
     // etcd promotes a learner when its peer URL is updated.
     if drift.member.learner {
         return Remedy::say("A learner's address cannot be changed safely. If the move is meant, join it again after:")
-            .run(Command::remove(id, mode));
+            .run(Command::remove(id, way));
     }
-    let Some(peer_url) = drift.peer_url(view) else {
+    let Some(peer_url) = drift.next_peer_url(view, records) else {
         return Remedy::say("If the move is meant, give etcd all of the member's peer URLs anew.");
     };
     let lead_in = match drift.answer(view) {
+        Some(_) if is_parking(&peer_url) => {
+            "It has swapped addresses with another member. This parks it at an unused peer URL, so that the other can \
+             be updated. Run it for one of them only:"
+        }
         Some(_) => "The member answers there. If its peers should use that address too:",
         None => {
             "If the move is meant, follow \"Change a node's address\" in muster's docs/runbooks.md. \
              Once the member answers there:"
         }
     };
-    Remedy::say(lead_in).run(match mode {
-        Mode::Enforce => Command::UpdateAddress(drift.node.name.clone()),
-        Mode::Observe | Mode::Release => Command::UpdatePeerUrl(id, peer_url),
+    Remedy::say(lead_in).run(match way {
+        Way::Coordinator => Command::UpdateAddress(drift.node.name.clone()),
+        Way::Direct => Command::UpdatePeerUrl(id, peer_url),
     })
 }

@@ -1,6 +1,6 @@
 //! Giving a member its Node's new address. This file finds a member that etcd still lists at an old one.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{collections::BTreeSet, iter::successors, net::IpAddr};
 
 use muster_common::{
     address::{Endpoint, Host},
@@ -8,7 +8,7 @@ use muster_common::{
 };
 
 use crate::{
-    model::{Member, Node, Records, View, is_named_after},
+    model::{Member, Node, Records, View, is_named_after, is_parking, parking},
     nodes::claims,
 };
 
@@ -57,8 +57,22 @@ impl<'a> Drift<'a> {
         self.member.answer_at(&Host::Ip(self.address), view.now).map(|(endpoint, _)| endpoint)
     }
 
+    /// The peer URL to give the member now. If members have swapped addresses, each one's new URL is still another's,
+    /// so one of them has to be parked first.
+    pub fn next_peer_url(&self, view: &View<'a>, records: &Records) -> Option<Endpoint> {
+        let wanted_by = |member: &Member| {
+            let mut drifts = view.world.nodes.values().filter_map(|node| Self::of(view, records, node));
+            drifts.find(|drift| drift.member.id == member.id)?.peer_url(view)
+        };
+        let wanted = self.peer_url(view)?;
+        let holder_of_next = |member: &&Member| view.cluster.member_at(&wanted_by(member)?);
+        let mut in_the_way = successors(view.cluster.member_at(&wanted), holder_of_next).take(view.members().len());
+        let is_circle = in_the_way.any(|member| member.id == self.member.id);
+        Some(if is_circle { parking(wanted.tls) } else { wanted })
+    }
+
     /// The peer URL that the member should have. `None` if it has several, because an update replaces them all.
-    pub fn peer_url(&self, view: &View) -> Option<Endpoint> {
+    fn peer_url(&self, view: &View) -> Option<Endpoint> {
         let [old] = &self.member.peer_urls[..] else { return None };
         let old: Endpoint = old.parse().ok()?;
         if !is_placeholder(&old) {
@@ -98,7 +112,8 @@ fn is_likely_owner(view: &View, records: &Records, (node, address): (&Node, IpAd
     is_namesake && is_vouched_for && !node.is_terminating() && records.holder(member.id).is_none()
 }
 
-/// Whether this is etcd's default peer URL, which a restore writes if given none. Its scheme and port may be wrong too.
+/// Whether a peer URL says nothing of the right scheme and port. A restore writes etcd's default if it is given none.
 fn is_placeholder(url: &Endpoint) -> bool {
-    *url == Endpoint { tls: false, host: Host::Name("localhost".to_owned()), port: DEFAULT_PEER_PORT }
+    is_parking(url)
+        || *url == Endpoint { tls: false, host: Host::Name("localhost".to_owned()), port: DEFAULT_PEER_PORT }
 }

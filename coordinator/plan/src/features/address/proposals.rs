@@ -14,7 +14,7 @@ pub(crate) fn propose<'a>(view: &'a View, records: &'a Records) -> impl Iterator
         }
         let node = change.node.as_ref().and_then(|node| view.node(&node.name, &node.uid));
         let is_as_asked = match node.map(|node| Drift::of(view, records, node)) {
-            Some(Some(drift)) => drift.member.id == id && drift.peer_url(view).as_ref() == Some(peer_url),
+            Some(Some(drift)) => drift.member.id == id && drift.next_peer_url(view, records).as_ref() == Some(peer_url),
             // Only the member's answer at the new address ties it to an unbound Node. If it has stopped answering
             // there, keep the request: the gate holds it until the next answer.
             Some(None) => records.holder(id).is_none() && member.answer_at(&peer_url.host, view.now).is_none(),

@@ -31,7 +31,7 @@ pub(crate) fn update(
     if member.learner {
         return Err(Refusal::Learner(member.id));
     }
-    let peer_url = drift.peer_url(view).ok_or(Refusal::SeveralPeerUrls(member.id))?;
+    let peer_url = drift.next_peer_url(view, view.stored).ok_or(Refusal::SeveralPeerUrls(member.id))?;
     if let Some(other) = view.cluster.member_at(&peer_url) {
         return Err(Refusal::PeerUrlTaken { peer_url, by: other.id });
     }

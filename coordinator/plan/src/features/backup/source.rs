@@ -9,6 +9,8 @@ use crate::model::{Alarm, Cluster, Member, Refusal, World};
 /// Ranks the voters: the least is chosen. Fields are compared in the order written.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Unfitness {
+    /// It has restarted since its hash was last compared, so something may have changed its file.
+    is_unvetted: bool,
     /// A removal would cut the stream, and a defragmentation would block the member until the stream's end.
     has_change_pending: bool,
     /// Avoid the leader, because every write waits for its disk.
@@ -25,6 +27,7 @@ pub fn snapshot_source<'a>(world: &'a World, now: Now, skipped: &[MemberId]) -> 
     let current = cluster.voters().filter(|voter| voter.is_healthy(now) && !is_suspect(cluster, voter));
     let current: Vec<&Member> = current.collect();
     let best = current.iter().copied().filter(|voter| !skipped.contains(&voter.id)).min_by_key(|voter| Unfitness {
+        is_unvetted: !voter.vitals.is_vetted,
         has_change_pending: world.store.iter().any(|store| store.records.ledger().get(voter.id).is_some()),
         leads: cluster.leader == Some(voter.id),
         lag: Reverse(voter.details.raft_index),
@@ -48,6 +51,5 @@ pub fn last_resort_source<'a>(
 
 /// Whether a CORRUPT alarm names the member, or its data has diverged from the others'.
 fn is_suspect(cluster: &Cluster, member: &Member) -> bool {
-    let has_diverged = cluster.strangers.values().any(|stranger| stranger.diverged() == Some(member.id));
-    has_diverged || cluster.alarms.contains(&(member.id, Alarm::Corrupt))
+    cluster.has_diverged(member) || cluster.alarms.contains(&(member.id, Alarm::Corrupt))
 }

@@ -1,10 +1,13 @@
 //! How many voters could be spared, and why the others are not counted.
 
-use muster_common::names::{MemberId, NodeName};
+use muster_common::{
+    names::{MemberId, NodeName},
+    time::Now,
+};
 
 use crate::{
     features::health::size,
-    model::{Effect, GuardPod, Member, Node, Phase, Records, View},
+    model::{Effect, GuardPod, Member, Node, Phase, Policy, Quorum, Records, View, World},
     nodes::claims,
     safety::{is_drained, pod_on},
 };
@@ -23,6 +26,7 @@ pub(crate) enum Absence {
     Unhealthy,
     Unsteady,
     Changing,
+    Unlinked,
     Unbound,
     GuardNotReady,
 }
@@ -55,6 +59,8 @@ impl<'a> Margin<'a> {
                 Some(((_, record), node)) if is_drained(view, record, node) => Some(Absence::Drained),
                 _ if !member.is_healthy(view.now) => Some(Absence::Unhealthy),
                 _ if !member.is_steady(view.now) => Some(Absence::Unsteady),
+                // Leave out one of each pair that has no link. The rest can then all reach each other.
+                _ if member.vitals.unlinked.keys().any(|&other| other < member.id) => Some(Absence::Unlinked),
                 // A Node that is not bound has no guard, and can be drained at any time.
                 None if view.world.nodes.values().any(|node| claims::may_belong(view, member, node)) => {
                     Some(Absence::Unbound)
@@ -89,4 +95,18 @@ impl<'a> Margin<'a> {
         let absentees: Vec<Absentee> = absentees.collect();
         (self.needed > 0 && self.voters.len() - absentees.len() <= self.needed).then_some(absentees)
     }
+}
+
+/// How many voters could be stopped now, and why any healthy one is not counted. `None` without a view of etcd.
+pub fn spare_voters(world: &World, policy: &Policy, now: Now) -> Option<(usize, Vec<String>)> {
+    let view = View::new(world, policy, now)?;
+    let voters = Margin::of(&view, view.stored).voters;
+    let absent = voters.iter().filter_map(|voter| {
+        // A missing guard is no reason to doubt the member itself.
+        let why = voter.absence.filter(|&why| why != Absence::Unbound)?;
+        Some(Absentee { member: voter.member.id, node: view.stored.node_of(voter.member.id).cloned(), why })
+    });
+    let absent: Vec<Absentee> = absent.collect();
+    let spare = Quorum { voters: voters.len(), healthy: voters.len() - absent.len() }.failure_tolerance();
+    Some((spare, absent.iter().filter(|it| it.why != Absence::Unhealthy).map(ToString::to_string).collect()))
 }

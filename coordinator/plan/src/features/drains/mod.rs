@@ -8,4 +8,5 @@ mod words;
 
 pub use check::check_stop;
 pub(crate) use margin::Margin;
+pub use margin::spare_voters;
 pub(crate) use upkeep::{actions, record};

@@ -13,6 +13,7 @@ impl fmt::Display for Absentee {
             Absence::Unhealthy => write!(f, "{who} is not healthy"),
             Absence::Unsteady => write!(f, "{who} failed too lately to be relied on"),
             Absence::Changing => write!(f, "{who} has a change under way"),
+            Absence::Unlinked => write!(f, "{who} cannot reach every other voter"),
             Absence::Unbound => write!(f, "{who} is bound to no Node, and so has no guard"),
             Absence::GuardNotReady => write!(f, "the guard Pod on {who} is not ready"),
         }

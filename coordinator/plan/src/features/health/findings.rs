@@ -6,10 +6,8 @@ use muster_common::address::Endpoint;
 
 use super::size;
 use crate::{
-    features::{fence, space},
-    model::{
-        Alarm, Command, Finding, FindingKind, Member, OtherInstall, Outage, Records, Remedy, Silence, Stranger, View,
-    },
+    features::fence,
+    model::{Command, Finding, FindingKind, OtherInstall, Outage, Records, Remedy, Silence, Stranger, View},
 };
 
 pub(crate) fn no_quorum(view: &View) -> Option<Finding> {
@@ -82,30 +80,6 @@ pub(crate) fn maybe_wiped(view: &View) -> Option<Finding> {
         "If the cluster should have more members, do not rely on this one: give --etcd-endpoints another host.";
     (is_bare && !view.world.nodes_listed)
         .then(|| Finding::new(FindingKind::MaybeWiped, message, Remedy::say(remedy)).note())
-}
-
-pub(crate) fn alarms(view: &View) -> impl Iterator<Item = Finding> {
-    // If the voters with no CORRUPT alarm are a majority, theirs is the data to keep.
-    let is_sound = |voter: &&Member| !view.cluster.alarms.contains(&(voter.id, Alarm::Corrupt));
-    let has_sound_majority = view.cluster.voters().filter(is_sound).count() * 2 > view.cluster.voters().count();
-    view.cluster.alarms.iter().map(move |(owner, alarm)| {
-        // The member that raised it may have gone, and sometimes etcd cannot tell which it was.
-        let owner = view.members().get(owner);
-        let message = match owner {
-            Some(member) => format!("{} has raised {alarm}", member.label()),
-            None => format!("etcd has the alarm {alarm}, and it names no present member"),
-        };
-        let remedy = match alarm {
-            Alarm::NoSpace => return space::findings::no_space(view, message).on_member(owner.map(|it| it.id)),
-            Alarm::Corrupt if owner.is_some() && has_sound_majority => {
-                Remedy::say("Replace the data of the member that raised it, then:").run(Command::DisarmAlarms)
-            }
-            Alarm::Corrupt => Remedy::say("Neither replace data nor disarm it until you know whose data differs:")
-                .run(Command::CompareHashes),
-            Alarm::Other(_) => Remedy::say("muster does not know this alarm: see the manual of your etcd's version."),
-        };
-        Finding::new(FindingKind::Alarm, message, remedy).on_member(owner.map(|it| it.id))
-    })
 }
 
 pub(crate) fn too_few_voters(view: &View, records: &Records) -> Option<Finding> {

@@ -5,14 +5,14 @@ use std::fmt;
 use muster_common::names::MemberId;
 
 use super::{Learner, LearnerState, Management};
-use crate::model::{Command, Finding, FindingKind, Member, Mode, Records, Remedy, View};
+use crate::model::{Command, Finding, FindingKind, Member, Records, Remedy, Subject, View, Way};
 
 /// The finding for a learner that is bound to a Node. An unbound one is reported as an orphan.
 pub(crate) fn learner(view: &View, records: &Records, member: &Member) -> Option<Finding> {
     let node = records.node_of(member.id).filter(|_| !view.will_change(records, member.id))?;
     let learner = Learner::of(view, records, member)?;
     let message = format!("{}, the learner of Node {node}, {learner}", member.label());
-    let remedy = learner.advise(Remedy::default(), member.id, view.policy.mode);
+    let remedy = learner.advise(Remedy::default(), member.id, view.way());
     // Some people keep a learner as a spare.
     let is_harmless = !learner.has_stalled && !learner.has_voted;
     Some(Finding::new(FindingKind::Learner, message, remedy).on_node(node).on_member(member.id).note_if(is_harmless))
@@ -20,9 +20,9 @@ pub(crate) fn learner(view: &View, records: &Records, member: &Member) -> Option
 
 impl Learner {
     /// Adds advice to `remedy`. The commands name the learner by ID, since a failed join seldom leaves it bound.
-    pub(crate) fn advise(self, remedy: Remedy, member: MemberId, mode: Mode) -> Remedy {
-        let (promote, remove) = (Command::promote(member, mode), Command::remove(member, mode));
-        let remedy = match self.plan().filter(|_| mode == Mode::Enforce) {
+    pub(crate) fn advise(self, remedy: Remedy, member: MemberId, way: Way) -> Remedy {
+        let (promote, remove) = (Command::Promote(Subject::Member(member)).by(way), Command::remove(member, way));
+        let remedy = match self.plan().filter(|_| way == Way::Coordinator) {
             Some(plan) => remedy.then(plan),
             None => remedy,
         };

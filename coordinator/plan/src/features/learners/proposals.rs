@@ -5,13 +5,17 @@ use std::time::Duration;
 use super::{Management, has_stalled, management, new_change};
 use crate::{
     gate::{Conditions, Proposal, Stage},
-    model::{Change, Kind, Member, NEWCOMER, Records, Trigger, View},
+    model::{Change, Kind, Member, NEWCOMER, Records, Trigger, Version, View, version_of},
     safety,
 };
 
 /// A request to add a learner expires after this long. If the requester has gone, nobody would start the learner, and
 /// it would block every other join.
 const REQUEST_LASTS: Duration = Duration::from_mins(1);
+/// From this version a learner fails `/readyz`, and kubeadm's startup probe kills it after 250 seconds of that. kubeadm
+/// gives up its own promotion after 120, so muster's goes between the two.
+const UNREADY_FROM: Version = (3, 5, 19);
+const BEFORE_THE_PROBE_KILLS: Duration = Duration::from_secs(150);
 
 pub(crate) fn propose_addition(view: &View, records: &Records) -> Option<Proposal> {
     let change = records.ledger().get(NEWCOMER)?;
@@ -64,7 +68,10 @@ fn timed(view: &View, records: &Records, member: &Member) -> Option<Change> {
 
 /// Waits out `--learner-delay`, because kubeadm promotes its own learner, and fails the join if anyone else does.
 fn has_kept_up(view: &View, member: &Member) -> bool {
-    let long_enough = |since| since + view.policy.learner_delay <= view.now.time;
+    let is_probed_as_unready = version_of(&member.details.version) >= Some(UNREADY_FROM);
+    let delay =
+        view.policy.learner_delay.min(if is_probed_as_unready { BEFORE_THE_PROBE_KILLS } else { Duration::MAX });
+    let long_enough = |since| since + delay <= view.now.time;
     member.is_answering(view.now) && member.learning.keeping_up_since.is_some_and(long_enough)
 }
 

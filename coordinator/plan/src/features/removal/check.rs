@@ -1,18 +1,20 @@
 //! Whether a set of members could be removed. It asks the same code that a removal would, and writes nothing.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use muster_common::{names::MemberId, time::Now};
 
 use super::approval;
 use crate::{
     model::{
-        Approval, Effect, Effects, Hold, Kind, Member, Policy, Preview, Quorum, Refusal, Removability, Safety, Subject,
-        Target, View, World,
+        Approval, Contact, Effect, Effects, Hold, Kind, Member, Policy, Preview, Quorum, Refusal, Removability, Safety,
+        Subject, Target, View, World,
     },
     nodes::resolve,
     safety,
 };
+
+const CONNECTIONS_LINGER: Duration = Duration::from_mins(2);
 
 pub fn check_removal(world: &World, policy: &Policy, now: Now, subjects: &[Subject]) -> Result<Preview, Refusal> {
     let view = View::new(world, policy, now).ok_or(Refusal::NotCurrent)?;
@@ -32,7 +34,23 @@ pub fn check_removal(world: &World, policy: &Policy, now: Now, subjects: &[Subje
         gone.extend(member.map(|member| (member.id, Effect::Leaves)));
     }
     let remaining = Quorum::after(view.cluster, &gone, &Effects::new(), |voter| voter.is_healthy(now));
-    Ok(Preview { targets, remaining, ..Preview::default() })
+    let warnings =
+        targets.iter().flat_map(|target| &target.member).filter_map(|member| stall_warning(member, now)).collect();
+    Ok(Preview { targets, remaining, warnings, ..Preview::default() })
+}
+
+/// etcd's leader stops applying changes while it closes its connections to a member that it removes. If the member's
+/// machine has vanished without closing them, a write to it can block until it times out.
+fn stall_warning(member: &Member, now: Now) -> Option<String> {
+    let is_fresh =
+        matches!(member.contact(now), Contact::Silent { since, .. } if now.time < since + CONNECTIONS_LINGER);
+    (is_fresh && member.has_started()).then(|| {
+        format!(
+            "member {} fell silent less than 2 minutes ago. If its machine lost power, removing it this soon can stall \
+             etcd for about 10 seconds",
+            member.id
+        )
+    })
 }
 
 /// The approval holds that deleting the member's Node would get. k3s and RKE2 remove the member by themselves, so their
@@ -53,7 +71,8 @@ fn check_one(
     leaving: &BTreeSet<MemberId>,
     gone: &Effects,
 ) -> Target {
-    let safety = safety::holds(view, view.stored, (member.id, &Kind::Removal), gone);
+    // Without an alarm these are the usual holds. Under one, a removal is made unrecorded.
+    let safety = safety::holds_unrecorded(view, (member.id, &Kind::Removal), gone);
     let approvals = match view.stored.ledger().removal(member.id) {
         Some(change) if !change.holds.is_empty() => change.holds.clone(),
         _ => approvals_if_deleted(view, member, leaving),

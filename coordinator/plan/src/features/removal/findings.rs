@@ -23,7 +23,7 @@ pub(crate) fn orphan(view: &View, records: &Records, member: &Member) -> Option<
         Some(learner) => {
             let state =
                 if member.has_started() { format!("is bound to no Node, and {learner}") } else { learner.to_string() };
-            (state, learner.advise(kept.unwrap_or_default(), member.id, view.policy.mode))
+            (state, learner.advise(kept.unwrap_or_default(), member.id, view.way()))
         }
         None => {
             let state = if member.has_started() { "is bound to no Node" } else { "has never started" };

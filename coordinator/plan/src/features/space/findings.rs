@@ -2,39 +2,78 @@
 
 use std::collections::BTreeSet;
 
+use bytesize::ByteSize;
+
 use super::{
     known_faults,
-    sweep::{self, SweepStep},
-    words::{with_defrag, with_less_data},
+    sweep::{self, Obstacle, SweepStep},
+    words::with_less_data,
 };
-use crate::model::{Alarm, Finding, FindingKind, Mode, Records, Remedy, Space, View};
+use crate::{
+    model::{Alarm, Command, Finding, FindingKind, Member, Records, Remedy, Space, Subject, View, Way},
+    safety,
+};
 
-/// The finding for NOSPACE. It says how to end the alarm, or why the sweep has not ended it.
-pub(crate) fn no_space(view: &View, mut message: String) -> Finding {
-    let mode = view.policy.mode;
-    let obstacle = if let Some(SweepStep::Stuck(obstacle)) = sweep::step(view) { Some(obstacle) } else { None };
-    message.extend(obstacle.iter().map(|obstacle| format!("; {obstacle}")));
-    let remedy = match obstacle {
-        _ if view.cluster.has_alarm(&Alarm::Corrupt) => Remedy::for_no_space_under_corrupt(),
-        Some(obstacle) => obstacle.remedy(mode),
-        None if view.policy.defragment && mode == Mode::Enforce => {
-            with_defrag(Remedy::say("muster recovers by itself. If it has not begun:"), mode)
-        }
-        None => with_defrag(Remedy::say("This compacts, defragments and disarms:"), mode),
+/// For the finding of NOSPACE: what stands in the way, if anything does, and the one thing to do next.
+pub(crate) fn no_space(view: &View) -> (Option<String>, Remedy) {
+    let (way, cluster) = (view.way(), view.cluster);
+    let in_the_way = cluster.voters().find(|voter| voter.is_silent(view.now) || cluster.has_diverged(voter));
+    // `status --direct` has no sweep, but a full learner will stop any.
+    let is_full =
+        |member: &&Member| member.learner && member.details.space.quota.is_some() && !member.details.space.has_room();
+    let obstacle = match sweep::step(view) {
+        Some(SweepStep::Stuck(obstacle)) => Some(obstacle),
+        _ => view.members().values().find(is_full).map(|learner| Obstacle::FullLearner(learner.id)),
     };
-    Finding::new(FindingKind::Alarm, message, remedy)
+    let defrag = |lead_in: &str| (None, Remedy::say(lead_in).run(Command::Defrag.by(way)));
+    match (in_the_way, obstacle) {
+        _ if cluster.has_alarm(&Alarm::Corrupt) => (None, Remedy::for_no_space_under_corrupt()),
+        (Some(voter), _) if cluster.has_quorum(view.now) => {
+            (Some(format!("the recovery waits for {}", voter.label())), Remedy::for_voter_in_the_way(voter.id, way))
+        }
+        (_, Some(obstacle)) => (Some(obstacle.to_string()), obstacle.remedy(way)),
+        _ if view.policy.defragment && way == Way::Coordinator => {
+            defrag("muster recovers by itself. If it has not begun:")
+        }
+        _ => defrag("This compacts, defragments and disarms:"),
+    }
 }
 
-/// Every member has the same data and the same remedy, so one finding names the fullest and counts the rest.
-pub(crate) fn low_space(view: &View, records: &Records) -> Option<Finding> {
-    let low = || view.members().values().filter(|member| member.details.space.is_low());
-    let fullest =
-        low().max_by_key(|member| member.details.space.percent_of_quota()).filter(|_| !view.cluster.is_full())?;
-    let (space, count) = (fullest.details.space, low().count());
-    let mut message = format!("{} is at {space}", fullest.label());
-    message.extend((count > 1).then(|| format!("; {count} members in all are low")));
-    let finding = Finding::new(FindingKind::LowSpace, message, for_low(space, view.policy.mode));
-    Some(finding.on_node(records.node_of(fullest.id)).on_member(fullest.id))
+/// The voters have the same data and the same remedy, so one finding names the fullest and counts the rest. A learner
+/// has another remedy.
+pub(crate) fn low_space<'a>(view: &'a View, records: &'a Records) -> impl Iterator<Item = Finding> + 'a {
+    [false, true].into_iter().filter(|_| !view.cluster.is_full()).filter_map(|of_learners| {
+        let low = || view.members().values().filter(move |it| it.learner == of_learners && it.details.space.is_low());
+        let fullest = low().max_by_key(|member| member.details.space.percent_of_quota())?;
+        let (space, count) = (fullest.details.space, low().count());
+        let mut message = format!("{} is at {space}", fullest.label());
+        message.extend((count > 1).then(|| format!("; {count} members in all are low")));
+        let remedy = if of_learners { for_low_learner(view, fullest) } else { for_low(view, space) };
+        Some(
+            Finding::new(FindingKind::LowSpace, message, remedy)
+                .on_node(records.node_of(fullest.id))
+                .on_member(fullest.id),
+        )
+    })
+}
+
+/// Members that need defragmenting, and whose disks have no room for it. Under NOSPACE the alarm's finding says so.
+pub(crate) fn full_disks<'a>(view: &'a View, records: &'a Records) -> impl Iterator<Item = Finding> + 'a {
+    view.cluster.voters().filter(|_| !view.cluster.is_full()).filter_map(|voter| {
+        let is_due = voter.details.space.is_due(view.policy.defragment_min_size);
+        let message = match safety::shortage(voter).filter(|_| is_due) {
+            Some(shortage) => shortage.to_string(),
+            None if super::found_disk_full(records, voter) => {
+                format!("the last defragmentation of {} failed, because its disk was full", voter.label())
+            }
+            None => return None,
+        };
+        let needed = ByteSize(voter.details.space.needed_for_a_copy());
+        let remedy =
+            Remedy::say(format!("On {}, free {needed} on the disk with etcd's data. Then:", view.machine_of(voter)));
+        let finding = Finding::new(FindingKind::DiskFull, message, remedy.run(Command::Defrag.by(view.way())));
+        Some(finding.on_node(records.node_of(voter.id)).on_member(voter.id))
+    })
 }
 
 pub(crate) fn faulty_versions(view: &View) -> impl Iterator<Item = Finding> {
@@ -51,15 +90,33 @@ pub(crate) fn faulty_versions(view: &View) -> impl Iterator<Item = Finding> {
     })
 }
 
-fn for_low(space: Space, mode: Mode) -> Remedy {
-    let is_mostly_in_use = space.defragmented().is_low();
+fn for_low(view: &View, space: Space) -> Remedy {
+    let (is_mostly_in_use, way) = (space.defragmented().is_low(), view.way());
     match is_mostly_in_use {
+        true if view.cluster.lacks_compaction => Remedy::say(
+            "Nothing has compacted etcd lately, so much of that may be old history, which defragmenting does not free. \
+             Check kube-apiserver's --etcd-compaction-interval. To compact now:",
+        )
+        .run(Command::Compact.by(way)),
         true => with_less_data(
             Remedy::say(
                 "Most of it is in use. If kube-apiserver's next compaction, within 10 minutes, frees little, see what fills it:",
             ),
-            mode,
+            way,
         ),
-        false => with_defrag(Remedy::say("At the quota etcd takes no more writes. To give the free space back:"), mode),
+        false => Remedy::say("At the quota etcd takes no more writes. To give the free space back:")
+            .run(Command::Defrag.by(way)),
+    }
+}
+
+fn for_low_learner(view: &View, learner: &Member) -> Remedy {
+    let (way, lead_in) =
+        (view.way(), Remedy::say("At its quota a learner stops all writes, and etcd cannot defragment one."));
+    // Defragmenting helps only a file with free pages. Otherwise the learner's quota is too small for the data.
+    if learner.is_caught_up(view.now) && !learner.details.space.defragmented().is_low() {
+        let promote = Command::Promote(Subject::Member(learner.id)).by(way);
+        lead_in.then("Once no join is running, give it its vote, and it can be:").run(promote)
+    } else {
+        lead_in.then("Raise its --quota-backend-bytes, or take it out:").run(Command::remove(learner.id, way))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-type Version = (u64, u64, u64);
+use crate::model::{Version, version_of};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Flaw {
@@ -42,7 +42,7 @@ const FLAWS: [Flaw; 4] = [
 
 /// Each flaw of a version, with the release that fixes it.
 pub(crate) fn of(version: &str) -> impl Iterator<Item = (&'static Flaw, Version)> + use<> {
-    let version = parse(version);
+    let version = version_of(version);
     FLAWS.iter().filter_map(move |flaw| {
         let version = version?;
         Some((flaw, flaw.versions.iter().find(|affected| affected.contains(&version))?.end))
@@ -51,9 +51,5 @@ pub(crate) fn of(version: &str) -> impl Iterator<Item = (&'static Flaw, Version)
 
 /// A version that cannot be read is not known to be safe.
 pub(crate) fn is_safe_to_defragment(version: &str) -> bool {
-    parse(version).is_some() && !of(version).any(|(flaw, _)| flaw.is_of_defragmenting)
-}
-
-fn parse(version: &str) -> Option<Version> {
-    semver::Version::parse(version).ok().map(|version| (version.major, version.minor, version.patch))
+    version_of(version).is_some() && !of(version).any(|(flaw, _)| flaw.is_of_defragmenting)
 }

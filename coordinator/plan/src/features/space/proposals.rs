@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{known_faults, new_defragmentation};
+use super::{found_disk_full, known_faults, new_defragmentation};
 use crate::{
     gate::{Conditions, Proposal, Stage},
-    model::{Change, Effects, Kind, Member, Records, Sizes, Space, Step, Trigger, View},
+    model::{Change, Effects, Fault, Kind, Member, Records, Sizes, Space, Step, Trigger, View},
     safety::{self, api_servers},
 };
 
@@ -56,9 +56,14 @@ pub(crate) fn propose(view: &View, records: &Records) -> Vec<Proposal> {
 fn aftermath(view: &View, records: &Records, member: &Member, change: &Change) -> Option<Proposal> {
     let outbox = &view.world.outbox;
     let (before, size) = (change.sizes.map_or(0, |sizes| sizes.before), member.details.space.size);
+    let fault = outbox.attempts.get(&member.id).and_then(|attempt| attempt.fault.as_ref());
+    let disk_was_full = fault == Some(&Fault::DiskFull);
     let propose = |stage: Stage, after: Option<u64>| Proposal {
         member: member.id,
-        change: Change { sizes: Some(Sizes { before, after }), ..change.clone() },
+        change: Change {
+            sizes: Some(Sizes { before, after, disk_was_full: disk_was_full && after.is_none() }),
+            ..change.clone()
+        },
         stage,
     };
     let over = |after: Option<u64>| propose(Stage::Over { served: BTreeSet::new() }, after);
@@ -76,6 +81,9 @@ fn aftermath(view: &View, records: &Records, member: &Member, change: &Change) -
         Some(over(Some(size)))
     } else if !was_sent {
         None
+    } else if disk_was_full && own_call.is_some() {
+        // etcd has answered, so nothing is running.
+        Some(over(None))
     } else if member.is_silent(view.now) && member.contact.at() >= Some(last_call_at) {
         // The defragmentation died with the process. Close it, so that it cannot block the member's removal.
         Some(over(None))
@@ -114,7 +122,9 @@ fn would_be_due(view: &View, records: &Records, member: &Member, space: Space) -
         && !view.cluster.is_full()
         && space.is_due(view.policy.defragment_min_size)
         && known_faults::is_safe_to_defragment(&member.details.version)
-        && last.is_none_or(|past| view.store.ages.of_past(past, view.now.time) >= REST)
+        && last.is_none_or(|past| view.age_of(past) >= REST)
+        // Each try fills the disk for a moment, so after one such failure wait until room has been seen.
+        && (!found_disk_full(records, member) || member.vitals.free_disk.is_some())
         && !would_stop_the_cluster()
         && safety::drained(view, records).is_empty()
         && safety::holds(view, records, (member.id, &Kind::Defragmentation), &Effects::new()).is_empty()

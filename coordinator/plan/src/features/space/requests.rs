@@ -95,6 +95,10 @@ fn warnings(view: &View, members: &[&Member]) -> Vec<String> {
     };
     let of_cluster = [view.cluster.is_full().then_some(compacts), (!view.cluster.has_margin()).then_some(stalls)];
     let mut all: Vec<String> = of_cluster.into_iter().flatten().map(str::to_owned).collect();
+    let low_learners = view.members().values().filter(|member| member.learner && member.details.space.is_low());
+    all.extend(
+        low_learners.map(|it| format!("the learner {} stays low on space, as etcd defragments only voters", it.id)),
+    );
     for member in members {
         let version = &member.details.version;
         let may_corrupt = member.is_healthy(view.now) && !known_faults::is_safe_to_defragment(version);

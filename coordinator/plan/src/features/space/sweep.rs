@@ -12,7 +12,8 @@ use muster_common::{
 
 use crate::{
     model::{
-        Alarm, Effects, Fault, Kind, Member, Mode, Policy, Safety, Space, Sweep, SweepCall, SweepTrigger, View, World,
+        Alarm, Effects, Fault, Kind, Member, Mode, Policy, Safety, Shortage, Space, Sweep, SweepCall, SweepTrigger,
+        View, World,
     },
     safety::{self, FRESH},
 };
@@ -22,6 +23,8 @@ const TAKEOVER_AFTER: Duration = Duration::from_mins(1);
 /// Rest after this many failures. A member whose defragmentation fails, as on a full disk, may crash each time.
 const MOST_FAILURES: u8 = 3;
 const REST_AFTER_FAILURES: Duration = Duration::from_mins(15);
+/// Each probe under NOSPACE brings a metrics page with it, so they are not asked for more often than this.
+const BETWEEN_PAGES: Duration = Duration::from_millis(250);
 /// Compact again after this long, because deletions work under NOSPACE but free nothing until they are compacted.
 const COMPACT_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
@@ -50,6 +53,11 @@ pub enum Obstacle {
     UnknownQuota(MemberId),
     /// The request named another member.
     NotAskedFor(MemberId),
+    NoRoom(Shortage),
+    /// Its defragmentation has found the disk full.
+    DiskFull(MemberId),
+    /// It has restarted without getting smaller, as it does if a defragmentation crashes it.
+    Restarted(MemberId),
     Failed(Fault),
 }
 
@@ -105,6 +113,9 @@ pub(crate) fn step(view: &View) -> Option<SweepStep> {
         Some(SweepTrigger::Direct(_)) => for_request(view, sweep),
         _ => SweepStep::Done,
     };
+    // A member may have restarted with another quota, so no step is taken on a page from before the last call.
+    let mut answering = view.members().values().filter(|it| it.is_healthy(view.now) || it.is_answering(view.now));
+    let lacks_pages = view.cluster.is_full() && answering.any(|member| member.vitals.read_at < Some(sweep.after));
     let any_voter = view.cluster.voters().next()?.id;
     let target = if let SweepStep::Call(call) = wanted { call.through() } else { any_voter };
     // Hold every step unless all voters are healthy, because each step depends on all their sizes.
@@ -117,6 +128,7 @@ pub(crate) fn step(view: &View) -> Option<SweepStep> {
     Some(match sweep.failures.clone().filter(has_given_up) {
         Some((_, fault)) => SweepStep::Stuck(Obstacle::Failed(fault)),
         None if !holds.is_empty() => SweepStep::Held(holds),
+        None if lacks_pages => SweepStep::Probing { since: since.max(view.now.time.saturating_sub(BETWEEN_PAGES)) },
         // A call needs probes from the last second. Any other step needs only probes since the last call.
         None if matches!(wanted, SweepStep::Call(_)) && !view.cluster.voters().all(is_fresh) => {
             SweepStep::Probing { since }
@@ -130,7 +142,10 @@ pub(crate) fn step(view: &View) -> Option<SweepStep> {
 fn for_request(view: &View, sweep: &Sweep) -> SweepStep {
     let is_left = |voter: &&Member| is_in_scope(sweep, voter) && !sweep.defragmented.contains(&voter.id);
     let next = view.cluster.leader_last().find(is_left);
-    next.map_or(SweepStep::Done, |voter| SweepStep::Call(SweepCall::Defragment(voter.id)))
+    next.map_or(SweepStep::Done, |voter| {
+        let call = SweepCall::Defragment(voter.id);
+        obstacle_to(call, sweep, voter).map_or(SweepStep::Call(call), SweepStep::Stuck)
+    })
 }
 
 fn for_alarm(view: &View, sweep: &Sweep) -> SweepStep {
@@ -174,7 +189,23 @@ fn for_voter(view: &View, sweep: &Sweep, voter: &Member) -> Option<SweepStep> {
         // Every member has the same data, so pausing the others would show nothing more.
         return Some(SweepStep::Stuck(Obstacle::LiveData { member, space }));
     };
-    Some(SweepStep::Call(call))
+    match obstacle_to(call, sweep, voter) {
+        // A voter that has room is no reason for the alarm to stay.
+        Some(_) if space.has_room() => None,
+        Some(obstacle) => Some(SweepStep::Stuck(obstacle)),
+        None => Some(SweepStep::Call(call)),
+    }
+}
+
+/// Why a defragmentation should not be tried. A new request begins a new sweep, which tries once more.
+fn obstacle_to(call: SweepCall, sweep: &Sweep, voter: &Member) -> Option<Obstacle> {
+    let is_room_known = voter.vitals.free_disk.is_some();
+    match safety::shortage(voter) {
+        _ if call != SweepCall::Defragment(voter.id) => None,
+        Some(shortage) => Some(Obstacle::NoRoom(shortage)),
+        None if sweep.full_disks.contains(&voter.id) => Some(Obstacle::DiskFull(voter.id)),
+        None => (sweep.saw_restart_of(voter) && !is_room_known).then_some(Obstacle::Restarted(voter.id)),
+    }
 }
 
 fn is_in_scope(sweep: &Sweep, voter: &Member) -> bool {

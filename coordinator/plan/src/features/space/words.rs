@@ -3,37 +3,43 @@
 use std::fmt;
 
 use super::sweep::{Obstacle, SweepStep};
-use crate::model::{Command, Mode, ROOM_PERCENT, Remedy, SweepCall};
+use crate::model::{Command, ROOM_PERCENT, Remedy, SweepCall, Way};
 
 /// What to do when live data fills the quota.
-pub(super) fn with_less_data(lead_in: Remedy, mode: Mode) -> Remedy {
+pub(super) fn with_less_data(lead_in: Remedy, way: Way) -> Remedy {
     let less = "Delete objects that are not needed, or raise --quota-backend-bytes on one member after another. Then:";
-    with_defrag(lead_in.run(Command::Top).then(less), mode)
-}
-
-/// Adds the right `defrag` command. Outside enforce mode the coordinator refuses, so that is `--direct`.
-pub(super) fn with_defrag(lead_in: Remedy, mode: Mode) -> Remedy {
-    match mode {
-        Mode::Enforce => lead_in.run(Command::Defrag),
-        Mode::Observe | Mode::Release => lead_in.then("(as root on a control-plane host)").run(Command::DefragDirect),
-    }
+    lead_in.run(Command::Top).then(less).run(Command::Defrag.by(way))
 }
 
 impl Obstacle {
-    pub fn remedy(&self, mode: Mode) -> Remedy {
+    pub fn remedy(&self, way: Way) -> Remedy {
+        let defrag = |lead_in: &str| Remedy::say(lead_in).run(Command::Defrag.by(way));
         match self {
-            Self::LiveData { .. } => with_less_data(Remedy::say("See what fills it:"), mode),
-            Self::FullLearner(member) => {
-                let remove = Remedy::say("Its node can join again afterwards. muster cannot record a removal now, so:");
-                with_defrag(remove.run(Command::RemoveByHand(*member)), mode)
+            // A Pod or a Namespace is written to before it is deleted, and NOSPACE refuses that write.
+            Self::LiveData { space, .. } => {
+                let remedy = with_less_data(Remedy::say("See what fills it:"), way);
+                let remedy = remedy.then("Pods and Namespaces cannot be deleted under the alarm.");
+                match space.percent_of_quota() {
+                    Some(..100) => {
+                        remedy.then("To use the last of the room for that, first:").run(Command::Disarm.by(way))
+                    }
+                    _ => remedy.then("If they are what fills it, the quota has to be raised."),
+                }
             }
-            Self::UnknownQuota(_) => Remedy::say("If every member's size is well under its --quota-backend-bytes:")
-                .run(Command::DisarmAlarms),
-            Self::NotAskedFor(_) => with_defrag(Remedy::say("To do them all:"), mode),
-            Self::Failed(_) => with_defrag(
-                Remedy::say("Read etcd's log, and check that each disk has room for a second copy of the data. Then:"),
-                mode,
-            ),
+            Self::FullLearner(member) => {
+                Remedy::say("Its node can join again afterwards:").run(Command::remove(*member, way))
+            }
+            Self::UnknownQuota(_) => Remedy::say(
+                "Each voter is as small as it can be made. If that is too large, etcd raises the alarm again:",
+            )
+            .run(Command::Disarm.by(way)),
+            Self::NotAskedFor(_) => defrag("To do them all:"),
+            Self::NoRoom(_) | Self::DiskFull(_) => {
+                defrag("Make room for a second copy of the data on that member's disk. Then:")
+            }
+            Self::Restarted(_) | Self::Failed(_) => {
+                defrag("Read etcd's log, and check that its disk has room for a second copy of the data. Then:")
+            }
         }
     }
 }
@@ -51,6 +57,14 @@ impl fmt::Display for Obstacle {
             }
             Self::UnknownQuota(member) => write!(f, "member {member} does not say what its quota is"),
             Self::NotAskedFor(member) => write!(f, "member {member} is full too"),
+            Self::NoRoom(shortage) => shortage.fmt(f),
+            Self::DiskFull(member) => write!(f, "member {member} cannot be defragmented, because its disk is full"),
+            Self::Restarted(member) => {
+                write!(
+                    f,
+                    "member {member} has restarted and is no smaller, as happens if its disk is too full to defragment on"
+                )
+            }
             Self::Failed(fault) => write!(f, "etcd keeps failing: {fault}"),
         }
     }

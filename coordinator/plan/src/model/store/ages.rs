@@ -1,8 +1,7 @@
 //! How long ago the things in the records happened, by this replica's monotonic clock.
 //!
 //! The times in the records are from wall clocks, which can jump, and differ between replicas. So each age counts from
-//! when this replica first saw the entry. An age is therefore never too high, and a wait that lasts too long only holds
-//! a change back.
+//! when this replica first saw the entry, and is never too high. `View::age` raises it where several clocks agree.
 
 use std::{collections::BTreeMap, time::Duration};
 

@@ -153,7 +153,15 @@ macro_rules! twin {
 twin!(struct NodeRef = model { name: NodeName, uid: NodeUid });
 twin!(struct Quorum = model { voters: usize, healthy: usize });
 twin!(#[derive(PartialEq)] struct Kept = model { node: NodeName, labels: BTreeMap<String, String> });
-twin!(struct Sizes = model { before: u64, after: Option<u64> });
+twin! {
+    #[serde(rename_all = "camelCase")]
+    struct Sizes = model {
+        before: u64,
+        after: Option<u64>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        disk_was_full: bool
+    }
+}
 twin!(struct Claim = report { name: MemberName, address: IpAddr });
 twin!(enum Trigger = model { NodeDeleted, NodeVanished, Annotation, Request, Timer, Outside });
 twin! {

@@ -27,6 +27,7 @@ impl Spaces {
     pub fn probe(&self, member: &mut Member) {
         let answers = matches!(member.contact, Contact::Healthy { .. } | Contact::Answering { .. });
         member.details.space = self.of.get(&member.id).copied().filter(|_| answers).unwrap_or_default();
+        member.vitals.read_at = member.contact.at();
     }
 
     fn shrink(&mut self, member: MemberId) {

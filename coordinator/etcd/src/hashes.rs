@@ -1,0 +1,83 @@
+//! Asks the voters for the hashes that belief wants.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::future::try_join_all;
+use muster_common::{address::Endpoint, clock, names::MemberId, tls};
+use muster_plan::{
+    Fingerprint,
+    belief::{Belief, HashRequest, HashRound},
+};
+use tokio::{sync::watch, time::sleep};
+
+use crate::{
+    client::{Client, Error},
+    prober::Prober,
+};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const FINDS_MEMBERS_IN: Duration = Duration::from_secs(2);
+
+impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
+    /// Never returns.
+    pub async fn keep_comparing_hashes(self) {
+        loop {
+            self.compare_hashes().await;
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    /// Makes each comparison that is due, and returns when none is.
+    pub async fn compare_hashes(&self) {
+        let _turn = self.hashing.lock().await;
+        while let Some((request, restores)) = self.belief(|it| Some((it.hashes_due(clock::time())?, it.restores()))) {
+            let began = clock::now();
+            let round = self.hash_each(&request).await.unwrap_or(HashRound::Overtaken);
+            self.state
+                .send_modify(|state| state.as_mut().take_hashes((&request, restores), round, began, clock::time()));
+        }
+    }
+
+    /// `None` if some voter does not serve any longer.
+    async fn hash_each(&self, request: &HashRequest) -> Option<HashRound> {
+        let clients: Vec<Client> = request.voters.iter().map(|&voter| self.client_of(voter)).collect::<Option<_>>()?;
+        // After a linearizable read from each, every one of them has applied the lowest of the revisions.
+        let positions = try_join_all(clients.iter().map(Client::position)).await.ok()?;
+        positions.iter().map(|position| &position.member).eq(&request.voters).then_some(())?;
+        let revision = request.stored_at.or(positions.iter().map(|position| position.revision).min())?;
+        let mut fingerprints: BTreeMap<MemberId, Fingerprint> = BTreeMap::new();
+        for (&voter, client) in request.voters.iter().zip(&clients) {
+            // A lone voter agrees with itself, and need not be put at risk to show it.
+            let answer = if clients.len() == 1 { Ok(Fingerprint::default()) } else { client.hash(revision).await };
+            match answer {
+                Ok(fingerprint) => drop(fingerprints.insert(voter, fingerprint)),
+                Err(Error::AlreadyCompacted(_)) if request.stored_at.is_some() => {}
+                Err(Error::AlreadyCompacted(_)) => return None,
+                // Stop here. If it has crashed, the next might too.
+                Err(error) => {
+                    tracing::warn!(member = %voter, %error, "cannot compare the members' hashes");
+                    return Some(HashRound::Failed);
+                }
+            }
+        }
+        Some(HashRound::Done { revision, fingerprints })
+    }
+}
+
+/// Whether this member's hash differs from a majority's. It is false if that cannot be found out safely and cheaply.
+pub async fn has_diverged(endpoint: &Endpoint, member: MemberId, credentials: Option<tls::Source>) -> bool {
+    let belief = watch::Sender::new(Belief::new(&Default::default(), vec![endpoint.clone()], Duration::ZERO));
+    let prober = Prober::new(belief.clone());
+    let compare = async {
+        // The first round only finds the members.
+        for _ in 0..2 {
+            prober.wait_for_all(clock::time() + FINDS_MEMBERS_IN, |_| true).await;
+        }
+        prober.compare_hashes().await;
+    };
+    tokio::select! {
+        () = prober.clone().run(credentials, None) => {}
+        () = compare => {}
+    }
+    belief.borrow().cluster().is_some_and(|it| it.members.get(&member).is_some_and(|it| it.vitals.has_diverged))
+}
