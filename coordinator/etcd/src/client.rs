@@ -293,9 +293,11 @@ impl Client {
         call("disarm", WRITE_DEADLINE, maintenance.alarm(AlarmAction::Deactivate, alarm, Some(options))).await.map(drop)
     }
 
-    pub(crate) async fn hash(&self, revision: Revision) -> Result<Fingerprint, Error> {
+    /// Zero stands for the member's present revision. That revision is returned too.
+    pub(crate) async fn hash(&self, revision: Revision) -> Result<(Fingerprint, Revision), Error> {
         let answer = call("hash", LONGEST_HASH, self.grpc.maintenance_client().hash_kv(revision)).await?;
-        Ok(Fingerprint { hash: answer.hash(), compacted_to: answer.compact_version() })
+        let fingerprint = Fingerprint { hash: answer.hash(), compacted_to: answer.compact_version() };
+        Ok((fingerprint, answer.header().map_or(0, ResponseHeader::revision)))
     }
 }
 

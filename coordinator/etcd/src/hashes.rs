@@ -7,6 +7,7 @@ use muster_common::{address::Endpoint, clock, names::MemberId, tls};
 use muster_plan::{
     Fingerprint,
     belief::{Belief, HashRequest, HashRound},
+    store::Revision,
 };
 use tokio::{sync::watch, time::sleep};
 
@@ -45,23 +46,48 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
         let positions = try_join_all(clients.iter().map(Client::position)).await.ok()?;
         positions.iter().map(|position| &position.member).eq(&request.voters).then_some(())?;
         let revision = request.stored_at.or(positions.iter().map(|position| position.revision).min())?;
-        let mut fingerprints: BTreeMap<MemberId, Fingerprint> = BTreeMap::new();
-        for (&voter, client) in request.voters.iter().zip(&clients) {
+        let voters = Vec::from_iter(request.voters.iter().copied().zip(clients));
+        let round = match request.stored_at {
+            Some(_) => ask_each(&voters, revision, Asking::Stored).await,
             // A lone voter agrees with itself, and need not be put at risk to show it.
-            let answer = if clients.len() == 1 { Ok(Fingerprint::default()) } else { client.hash(revision).await };
-            match answer {
-                Ok(fingerprint) => drop(fingerprints.insert(voter, fingerprint)),
-                Err(Error::AlreadyCompacted(_)) if request.stored_at.is_some() => {}
-                Err(Error::AlreadyCompacted(_)) => return None,
-                // Stop here. If it has crashed, the next might too.
-                Err(error) => {
-                    tracing::warn!(member = %voter, %error, "cannot compare the members' hashes");
-                    return Some(HashRound::Failed);
-                }
+            None if let [(voter, _)] = voters[..] => {
+                HashRound::Done { revision, fingerprints: [(voter, Fingerprint::default())].into() }
+            }
+            None => ask_each(&voters, revision, Asking::New).await,
+        };
+        // If nothing has been written since the last compaction, a member refuses that revision, or gives the hash that
+        // it stored, which one that has restarted lacks. Asked for the present, each makes a new one.
+        let is_idle = async || Some(voters.first()?.1.position().await.ok()?.revision == revision);
+        if request.stored_at.is_none() && round.is_inconclusive() && is_idle().await? {
+            return Some(ask_each(&voters, revision, Asking::Present).await);
+        }
+        Some(round)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Asking {
+    Stored,
+    New,
+    Present,
+}
+
+async fn ask_each(voters: &[(MemberId, Client)], revision: Revision, asking: Asking) -> HashRound {
+    let mut fingerprints: BTreeMap<MemberId, Fingerprint> = BTreeMap::new();
+    for (voter, client) in voters {
+        match client.hash(if asking == Asking::Present { 0 } else { revision }).await {
+            Ok((_, present)) if asking == Asking::Present && present != revision => return HashRound::Overtaken,
+            Ok((fingerprint, _)) => drop(fingerprints.insert(*voter, fingerprint)),
+            Err(Error::AlreadyCompacted(_)) if asking == Asking::Stored => {}
+            Err(Error::AlreadyCompacted(_)) => return HashRound::Overtaken,
+            // Stop here. If it has crashed, the next might too.
+            Err(error) => {
+                tracing::warn!(member = %voter, %error, "cannot compare the members' hashes");
+                return HashRound::Failed;
             }
         }
-        Some(HashRound::Done { revision, fingerprints })
     }
+    HashRound::Done { revision, fingerprints }
 }
 
 /// Whether this member's hash differs from a majority's. It is false if that cannot be found out safely and cheaply.

@@ -149,6 +149,10 @@ async fn an_alarm_that_the_hashes_do_not_bear_out_is_only_disarmed() {
 
     // A voter that is down may be the one whose data differs.
     lab.stop_coordinators().await;
+    // With no write after a compaction, the others answer with the hash that they stored, and c will have lost its own.
+    lab.api_server = None;
+    lab.compact().await;
+    lab.serving("c").await;
     lab.kill_member("c");
     lab.raise_corrupt("b").await;
     lab.directly("a", &["disarm", "--yes"]).await.exits(4).says(&lab.hex("c"));

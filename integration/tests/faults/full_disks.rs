@@ -51,7 +51,8 @@ async fn a_member_that_it_has_crashed_is_not_crashed_again() {
         }
     });
     lab.restart_member("b").await;
-    is_stuck_on_b(&lab, "has restarted and is no smaller").await;
+    // It may or may not have given its error before it died, and either way the disk is named.
+    is_stuck_on_b(&lab, "its disk is").await;
     lab.status_when("nobody leads", |status| status.leader.is_none()).await;
     recovers_with_room(&mut lab, &disk).await;
 }

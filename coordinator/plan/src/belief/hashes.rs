@@ -65,6 +65,19 @@ pub(super) struct Evidence<'a> {
     pub now: Time,
 }
 
+impl HashRound {
+    /// A hash covers the history since a compaction, so hashes from either side of one say nothing about each other.
+    pub fn is_inconclusive(&self) -> bool {
+        match self {
+            Self::Done { fingerprints, .. } => {
+                BTreeSet::from_iter(fingerprints.values().map(|it| it.compacted_to)).len() > 1
+            }
+            Self::Overtaken => true,
+            Self::Failed => false,
+        }
+    }
+}
+
 impl Hashes {
     pub fn due(&self, Evidence { cluster, serving, earlier_compaction, now }: Evidence) -> Option<HashRequest> {
         let request =
@@ -97,6 +110,7 @@ impl Hashes {
     pub fn take(&mut self, cluster: &Cluster, request: &HashRequest, round: HashRound, began: Now, now: Time) {
         let is_under_alarm = cluster.has_alarm(&Alarm::Corrupt) && request.stored_at.is_none();
         self.last_stored = request.stored_at.unwrap_or(self.last_stored);
+        let round = if round.is_inconclusive() { HashRound::Overtaken } else { round };
         let HashRound::Done { revision, fingerprints } = round else {
             let may_have_hurt = round == HashRound::Failed && request.stored_at.is_none() && !is_under_alarm;
             self.rests_until = now + if may_have_hurt { REST_AFTER_FAILURE } else { SHORT_REST };
@@ -113,10 +127,10 @@ impl Hashes {
             _ if self.comparison.as_ref().is_some_and(|known| has_same_sides(known, &new)) => {
                 self.conclude(cluster, new, began.time);
             }
-            Some(Some(first)) if has_same_sides(&first, &new) && has_same_compactions(&first, &new) => {
+            Some(Some(first)) if has_same_sides(&first, &new) => {
                 self.conclude(cluster, new, began.time);
             }
-            // A compaction between two members' turns makes their hashes differ, so a mismatch must be seen twice.
+            // A compaction that begins while a member is hashing can spoil its hash, so a mismatch must be seen twice.
             earlier => {
                 self.rests_until = if earlier.flatten().is_some() { now + SHORT_REST } else { now };
                 self.doubt = Some(request.stored_at.is_none().then_some(new));
@@ -150,13 +164,6 @@ impl Hashes {
 fn has_same_sides(one: &Comparison, other: &Comparison) -> bool {
     let members = || one.fingerprints.keys().chain(other.fingerprints.keys());
     members().all(|&member| one.agreeing_with(member).eq(other.agreeing_with(member)))
-}
-
-fn has_same_compactions(one: &Comparison, other: &Comparison) -> bool {
-    one.fingerprints
-        .values()
-        .zip(other.fingerprints.values())
-        .all(|(one, other)| one.compacted_to == other.compacted_to)
 }
 
 #[cfg(test)]
@@ -200,7 +207,7 @@ mod tests {
     #[test]
     fn a_compaction_between_two_members_accuses_nobody() {
         let mut bench = Bench::new(3, SMALL);
-        for compaction in 1..5 {
+        for compaction in [1, 1, 2, 2] {
             assert_eq!(bench.answer(None, &[(1, compaction), (1, compaction), (2, compaction + 1)]), [0; 0]);
         }
         assert_eq!(bench.answer(None, &[(3, 5); 3]), [0; 0]);

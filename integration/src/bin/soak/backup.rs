@@ -1,6 +1,6 @@
 //! The recorder that runs through every episode, and the objects that are deleted and taken back from its folder.
 
-use std::{path::PathBuf, process::Command, time::Duration};
+use std::{fs, path::PathBuf, process::Command, time::Duration};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt};
@@ -30,7 +30,8 @@ impl Recorder {
     /// It follows the one member that is never replaced, over the same faulty path as the coordinators.
     pub fn start(lab: &Lab) -> Self {
         let folder = lab.path("backup");
-        Self { process: lab.record_and_report(NODES[0], &folder, &["--schedule=@every 15s"]), folder, judged: 0 }
+        let process = lab.record_and_report(NODES[0], &folder, &["--schedule=@every 15s"]);
+        Self { judged: process.log().len(), process, folder }
     }
 
     /// The recorder proves each span as it saves the base that ends it.
@@ -45,6 +46,12 @@ impl Recorder {
         if !self.process.is_running() {
             checker.report(Violation::ProgramExited, "the recorder");
         }
+    }
+
+    pub fn end(mut self, checker: &mut Checker) {
+        self.judge_proofs(checker);
+        drop(self.process);
+        fs::remove_dir_all(self.folder).unwrap();
     }
 
     pub async fn delete_an_object(&self, lab: &Lab) -> Deleted {

@@ -130,12 +130,15 @@ impl Stage {
 
         if let Some(snapshot) = snapshot {
             checker.judge_ledger(&self.lab, &self.ledger.take().unwrap()).await;
+            // A folder with both histories would rightly make `export` ask which is meant.
+            self.recorder.take().into_iter().for_each(|recorder| recorder.end(checker));
             restore::go_back(&mut self.lab, &snapshot).await;
             self.lab.start_members(&NODES, &[]).await;
             self.turn_page(checker);
             self.lab.start_api(NODES[0]).await;
             self.ledger = Some(Ledger::open(&self.lab, snapshot.acknowledged).await);
             if self.is_guarded {
+                self.recorder = Some(Recorder::start(&self.lab));
                 restore::cancel_again(&mut self.lab).await;
             }
             self.converge().await;

@@ -29,7 +29,12 @@ pub(crate) fn no_space(view: &View) -> (Option<String>, Remedy) {
     match (in_the_way, obstacle) {
         _ if cluster.has_alarm(&Alarm::Corrupt) => (None, Remedy::for_no_space_under_corrupt()),
         (Some(voter), _) if cluster.has_quorum(view.now) => {
-            (Some(format!("the recovery waits for {}", voter.label())), Remedy::for_voter_in_the_way(voter.id, way))
+            let had_no_room = view.world.sweep.as_ref().is_some_and(|sweep| sweep.full_disks.contains(&voter.id));
+            let cause = if had_no_room { ", which stopped after its disk was found to be full" } else { "" };
+            (
+                Some(format!("the recovery waits for {}{cause}", voter.label())),
+                Remedy::for_voter_in_the_way(voter.id, way),
+            )
         }
         (_, Some(obstacle)) => (Some(obstacle.to_string()), obstacle.remedy(way)),
         _ if view.policy.defragment && way == Way::Coordinator => {
