@@ -23,7 +23,9 @@ async fn with_no_coordinator_a_member_is_removed_only_if_that_is_safe_and_its_no
     lab.follow_runbook(remove, &[("ID", &id)]).await.exits(0).says("already");
 
     let patch = runbook_command("kubectl patch node NODE").replace("NODE", "c");
-    Output::of(tool("sh").args(["-c", &patch]).env("KUBECONFIG", lab.kubeconfig("admin"))).await.ok();
+    let mut shell = tool("sh");
+    shell.env("KUBECONFIG", lab.kubeconfig("admin")).env("HOME", lab.path("home"));
+    Output::of(shell.args(["-c", &patch])).await.ok();
     lab.gone("c").await;
 }
 
