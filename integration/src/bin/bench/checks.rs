@@ -46,8 +46,8 @@ pub async fn run() {
     let page = cost(&lab, 1, async || drop(Output::of(&mut curl).await.ok())).await / IN_BULK;
     let (port, credentials): (Endpoint, _) = (lab.client_url("b").parse().unwrap(), files.load());
     let handshake = cost(&lab, IN_BULK, async || drop(tls::presented(&port, &credentials).await.unwrap())).await;
-    let stored_hash = cost(&lab, IN_BULK, async || drop(lab.etcd("b").hash_kv(compactions[1]).await.unwrap())).await;
-    let new_hash = cost(&lab, 3, async || drop(lab.etcd("b").hash_kv(0).await.unwrap())).await;
+    let stored_hash = cost(&lab, IN_BULK, async || _ = lab.etcd("b").hash_kv(compactions[1]).await.unwrap()).await;
+    let new_hash = cost(&lab, 3, async || _ = lab.etcd("b").hash_kv(0).await.unwrap()).await;
     let each = format!("{page:.1?}; {handshake:.1?}; {stored_hash:.1?}; {new_hash:.0?}");
     figure("A member's CPU for a page; a handshake; a stored hash; a new hash", each, String::new(), String::new());
 

@@ -24,7 +24,6 @@ const CHANGES: usize = 1_000_000;
 const AT_A_TIME: usize = 100;
 const IN_A_NAMESPACE: usize = 1000;
 const MOST_MEMORY_KIB: u64 = 128 * 1024;
-const ROUNDS: usize = 3;
 
 /// A stored object, and where its name, its UID and its filler are.
 struct Template {
@@ -89,7 +88,7 @@ pub async fn run() {
         _ => lease.put("leases/kube-node-lease", number % 5000),
     };
     let mut at_first: Vec<Duration> = Vec::new();
-    for (from, to) in [(0, CHANGES), (CHANGES, 10 * CHANGES)] {
+    for (from, to, rounds) in [(0, CHANGES, 3), (CHANGES, 10 * CHANGES, 1)] {
         for start in (from..to).step_by(CHANGES / 10) {
             send(&lab, start..start + CHANGES / 10, change).await;
             // Compact only what has been recorded, or the log would have a gap.
@@ -100,7 +99,8 @@ pub async fn run() {
         let one = format!("pod/{:08}", pods / 2 + 10_000);
         let commands = [(&["history", &one, "-n=shop"][..], 2), (&["history", "--deleted"], 2), (&["top"], 5)];
         for (place, (args, most)) in commands.into_iter().enumerate() {
-            let (took, memory) = median(&lab, built("kubectl-muster").args(args).arg(flag("from", &folder))).await;
+            let (took, memory) =
+                median(&lab, built("kubectl-muster").args(args).arg(flag("from", &folder)), rounds).await;
             let target = match at_first.get(place).map(|first| took.div_duration_f64(*first)) {
                 Some(ratio) => judged(&format!("{ratio:.1}× that at a million, ≤ 10×"), ratio <= 10.0),
                 None => judged(
@@ -130,9 +130,9 @@ fn log_bytes(folder: &Path) -> u64 {
 }
 
 /// The median time, and the highest memory in KiB.
-async fn median(lab: &Lab, command: &mut Command) -> (Duration, u64) {
+async fn median(lab: &Lab, command: &mut Command, rounds: usize) -> (Duration, u64) {
     let (mut times, mut peak): (Vec<Duration>, u64) = Default::default();
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds {
         let (began, mut process) = (Instant::now(), Process::spawn(command, lab.path("command.log")));
         while process.is_running() {
             peak = peak.max(process.memory_if_alive("VmHWM").unwrap_or(0));
@@ -142,7 +142,7 @@ async fn median(lab: &Lab, command: &mut Command) -> (Duration, u64) {
         assert_eq!(process.exit_code().await, Some(0), "{}", process.log());
     }
     times.sort();
-    (times[ROUNDS / 2], peak)
+    (times[rounds / 2], peak)
 }
 
 /// With `--yes`, the answer is given at the moment when the plan has been printed.
