@@ -43,7 +43,11 @@ pub fn next(run: &Run, journal: Option<&Journal>, survey: &Survey) -> Result<Ste
             Some(data) => data.member == Some(member.id),
             None => !member.has_started,
         };
-        if learner.is_some_and(|member| has_its_data(member) && (member.is_sound || !files.parked.is_empty())) {
+        // The disk was read before the coordinator was asked, and a learner may have started in between.
+        let is_running =
+            |member: &Listed| member.is_sound && !survey.is_own_empty() && !files.parked.contains(&Program::Etcd);
+        let is_unbroken = |member: &Listed| has_its_data(member) && (member.is_sound || !files.parked.is_empty());
+        if learner.is_some_and(|member| is_unbroken(member) || (member.is_learner && is_running(member))) {
             return Ok(Step::Resume);
         }
         return match listed.iter().find(|member| member.is_sound && !survey.is_own_empty()) {
@@ -157,5 +161,26 @@ impl<'a> Side<'a> {
 impl<'a> From<&'a Seen> for Side<'a> {
     fn from(seen: &'a Seen) -> Self {
         Self { cluster: seen.cluster, member: seen.member, revision: seen.revision, lineage: seen.lineage.as_ref() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_etcd::Sight;
+
+    use super::*;
+    use crate::plan::{Files, Request};
+
+    #[test]
+    fn a_learner_that_started_after_the_disk_was_read_is_resumed() {
+        let (mut run, id) = (Run::new(Request::Rejoin), MemberId(7));
+        run.target = Some(ClusterId(1));
+        let listed = Some(vec![Listed { id, is_learner: true, has_started: true, is_sound: true }]);
+        for data in [None, Some(Data::default())] {
+            let files = Files { parked: [Program::ApiServer].into(), data, ..Files::default() };
+            let survey = Survey { files, own: Sight::Shut, others: Default::default(), listed: listed.clone() };
+            let journal = Journal { learner: Some(id), ..Journal::begin(&run, None, &survey, String::new()) };
+            assert_eq!(next(&run, Some(&journal), &survey).ok(), Some(Step::Resume));
+        }
     }
 }
