@@ -21,6 +21,8 @@ const SMALL: u64 = 256 << 20;
 const SMALL_LASTS: Duration = Duration::from_mins(15);
 const LARGE_LASTS: Duration = Duration::from_hours(24);
 const REST_AFTER_FAILURE: Duration = Duration::from_mins(10);
+const REST_WHILE_MIXED: Duration = Duration::from_hours(1);
+const REST_WHILE_MIXED_UNDER_ALARM: Duration = Duration::from_mins(1);
 const SHORT_REST: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +55,8 @@ pub(super) struct Hashes {
     doubt: Option<Option<Comparison>>,
     last_stored: Revision,
     rests_until: Time,
+    /// As `rests_until`, but CORRUPT overrides it.
+    routine_rests_until: Time,
 }
 
 /// What decides whether a round is due.
@@ -88,12 +92,13 @@ impl Hashes {
         }
         // etcd takes no writes now, so a stall costs little, and nothing can be mended until the hashes are known.
         if cluster.has_alarm(&Alarm::Corrupt) {
-            let is_known =
-                self.comparison.as_ref().is_some_and(|last| last.is_under_alarm) && !serving.iter().any(is_new);
+            let has_all = |last: &Comparison| serving.keys().all(|id| last.fingerprints.contains_key(id));
+            let last = self.comparison.as_ref().filter(|last| last.is_under_alarm);
+            let is_known = last.is_some_and(has_all) && !serving.iter().any(is_new);
             return (!is_known).then(|| request(None));
         }
         // With every voter serving, the crash of one would cost no quorum.
-        if serving.len() < cluster.voters().count().max(2) || cluster.is_full() {
+        if serving.len() < cluster.voters().count().max(2) || cluster.is_full() || now < self.routine_rests_until {
             return None;
         }
         let is_small = cluster.voters().all(|voter| voter.details.space.size <= SMALL);
@@ -113,7 +118,10 @@ impl Hashes {
         let round = if round.is_inconclusive() { HashRound::Overtaken } else { round };
         let HashRound::Done { revision, fingerprints } = round else {
             let may_have_hurt = round == HashRound::Failed && request.stored_at.is_none() && !is_under_alarm;
-            self.rests_until = now + if may_have_hurt { REST_AFTER_FAILURE } else { SHORT_REST };
+            self.rests_until = now + SHORT_REST;
+            if may_have_hurt {
+                self.routine_rests_until = now + REST_AFTER_FAILURE;
+            }
             return;
         };
         let new = Comparison { at: began.unix, revision, fingerprints, is_under_alarm };
@@ -123,7 +131,8 @@ impl Hashes {
             _ if request.stored_at.is_some() && new.fingerprints.len() < 2 => {}
             _ if new.is_unanimous() => self.conclude(cluster, new, began.time),
             // Versions differ in which deletions they hash, so only a match means anything between them.
-            _ if is_mixed => self.rests_until = now + if is_under_alarm { SMALL_LASTS } else { LARGE_LASTS / 24 },
+            _ if is_mixed && is_under_alarm => self.rests_until = now + REST_WHILE_MIXED_UNDER_ALARM,
+            _ if is_mixed => self.routine_rests_until = now + REST_WHILE_MIXED,
             _ if self.comparison.as_ref().is_some_and(|known| has_same_sides(known, &new)) => {
                 self.conclude(cluster, new, began.time);
             }
@@ -226,6 +235,28 @@ mod tests {
         bench.now += LARGE_LASTS;
         assert_eq!(bench.due(2, Some(30)), None, "with a voter down, a crash would cost the quorum");
         assert_eq!(bench.answer(None, &[(7, 30); 3]), [0; 0]);
+    }
+
+    #[test]
+    fn under_corrupt_an_earlier_failure_is_no_reason_to_wait() {
+        let mut bench = Bench::new(3, SMALL);
+        let (request, began) = (bench.due(3, None).unwrap(), Now { time: bench.now, unix: 0 });
+        bench.hashes.take(&bench.cluster, &request, HashRound::Failed, began, bench.now);
+        bench.now += SHORT_REST;
+        assert_eq!(bench.due(3, None), None);
+        bench.cluster.alarms.extend([(MemberId(1), Alarm::Corrupt)]);
+        assert_eq!(bench.due(3, None), Some(request));
+    }
+
+    #[test]
+    fn under_corrupt_a_voter_that_missed_the_round_is_asked_when_it_serves_again() {
+        let mut bench = Bench::new(3, SMALL);
+        bench.answer(None, &[(1, 0); 3]);
+        bench.cluster.alarms.extend([(MemberId(1), Alarm::Corrupt)]);
+        bench.answer(None, &[(2, 0); 2]);
+        assert_eq!(bench.due(2, None), None);
+        bench.answer(None, &[(2, 0); 3]);
+        assert_eq!(bench.due(3, None), None);
     }
 
     #[test]
