@@ -38,7 +38,10 @@ fn of_argument(spelling: &str, description: &str) -> Vec<String> {
     facts.extend(values.map(|value| format!("takes {value}")));
     // What takes several values still takes one.
     facts.extend(long.ends_with("...").then(|| "takes several".to_owned()));
-    facts.iter().map(|fact| format!("{} {fact}", long.trim_end_matches("..."))).collect()
+    // What is optional can still be given where it was required.
+    let name = long.trim_end_matches("...");
+    let names = [name.to_owned(), name.replace('[', "<").replace(']', ">")];
+    names.iter().flat_map(|name| facts.iter().map(move |fact| format!("{name} {fact}"))).collect()
 }
 
 /// A default may change if an upgrade step gives the flag with its old value.
