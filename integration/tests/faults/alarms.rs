@@ -65,10 +65,16 @@ async fn a_learner_that_is_low_and_then_full_has_a_remedy_of_its_own() {
     let peers = lab.add_learner("d").await;
     lab.spawn_member("d", &[&peers, "--initial-cluster-state=existing", "--quota-backend-bytes=12582912"]);
     lab.register("d").await;
-    lab.stock(9 * MIB).await;
+    // Small values leave few free pages, so the live data can near the quota before the file reaches it.
+    let mut keys = (0..).map(|number| format!("small/{number:06}"));
+    for key in keys.by_ref().take(1000) {
+        lab.put(&key, &"x".repeat(8000)).await;
+    }
     until("it is low", async || {
-        lab.stock(MIB / 4).await;
-        lab.sizes("d").await.0 > 10 * MIB
+        for key in keys.by_ref().take(16) {
+            lab.put(&key, &"x".repeat(8000)).await;
+        }
+        lab.sizes("d").await.1 > 10 * MIB
     })
     .await;
     let remedy = lab.finding("LowSpace", "d").await.remedy;

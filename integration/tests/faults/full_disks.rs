@@ -9,7 +9,13 @@ async fn cramped(etcd: &'static str, flags: &[&'static str]) -> (Lab, SmallDisk)
     let mut lab = Lab::start(Setup { etcd, ..Setup::flags(&flags) }.with_small_quota()).await;
     let disk = lab.move_to_small_disk("b").await;
     lab.stock(18 * MIB).await;
-    lab.fragment(7 * MIB).await;
+    // A burst of writes grows the file by more than its own size, and could reach the quota.
+    until("the file has grown", async || {
+        lab.litter(MIB / 4).await;
+        lab.sizes("b").await.0 >= 26 * MIB
+    })
+    .await;
+    lab.compact().await;
     disk.leave_free(12 * MIB);
     (lab, disk)
 }
