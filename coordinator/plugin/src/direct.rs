@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     failure::{Exit, Failure, Result},
-    flags::{Direct, OWN_MEMBER, as_typed},
+    flags::{Direct, OWN_MEMBER, as_typed, etcd_flags},
 };
 
 /// The folder, CA, certificate and key of each distribution.
@@ -81,7 +81,7 @@ impl Etcd {
         if self.world().cluster.is_some_and(|cluster| cluster.has_alarm(&Alarm::Corrupt)) {
             self.prober.compare_hashes().await;
         }
-        let mut world = self.belief.borrow().world();
+        let mut world = self.world();
         if let Some(lineage) = fence::lineage(&world) {
             let places = fence::places_to_look(&world);
             let old_cluster = muster_etcd::fence::find(lineage, &places, &self.credentials).await;
@@ -115,14 +115,8 @@ pub fn etcd_files(root: &Path) -> Option<EtcdTls> {
 
 /// Makes each command with `--direct` in these texts reach the same etcd as the command that was typed.
 pub fn repeat_flags<'a>(direct: &Direct, texts: impl IntoIterator<Item = &'a mut String>) {
-    let endpoints = Vec::from_iter(direct.etcd_endpoints.iter().map(ToString::to_string)).join(",");
-    let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
-    let typed = as_typed([
-        ("--etcd-endpoints", Some(endpoints).filter(|list| list != OWN_MEMBER)),
-        ("--etcd-ca", path(&direct.tls.etcd_ca)),
-        ("--etcd-cert", path(&direct.tls.etcd_cert)),
-        ("--etcd-key", path(&direct.tls.etcd_key)),
-    ]);
+    let is_default = matches!(&direct.etcd_endpoints[..], [only] if only.to_string() == OWN_MEMBER);
+    let typed = as_typed(etcd_flags(if is_default { &[] } else { &direct.etcd_endpoints }, &direct.tls));
     let complete = |line: &str| match line.starts_with("$ kubectl muster ") && line.ends_with(" --direct") {
         true => format!("{line}{typed}"),
         false => line.to_owned(),

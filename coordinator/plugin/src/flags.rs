@@ -351,6 +351,21 @@ pub fn as_typed<'a>(flags: impl IntoIterator<Item = (&'a str, Option<String>)>) 
     flags.into_iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", shlex::try_quote(&value?).ok()?))).collect()
 }
 
+/// The flags that reach an etcd, for [`as_typed`]. An empty list of endpoints is left out.
+pub fn etcd_flags(endpoints: &[Endpoint], tls: &EtcdTls) -> [(&'static str, Option<String>); 4] {
+    let list = Vec::from_iter(endpoints.iter().map(ToString::to_string)).join(",");
+    [
+        ("--etcd-endpoints", Some(list).filter(|list| !list.is_empty())),
+        ("--etcd-ca", path_as_text(&tls.etcd_ca)),
+        ("--etcd-cert", path_as_text(&tls.etcd_cert)),
+        ("--etcd-key", path_as_text(&tls.etcd_key)),
+    ]
+}
+
+pub fn path_as_text(path: &Option<PathBuf>) -> Option<String> {
+    path.as_ref().map(|path| path.display().to_string())
+}
+
 pub fn subjects(nodes: Vec<NodeName>, ids: Vec<MemberId>) -> Vec<Subject> {
     nodes.into_iter().map(Subject::Node).chain(ids.into_iter().map(Subject::Member)).collect()
 }

@@ -29,7 +29,7 @@ use crate::{
 const LONGEST_PAUSE_MS: u64 = 2500;
 /// A lease's TTL has to be asked for, so it may be recorded a few frames after the change that uses it.
 const FRAMES_UNTIL_LEASES: u64 = 8;
-/// How much of a file is read before it is unpacked. The recorder closes its files at about this size.
+/// How much of a file is read before it is unpacked. That is usually all of it, as the recorder closes a file at 2 MiB.
 const READ_AHEAD_BYTES: u64 = 4 << 20;
 const MOST_HELPERS: usize = 4;
 

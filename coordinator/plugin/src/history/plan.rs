@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_backup::format_time;
 use muster_history::{
     Key,
-    key::escaped,
+    key::{NAMESPACES, escaped},
     undelete::{Conflict, Found, Item, Plan, Verdict},
 };
 use serde_json::{Value, json};
@@ -26,7 +26,7 @@ pub fn text(found: &Found, plan: &Plan, paste: &Paste, is_wide: bool) -> String 
     let mut by_type: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for key in to_put_back.keys().map(|key| Key::of(key)) {
         let is_elsewhere =
-            !["", root.namespace].contains(&key.namespace) && (root.folder, root.name) != ("namespaces", key.namespace);
+            !["", root.namespace].contains(&key.namespace) && (root.folder, root.name) != (NAMESPACES, key.namespace);
         let namespace = if is_elsewhere { escaped(key.namespace) + "/" } else { String::new() };
         by_type.entry(escaped(&key.type_name())).or_default().push(namespace + &escaped(key.name));
     }
