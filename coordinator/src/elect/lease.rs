@@ -23,11 +23,13 @@ pub struct Handle {
     me: Replica,
     last: Option<Lease>,
     seen_at: Time,
+    /// The last write that would make this replica the holder, for as long as it is not known whether it has landed.
+    unanswered: Option<Lease>,
 }
 
 impl Handle {
     pub fn new(kubernetes: Kubernetes, observer: Observer, namespace: String, me: Replica) -> Self {
-        Self { kubernetes, observer, namespace, me, last: None, seen_at: Time::ZERO }
+        Self { kubernetes, observer, namespace, me, last: None, seen_at: Time::ZERO, unanswered: None }
     }
 
     pub(super) fn issuer(&self) -> super::token::Issuer {
@@ -39,7 +41,7 @@ impl Handle {
         let is_news = lease != self.last;
         if is_news {
             self.observer.saw_lease(lease.as_ref());
-            (self.last, self.seen_at) = (lease, clock::time());
+            (self.last, self.seen_at, self.unanswered) = (lease, clock::time(), None);
         }
         is_news
     }
@@ -86,13 +88,15 @@ impl Handle {
         spec.holder_identity = Some(self.me.identity.clone());
         spec.lease_duration_seconds = DURATION.as_secs().try_into().ok();
         spec.renew_time = Some(now);
+        self.unanswered = Some(lease.clone());
         self.write(lease).await
     }
 
     pub(super) async fn release(&mut self) -> Result<(), Error> {
-        // Try twice: a cancelled renewal may have landed, which makes the first try conflict.
+        // Try twice: a cancelled renewal or takeover may have landed, which makes the first try conflict.
         for _ in 0..2 {
-            let Some(mut lease) = self.last.clone().filter(|_| self.is_ours()) else { break };
+            let held = self.last.clone().filter(|_| self.is_ours());
+            let Some(mut lease) = held.or(self.unanswered.take()) else { break };
             lease.spec.get_or_insert_default().holder_identity = None;
             match self.write(lease).await {
                 Err(error) if error.is_race() => drop(self.read().await?),

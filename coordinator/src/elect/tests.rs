@@ -18,19 +18,28 @@ const SECOND: Duration = Duration::from_secs(1);
 
 type Stored = watch::Sender<Option<Lease>>;
 
-/// One replica. Its calls hang while `is_cut` is set.
+/// A replica's path to the API.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Path {
+    Open,
+    /// Calls hang.
+    Cut,
+    /// Writes land, and are never answered.
+    LosesReplies,
+}
+
 struct Candidate {
     observer: Observer,
     holder: watch::Receiver<LeaseHolder>,
-    is_cut: Arc<watch::Sender<bool>>,
+    path: Arc<watch::Sender<Path>>,
     stop: CancellationToken,
 }
 
 impl Candidate {
     fn start(name: &str, mode: Mode, stored: &Stored) -> Self {
-        let (is_cut, stop) = (Arc::new(watch::Sender::new(false)), CancellationToken::new());
-        let (stored, cut) = (stored.clone(), is_cut.clone());
-        let api = tower::service_fn(move |request| serve(stored.clone(), cut.subscribe(), request));
+        let (path, stop) = (Arc::new(watch::Sender::new(Path::Open)), CancellationToken::new());
+        let (stored, own_path) = (stored.clone(), path.clone());
+        let api = tower::service_fn(move |request| serve(stored.clone(), own_path.subscribe(), request));
         let observer = Observer::new(&"k3s".parse().unwrap(), Vec::new(), Duration::ZERO);
         let me = Replica { identity: name.to_owned(), url: None, version: String::new(), mode: Some(mode) };
         let lease = lease::Handle::new(
@@ -45,7 +54,7 @@ impl Candidate {
             stopped.run_until_cancelled(elector.run()).await;
             elector.resign().await;
         });
-        Self { observer, holder, is_cut, stop }
+        Self { observer, holder, path, stop }
     }
 
     fn may_work(&self) -> bool {
@@ -63,10 +72,10 @@ impl Candidate {
 
 async fn serve(
     stored: Stored,
-    is_cut: watch::Receiver<bool>,
+    path: watch::Receiver<Path>,
     request: Request<Body>,
 ) -> Result<Response<UnsyncBoxBody<Bytes, Infallible>>, Infallible> {
-    if *is_cut.borrow() {
+    if *path.borrow() == Path::Cut {
         pending::<()>().await;
     }
     let refusal = |code: u16, reason: &str| {
@@ -77,10 +86,10 @@ async fn serve(
     let current = stored.borrow().clone();
     let (code, answer) = match (head.method, head.uri.query().unwrap_or_default()) {
         (Method::GET, query) if query.contains("watch=true") => {
-            let events = stream::unfold((stored.subscribe(), is_cut), move |(mut changes, is_cut)| async move {
-                changes.changed().await.ok().filter(|()| !*is_cut.borrow())?;
+            let events = stream::unfold((stored.subscribe(), path), move |(mut changes, path)| async move {
+                changes.changed().await.ok().filter(|()| *path.borrow() != Path::Cut)?;
                 let event = json!({"type": "MODIFIED", "object": *changes.borrow()});
-                Some((frame(event), (changes, is_cut)))
+                Some((frame(event), (changes, path)))
             });
             return Ok(Response::new(StreamBody::new(events.chain(stream::pending())).boxed_unsync()));
         }
@@ -94,6 +103,9 @@ async fn serve(
             if lease.resource_version() == version {
                 lease.metadata.resource_version = Some((version.map_or(0, |v| v.parse().unwrap()) + 1).to_string());
                 stored.send_replace(Some(lease.clone()));
+                if *path.borrow() == Path::LosesReplies {
+                    pending::<()>().await;
+                }
                 (200, json!(lease))
             } else {
                 refusal(409, "Conflict")
@@ -134,7 +146,7 @@ async fn a_leader_that_is_cut_off_stops_well_before_its_successor_starts() {
     for cut_after in (0..2000).step_by(250) {
         let (mut one, mut two) = pair(&Stored::default()).await;
         sleep(Duration::from_millis(cut_after)).await;
-        one.is_cut.send_replace(true);
+        one.path.send_replace(Path::Cut);
         let stopped_after = one.leads(false).await;
         assert!(stopped_after <= RENEW_DEADLINE && !one.may_work() && !two.may_work());
         let gap = two.leads(true).await;
@@ -147,9 +159,9 @@ async fn one_lost_renewal_does_not_cost_the_lease() {
     let stored = Stored::default();
     let (one, _two) = pair(&stored).await;
     stored.subscribe().changed().await.unwrap();
-    one.is_cut.send_replace(true);
+    one.path.send_replace(Path::Cut);
     sleep(RENEW_EVERY + SECOND).await;
-    one.is_cut.send_replace(false);
+    one.path.send_replace(Path::Open);
     for _ in 0..100 {
         sleep(SECOND / 10).await;
         assert!(one.may_work());
@@ -162,6 +174,21 @@ async fn a_leader_that_resigns_is_followed_at_once() {
     one.stop.cancel();
     assert_eq!(two.leads(true).await, Duration::ZERO);
     assert!(!one.may_work());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_that_is_stopped_as_it_takes_over_leaves_the_lease_free() {
+    let stored = Stored::default();
+    let (one, two) = pair(&stored).await;
+    let holder = || Replica::holding(stored.borrow().as_ref().unwrap()).map(|holder| holder.identity);
+    two.path.send_replace(Path::LosesReplies);
+    one.stop.cancel();
+    sleep(SECOND / 10).await;
+    assert_eq!((holder().as_deref(), two.may_work()), (Some("two"), false));
+    two.path.send_replace(Path::Open);
+    two.stop.cancel();
+    sleep(SECOND / 10).await;
+    assert_eq!(holder(), None);
 }
 
 #[tokio::test(start_paused = true)]
