@@ -103,7 +103,9 @@ impl Hashes {
         }
         let is_small = cluster.voters().all(|voter| voter.details.space.size <= SMALL);
         let lasts = if is_small { SMALL_LASTS } else { LARGE_LASTS };
-        let is_overdue = serving.keys().any(|id| self.compared_at.get(id).copied().unwrap_or_default() + lasts <= now);
+        // The wait begins when a voter is first seen. A recorder sees them anew for each base, however long it has run.
+        let is_overdue =
+            serving.iter().any(|(id, seen_at)| *self.compared_at.get(id).unwrap_or(seen_at) + lasts <= now);
         let is_wanted = is_overdue || (is_small && serving.iter().any(is_new));
         if self.doubt.is_some() || (is_wanted && cluster.has_margin()) {
             return Some(request(None));
@@ -235,6 +237,18 @@ mod tests {
         bench.now += LARGE_LASTS;
         assert_eq!(bench.due(2, Some(30)), None, "with a voter down, a crash would cost the quorum");
         assert_eq!(bench.answer(None, &[(7, 30); 3]), [0; 0]);
+    }
+
+    #[test]
+    fn a_voter_that_was_never_compared_is_overdue_only_a_day_after_it_connected() {
+        let bench = Bench::new(3, 8 << 30);
+        let serving = BTreeMap::from_iter(bench.cluster.members.keys().map(|&id| (id, 7 * LARGE_LASTS)));
+        let is_due = |now| {
+            let evidence =
+                Evidence { cluster: &bench.cluster, serving: serving.clone(), earlier_compaction: None, now };
+            bench.hashes.due(evidence).is_some()
+        };
+        assert_eq!([7, 8].map(|days| is_due(days * LARGE_LASTS)), [false, true]);
     }
 
     #[test]
