@@ -24,7 +24,7 @@ const BOUNDS: [(Slowness, [Duration; 2]); 2] = [
 pub(super) struct Disk {
     samples: VecDeque<Sample>,
     pub latency: DiskLatency,
-    /// Some interval in the window was slow, so the page is worth reading more often.
+    /// The last interval was slower than the disk is known to be, so the page is worth reading more often.
     pub is_suspect: bool,
 }
 
@@ -57,8 +57,10 @@ impl Disk {
         };
         let slowness = BOUNDS.into_iter().rfind(|(_, bounds)| lasts(*bounds)).map(|(it, _)| it).unwrap_or_default();
         let leader_changes = new.leader_changes.saturating_sub(first.leader_changes);
+        let previous = self.samples.iter().nth_back(1).unwrap_or(&new);
+        self.is_suspect =
+            BOUNDS.into_iter().any(|(level, bounds)| level > slowness && new.was_slow_since(previous, bounds));
         self.latency = DiskLatency { fsync, commit, slowness, leader_changes, window: at.saturating_sub(first.at) };
-        self.is_suspect = !self.slow_intervals(BOUNDS[0].1).is_empty();
     }
 
     /// The start and the end of each.
@@ -90,7 +92,7 @@ mod tests {
     use super::*;
 
     /// Takes one page for each 5 seconds, in which 50 flushes took so many milliseconds each.
-    fn after(intervals: &[u64]) -> DiskLatency {
+    fn after(intervals: &[u64]) -> Disk {
         let bounds = (0..14).map(|power| Duration::from_millis(1 << power)).chain([Duration::MAX]);
         let mut page = Page { fsync: Histogram(bounds.map(|bound| (bound, 0)).collect()), ..Page::default() };
         let mut disk = Disk::default();
@@ -99,12 +101,12 @@ mod tests {
             page.fsync.0.range_mut(Duration::from_millis(milliseconds)..).for_each(|(_, count)| *count += 50);
             disk.take(&page, Duration::from_secs(5 * number));
         }
-        disk.latency
+        disk
     }
 
     #[test]
     fn only_slowness_that_lasts_counts_and_it_passes() {
-        let slowness = |intervals: &[&[u64]]| after(&intervals.concat()).slowness;
+        let slowness = |intervals: &[&[u64]]| after(&intervals.concat()).latency.slowness;
         assert_eq!(slowness(&[&[10; 20]]), Slowness::None);
         assert_eq!(slowness(&[&[1; 5], &[20_000; 5], &[1; 5]]), Slowness::None);
         assert_eq!(slowness(&[&[500, 1, 1, 1, 1, 1, 1, 1, 500]]), Slowness::None);
@@ -114,8 +116,16 @@ mod tests {
     }
 
     #[test]
+    fn a_disk_is_watched_closely_only_while_that_could_bring_news() {
+        let is_suspect = |intervals: &[&[u64]]| after(&intervals.concat()).is_suspect;
+        assert!(is_suspect(&[&[1, 500]]) && is_suspect(&[&[20; 7], &[100]]));
+        assert!(!is_suspect(&[&[1, 500, 1]]), "the spike is over");
+        assert!(!is_suspect(&[&[20; 7]]) && !is_suspect(&[&[100; 7]]), "it is known to be slow");
+    }
+
+    #[test]
     fn the_figure_is_of_the_window_alone() {
-        let milliseconds = |intervals: &[u64]| after(intervals).fsync.map(|p99| p99.as_millis());
+        let milliseconds = |intervals: &[u64]| after(intervals).latency.fsync.map(|p99| p99.as_millis());
         assert_eq!([milliseconds(&[]), milliseconds(&[100]), milliseconds(&[20_000])], [None, Some(127), Some(8192)]);
         assert_eq!(milliseconds(&[&[100; 5][..], &[3; 24]].concat()), Some(3));
     }
