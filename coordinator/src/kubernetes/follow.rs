@@ -19,7 +19,7 @@ const PAGE_DEADLINE: Duration = Duration::from_secs(30);
 /// A list that works proves little if the watch after it fails, so the backoff resets only after this long.
 const SETTLED: Duration = Duration::from_secs(5);
 /// A page is held in memory whole, and a Node with its images can take 20 KB.
-const PAGE_SIZE: u32 = 200;
+const PAGE_SIZE: u32 = 100;
 
 pub enum Update<K> {
     Event(Event<K>),
