@@ -7,8 +7,8 @@ use muster_common::{
     text::{excerpt, printable},
 };
 use muster_plan::{
-    Action, Cluster, Contact, Member, Mode, Now, Outage, Past, Pending, Plan, Policy, Quorum, Removability, Subject,
-    Way, World, advice, backup, belief::Belief, plan, store::List,
+    Action, Cluster, Contact, Member, Now, Outage, Past, Pending, Plan, Policy, Quorum, Removability, Subject, World,
+    advice, backup, belief::Belief, plan, store::List,
 };
 use muster_proto::v1::{self, Health, Life, Verdict};
 
@@ -37,9 +37,8 @@ pub fn of_etcd(belief: &Belief, world: &World, policy: &Policy, now: Now) -> v1:
     let (history, past_changes): (Vec<&Past>, Vec<&Past>) =
         store.records.ledger().history().iter().partition(|past| past.change.kind.removes());
     let is_sweeping = world.sweep.as_ref().is_some_and(|sweep| sweep.trigger.is_some());
-    let way = if policy.mode == Mode::Enforce { Way::Coordinator } else { Way::Direct };
     let mut status = v1::Status {
-        recovery: sweep.filter(|_| is_sweeping).map(|step| space::recovery(&step, way)),
+        recovery: sweep.filter(|_| is_sweeping).map(|step| space::recovery(&step, world.way(policy))),
         spare_voters: Some(wire::count(spare)),
         uncounted_voters,
         hashes_compared_at: cluster.comparison.as_ref().and_then(|comparison| wire::timestamp(comparison.at)),

@@ -13,5 +13,3 @@ pub use config::{config, config_as_kubectl};
 
 /// Selects the coordinators' Pods.
 pub const COORDINATORS: &str = "app.kubernetes.io/name=muster,app.kubernetes.io/component=coordinator";
-/// Selects the recorders' Pods.
-pub const RECORDERS: &str = "app.kubernetes.io/name=muster,app.kubernetes.io/component=snapshot";

@@ -9,6 +9,9 @@ use muster_common::{
 
 use super::{Subject, store::PREFIX};
 
+/// Selects the recorders' Pods.
+pub const RECORDERS: &str = "app.kubernetes.io/name=muster,app.kubernetes.io/component=snapshot";
+
 /// How a person's command reaches etcd.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Way {
@@ -105,9 +108,7 @@ impl fmt::Display for Command {
             }
             // A pattern matches only the units that are there, so this is right on both.
             Self::RestartRancher => write!(f, "systemctl try-restart 'k3s*' 'rke2-server*'"),
-            Self::ListRecorders => {
-                write!(f, "kubectl get pods -A -l app.kubernetes.io/name=muster,app.kubernetes.io/component=snapshot")
-            }
+            Self::ListRecorders => write!(f, "kubectl get pods -A -l {RECORDERS}"),
             Self::CheckAnyNode => write!(f, "kubectl muster check NODE"),
             Self::CheckStop(subjects) => {
                 write!(f, "kubectl muster check --stop")?;

@@ -78,10 +78,8 @@ impl<'a> View<'a> {
         self.cluster.voters().filter(|voter| voter.is_healthy(self.now)).map(|voter| voter.details.raft_index).max()
     }
 
-    /// How the commands in a remedy should reach etcd. Outside enforce mode the coordinator would refuse them, and
-    /// whoever asks without the Nodes has found no coordinator to ask.
     pub fn way(&self) -> Way {
-        if self.policy.mode == Mode::Enforce && self.world.nodes_listed { Way::Coordinator } else { Way::Direct }
+        self.world.way(self.policy)
     }
 
     /// How long ago something in the records happened, given how long this replica has known of it.

@@ -12,7 +12,7 @@ use muster_common::{
     time::Time,
 };
 
-use super::{Cluster, Expiry, Guard, Mode, Node, OldCluster, Outbox, Recording, Store, Sweep};
+use super::{Cluster, Expiry, Guard, Mode, Node, OldCluster, Outbox, Policy, Recording, Store, Sweep, Way};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct World {
@@ -53,6 +53,14 @@ pub struct World {
     pub recordings: Vec<Recording>,
     /// The certificates that this process itself uses. Only status is given them.
     pub own_certificates: Vec<Expiry>,
+}
+
+impl World {
+    /// How the commands in a remedy should reach etcd. Outside enforce mode the coordinator would refuse them, and
+    /// whoever asks without the Nodes has found no coordinator to ask.
+    pub fn way(&self, policy: &Policy) -> Way {
+        if policy.mode == Mode::Enforce && self.nodes_listed { Way::Coordinator } else { Way::Direct }
+    }
 }
 
 /// An unbroken stretch of enforce mode, whose name is kept in the Lease. Between two such periods, Nodes can change

@@ -11,7 +11,8 @@ use kube::{
 };
 use muster_common::text::excerpt;
 use muster_history::Extent;
-use muster_kube::{RECORDERS, call};
+use muster_kube::call;
+use muster_plan::RECORDERS;
 use tokio::{
     io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
     time::{Instant, timeout, timeout_at},
