@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::{
     Lab, Output, eventually,
     process::{built, tool},
-    write,
+    until, write,
 };
 
 /// Writes an identity as `age-keygen` does, and returns its recipient.
@@ -75,6 +75,11 @@ impl Lab {
 
     /// As a failing disk does, and whether or not the member runs.
     pub async fn zero_a_page(&self, node: &str) {
+        // A coordinator hashes each member once, when it starts. That would crash one with a zeroed page.
+        for name in self.coordinators.keys() {
+            let has_compared = async || self.metric(name, "muster_hashes_compared_timestamp_seconds").await > Some(0.0);
+            until(&format!("{name} has compared the members"), has_compared).await;
+        }
         let has = |bytes: &[u8], text: &str| bytes.windows(text.len()).any(|window| window == text.as_bytes());
         let committed = async || fs::read(self.database(node)).ok().filter(|bytes| has(bytes, "after-the-victim-59"));
         let bytes = eventually("the member has committed the keys", committed).await;

@@ -17,13 +17,6 @@ async fn a_member_with_a_bad_page_is_passed_over_and_costs_no_good_snapshot() {
     let (recipient, identity) = (format!("--encrypt-to={}", age_key(&key)), flag("identity", &key));
     let direct = ["snapshot", "save", folder.to_str().unwrap(), "--keep=1"];
     lab.plant_a_victim().await;
-    // The coordinators hash each member once, when they start. That would crash one with a zeroed page.
-    for name in ["one", "two"] {
-        until("it has compared them", async || {
-            lab.metric(name, "muster_hashes_compared_timestamp_seconds").await > Some(0.0)
-        })
-        .await;
-    }
     for follower in ["b", "c"] {
         lab.zero_a_page(follower).await;
     }

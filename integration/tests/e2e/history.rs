@@ -156,7 +156,12 @@ async fn top_shows_what_fills_a_full_etcd_and_undelete_does_not_fill_one() {
         .says("hoarder 3 3.0 MiB");
 
     lab.undelete(&["cm/four", "-n=hoard", "--yes"]).await.exits(3).says("NOSPACE");
-    lab.cli(&["defrag", "--yes"]).await.says("live data fills the quota").says("kubectl muster top");
+    // The file outgrows its data, so the first recovery may find room.
+    let stopped = eventually("a recovery finds no room", async || {
+        lab.stock(u64::MAX).await;
+        Some(lab.cli(&["defrag", "--yes"]).await).filter(|recovery| recovery.code != 0)
+    });
+    stopped.await.says("live data fills the quota").says("kubectl muster top");
 }
 
 #[tokio::test]

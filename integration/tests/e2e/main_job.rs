@@ -21,6 +21,8 @@ async fn reports_become_labels_and_keys_and_a_deleted_node_takes_its_member(etcd
     let worker = lab.node("worker").await;
     assert!(worker.labels().is_empty() && worker.annotations().is_empty() && worker.finalizers().is_empty());
 
+    // A member that was slow to answer while the lab started is not counted on for a while.
+    lab.settled_when("a voter can be spared", |status| status.summary.ends_with("can lose 1 more")).await;
     for replica in ["one", "two"] {
         let output =
             lab.grpcurl(replica, &lab.operator_files().await, "", "muster.v1.Cluster/GetStatus").await.exits(0);
