@@ -11,7 +11,7 @@ for program in kube-apiserver kubectl; do
 done
 
 # These choose their own etcd, so once for each Kubernetes is enough.
-pinned=(--skip={defrag::,nospace::,crashes_in_space::,on_etcd_3_})
+pinned=(--skip={defrag::,nospace::,on_etcd_3_})
 
 rows=() status=0
 for pair in ${PAIRS:-$(echo {1.30,1.34}:etcd-{3.4,3.5,fixed})}; do
