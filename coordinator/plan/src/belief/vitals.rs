@@ -15,10 +15,12 @@ use super::{
     state::{Belief, MOST_ENDPOINTS},
     watched::AtEndpoint,
 };
-use crate::model::{Expiry, Member, Vitals, store::Revision};
+use crate::model::{Expiry, Member, Slowness, Vitals, store::Revision};
 
-/// A page is 160 KB, so it is read this seldom while all is well.
-const USUALLY: Duration = Duration::from_secs(20);
+/// A page costs etcd about 10 ms, so it is read this seldom while all is well.
+const USUALLY: Duration = Duration::from_secs(25);
+/// Often enough that one page that does not come leaves the window with enough intervals to keep the finding.
+const FOR_A_SLOW_DISK: Duration = Duration::from_secs(20);
 const FOR_A_SUSPECT_DISK: Duration = Duration::from_secs(5);
 const CLOSELY: Duration = Duration::from_millis(900);
 /// Peers take a moment to connect to a member that has restarted.
@@ -45,6 +47,7 @@ impl Belief {
             _ if self.is_full() == Some(true) => Duration::ZERO,
             _ if is_settling || !self.watched.unlinked.is_empty() => CLOSELY,
             true => FOR_A_SUSPECT_DISK,
+            false if at.disk.latency.slowness != Slowness::None => FOR_A_SLOW_DISK,
             false => USUALLY,
         };
         asked_at + pause <= now
