@@ -63,7 +63,7 @@ test-backup: ## Destroy that cluster's data and PKI, and recover it from a bucke
 test-undelete: ## Delete a Namespace, a CRD and a Deployment on that cluster, and bring them back, as root
 	@CASES=undelete $(MAKE) --no-print-directory test-kubeadm
 
-test-faults: ## Run the tests of disks and buckets that take too long for make test
+test-faults: ## Run the end-to-end tests that make test has no time for
 	@$(call tools,$(SUITE)) cargo build --locked --workspace --all-targets && cargo test --locked --workspace --test faults -- $(ONLY)
 
 test-upgrade: ## Upgrade from the last release, follow the changelog's steps, and check that nothing else has gone

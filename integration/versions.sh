@@ -18,10 +18,11 @@ for pair in ${PAIRS:-$(echo {1.30,1.34}:etcd-{3.4,3.5,fixed})}; do
   path=$work/${pair%:*}:$PATH etcd=${pair#*:}
   filters=("$@")
   [[ $etcd == etcd-3.5 ]] || filters+=("${pinned[@]}")
-  PATH=$path LAB_ETCD=$etcd cargo test --locked --workspace --test e2e -- "${filters[@]}" | tee "$work/log" || status=1
+  PATH=$path LAB_ETCD=$etcd cargo test --locked --workspace --test e2e --test faults --no-fail-fast -- "${filters[@]}" | tee "$work/log" || status=1
   kubernetes=$(PATH=$path kube-apiserver --version | grep -oE '[0-9]+\.[0-9]+\.[0-9]+')
   version=$("$etcd" --version 2>&1 | sed -n 's/^etcd Version: //p')
-  rows+=("| $kubernetes | ${version:-$etcd} | $(grep -oE '[0-9]+ passed; [0-9]+ failed' "$work/log") |")
+  counts=$(awk '/^test result:/ { passed += $4; failed += $6 } END { print passed + 0 " passed; " failed + 0 " failed" }' "$work/log")
+  rows+=("| $kubernetes | ${version:-$etcd} | $counts |")
 done
 printf '%s\n' '| Kubernetes | etcd | Tests |' '|---|---|---|' "${rows[@]}"
 exit $status

@@ -3,14 +3,12 @@
 //! a leads etcd. The coordinators remove members as readily as flags allow: see `Setup::has_defaults`.
 
 mod additions;
-mod addresses;
 mod advice;
 mod batches;
 mod binding;
 mod chart;
 mod cleanup;
 mod crashes;
-mod crashes_in_joins;
 mod damage;
 mod defaults;
 mod defrag;
@@ -35,10 +33,8 @@ mod liveness;
 mod main_job;
 mod modes;
 mod monitoring;
-mod nospace;
 mod outages;
 mod plugin;
-mod progress;
 mod pruning;
 mod recording;
 mod records;

@@ -1,9 +1,13 @@
-//! End-to-end tests of disks and buckets that are full, slow or failing. They mostly wait, and are too long for CI.
-//! `make test-faults` runs them.
+//! The end-to-end tests that CI has no time for: full and slow disks, failing buckets, moved members, and more crashes.
+//! `make test-faults` runs them. Their labs are set up like those of `e2e`.
 
+mod addresses;
 mod alarms;
 mod buckets;
+mod crashes_in_joins;
 mod crashes_in_space;
 mod full_disks;
+mod nospace;
 mod offsite;
+mod progress;
 mod slow_disks;
