@@ -93,6 +93,7 @@ impl Checker {
         let mut found: BTreeMap<(Violation, u64), String> = BTreeMap::new();
         let mut is_promoted = false;
         for call @ &Call { write, member, sent_at, was_done, .. } in sent.iter().filter(|call| !call.was_refused) {
+            voters.retain(|&id| !history.had_left_by(id, sent_at));
             let is_joiner = history.joiner.is_some_and(|(joiner, _)| joiner == member);
             if is_joiner || write != Write::MemberRemove {
                 let counted: BTreeSet<u64> = &voters - &perhaps_gone;
@@ -136,7 +137,8 @@ impl Checker {
             *self.others.entry("defragmentation").or_default() += 1;
             let is_down = |id: &u64| history.was_down_throughout(*id, *began - FRESH, *began);
             let staying = history.voters.iter().filter(|(id, node)| *node != host && history.is_to_stay(**id));
-            let down = staying.filter(|(id, _)| is_down(id)).map(|(_, node)| node);
+            let down =
+                staying.filter(|(id, _)| is_down(id) && !history.had_left_by(**id, *began)).map(|(_, node)| node);
             if let Some(other) = down.chain(beside).next() {
                 self.report(Violation::PausedWithAnother, &format!("{host} was defragmented while {other} was out"));
             }

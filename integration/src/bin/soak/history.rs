@@ -18,6 +18,8 @@ pub struct History {
     /// A request that was cancelled is not here.
     pub asked_at: BTreeMap<u64, Instant>,
     pub approved_at: BTreeMap<u64, Instant>,
+    /// Wiped members that the soak removed itself, so that no call of muster's shows when they went.
+    pub removed_at: BTreeMap<u64, Instant>,
     /// Nodes that were seen without their finalizer, though they were to stay.
     pub stripped: BTreeSet<String>,
     /// The learner that was added, and no earlier than when.
@@ -56,6 +58,10 @@ impl History {
     pub fn was_live_throughout(&self, member: u64, from: Instant, to: Instant) -> bool {
         let touches = |outage: &Outage| outage.from < to && outage.until.is_none_or(|until| until > from);
         !self.outages.iter().any(|outage| outage.member == member && touches(outage))
+    }
+
+    pub fn had_left_by(&self, member: u64, time: Instant) -> bool {
+        self.removed_at.get(&member).is_some_and(|&at| at < time)
     }
 
     pub fn is_to_stay(&self, member: u64) -> bool {

@@ -262,6 +262,7 @@ impl Stage {
         // First, because a wiped member that stays listed can hold the other removals up.
         for node in NODES.into_iter().filter(|node| episode.has(Event::Wipe(node))) {
             if !episode.has(Event::Delete(node)) {
+                self.history.lock().removed_at.insert(lab.members[node].id, Instant::now());
                 lab.remove_by_hand(node).await;
             }
         }
