@@ -12,7 +12,7 @@ use etcd_client::{Txn, TxnOp};
 use serde_json::Value;
 
 use crate::{
-    Lab, Output, eventually,
+    Build, Lab, Output, eventually,
     process::{built, tool},
     until, write,
 };
@@ -76,7 +76,8 @@ impl Lab {
     /// As a failing disk does, and whether or not the member runs.
     pub async fn zero_a_page(&self, node: &str) {
         // A coordinator hashes each member once, when it starts. That would crash one with a zeroed page.
-        for name in self.coordinators.keys() {
+        // The release takes no hashes.
+        for name in self.coordinators.keys().filter(|_| self.setup.build == Build::Current) {
             let has_compared = async || self.metric(name, "muster_hashes_compared_timestamp_seconds").await > Some(0.0);
             until(&format!("{name} has compared the members"), has_compared).await;
         }
