@@ -33,11 +33,8 @@ impl Shared {
         let Some(member) = target.map_err(refused)?.and_then(|target| target.member) else {
             return Ok(v1::RemoveMemberResponse { already_gone: true, ..Default::default() });
         };
-        let mut change = Unrecorded::new(member.id, Kind::Removal, clock::time());
-        // If the alarm ends meanwhile, the member could be a working one. Only the ledger may remove those.
-        let under_alarm = |facts: &Facts| Some(world(facts)).filter(is_read_only).unwrap_or_default();
-        let Ok(made) =
-            timeout(PATIENCE, self.observer.prober.make_unrecorded(&mut change, &self.policy, under_alarm)).await
+        let mut change = Unrecorded::new(member.id, Kind::Removal, clock::time()).only_under_alarm();
+        let Ok(made) = timeout(PATIENCE, self.observer.prober.make_unrecorded(&mut change, &self.policy, world)).await
         else {
             let why = change.fault().map_or("the members do not answer in time".to_owned(), ToString::to_string);
             return Err(Status::unavailable(format!(
@@ -92,10 +89,6 @@ impl Shared {
         self.observer.prober.refresh().await;
         self.observer.facts.borrow().world(&[])
     }
-}
-
-fn is_read_only(world: &World) -> bool {
-    world.cluster.as_ref().is_some_and(muster_plan::Cluster::is_read_only)
 }
 
 fn unsure(error: muster_etcd::Error) -> Status {

@@ -23,19 +23,33 @@ pub struct Unrecorded {
     outbox: Outbox,
     /// A call may have reached etcd.
     has_sent: bool,
+    needs_alarm: bool,
 }
 
 impl Unrecorded {
     /// Only probes begun from `now` on will count.
     pub fn new(member: MemberId, kind: Kind, now: Time) -> Self {
-        Self { member, kind, outbox: Outbox::new(now), has_sent: false }
+        Self { member, kind, outbox: Outbox::new(now), has_sent: false, needs_alarm: false }
+    }
+
+    /// For a coordinator. Once the alarm ends the member could be a working one, which only the ledger may remove.
+    pub fn only_under_alarm(self) -> Self {
+        Self { needs_alarm: true, ..self }
     }
 
     /// The next action, or `None` once the change is made.
     pub fn next(&self, world: World, policy: &Policy, now: Now) -> Result<Option<Action>, Refusal> {
-        let world = World { outbox: self.outbox.clone(), ..world };
-        let view = view(&world, policy, now)?;
-        let probe = Ok(Some(Action::Probe { since: now.time }));
+        match self.step(&World { outbox: self.outbox.clone(), ..world }, policy, now) {
+            // The call itself may have unsettled the members. Its caller must not be told that nothing was done.
+            Err(Refusal::Held(_) | Refusal::NoQuorum | Refusal::NotCurrent) if self.has_sent => {
+                Ok(Some(Action::Probe { since: now.time }))
+            }
+            step => step,
+        }
+    }
+
+    fn step(&self, world: &World, policy: &Policy, now: Now) -> Result<Option<Action>, Refusal> {
+        let view = view(world, policy, now)?;
         let member = match view.members().get(&self.member) {
             // One member's own copy of the list may be out of date.
             None if view.cluster.listed_at.is_none() => return Err(Refusal::NoQuorum),
@@ -43,16 +57,17 @@ impl Unrecorded {
             None => return Err(Refusal::NoMember(Subject::Member(self.member))),
             Some(member) => member,
         };
+        if self.needs_alarm && !view.cluster.is_read_only() {
+            return Err(Refusal::Held("etcd's alarm has ended meanwhile".to_owned()));
+        }
         let target = target(&view, member, self.kind.clone())?;
         match target.holds.first() {
             _ if target.change.is_none() => return Ok(None),
-            // The call itself may have unsettled the members. Its caller must not be told that nothing was done.
-            Some(_) if self.has_sent => return probe,
             Some(hold) => return Err(Refusal::Held(hold.to_string())),
             None => {}
         }
         let (_, action) = schedule::advance(&view, view.stored, member, &self.kind, member.is_silent(now));
-        action.map_or(probe, |action| Ok(Some(action)))
+        Ok(action.or(Some(Action::Probe { since: now.time })))
     }
 
     pub fn finish(&mut self, action: &Action, outcome: &Outcome, now: Time) {

@@ -1,6 +1,6 @@
 //! Removals under an alarm, which no ledger keeps apart. Every state of up to five voters is tried.
 
-use muster_plan::Alarm;
+use muster_plan::{Action, Alarm, Kind, Outcome, Refusal, Unrecorded};
 
 use crate::{fixtures::id, sim::Sim};
 
@@ -52,4 +52,42 @@ fn all_the_removals_that_are_allowed_at_once_leave_the_sound_majority_whole() {
         allowed[usize::from(is_corrupt)] += gone.len();
     }
     assert!(allowed.iter().all(|&count| count > 100), "{allowed:?}");
+}
+
+/// c is dead and etcd is full, and a coordinator is about to send c's removal.
+fn about_to_remove() -> (Sim, Unrecorded, Action) {
+    let mut sim = Sim::with_cluster(&MACHINES[..3]);
+    sim.event("alarm NOSPACE");
+    sim.event("fail c");
+    let change = Unrecorded::new(id("c"), Kind::Removal, sim.time).only_under_alarm();
+    let call = next(&mut sim, &change).unwrap().unwrap();
+    assert!(matches!(call, Action::Send { .. }), "{call}");
+    (sim, change, call)
+}
+
+fn next(sim: &mut Sim, change: &Unrecorded) -> Result<Option<Action>, Refusal> {
+    sim.probe();
+    change.next(sim.world.clone(), &sim.policy, sim.now())
+}
+
+#[test]
+fn a_removal_that_ends_the_alarm_is_reported_as_made() {
+    let (mut sim, mut change, call) = about_to_remove();
+    change.finish(&call, &Outcome::Done, sim.time);
+    sim.world.cluster.as_mut().unwrap().members.remove(&id("c"));
+    sim.event("disarm");
+    assert!(matches!(next(&mut sim, &change), Ok(None)));
+}
+
+#[test]
+fn a_passing_obstacle_is_a_refusal_only_until_the_call_is_sent() {
+    let obstacles: [fn(&mut Sim); 3] =
+        [|sim| drop(sim.event("disarm")), |sim| drop(sim.event("fail b")), |sim| sim.world.store = None];
+    for (number, obstacle) in obstacles.into_iter().enumerate() {
+        let (mut sim, mut change, call) = about_to_remove();
+        obstacle(&mut sim);
+        assert!(next(&mut sim, &change).is_err(), "obstacle {number}");
+        change.finish(&call, &Outcome::Done, sim.time);
+        assert!(matches!(next(&mut sim, &change), Ok(Some(Action::Probe { .. }))), "obstacle {number}");
+    }
 }
