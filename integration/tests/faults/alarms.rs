@@ -118,15 +118,23 @@ async fn pods_that_fill_the_quota_can_be_deleted_after_the_printed_command() {
     let lab = Lab::start(Setup { voters: vec!["a"], ..setup(&["--defragment"]) }).await;
     lab.kubectl(&["create", "serviceaccount", "default"]).await.ok();
     let pods: kube::Api<k8s_openapi::api::core::v1::Pod> = kube::Api::namespaced(lab.kube(), "default");
+    let has_stopped = async || lab.printed().await.contains("Pods and Namespaces cannot be deleted");
     let mut made = 0;
-    while lab.sizes("a").await.1 < 30 * MIB {
+    let mut add_a_pod = async || {
         let metadata = json!({"name": format!("p{made}"), "annotations": {"filler": "x".repeat(200_000)}});
         let pod = json!({"metadata": metadata, "spec": {"containers": [{"name": "c", "image": "none"}]}});
-        made += usize::from(pods.create(&Default::default(), &serde_json::from_value(pod).unwrap()).await.is_ok());
+        let created = pods.create(&Default::default(), &serde_json::from_value(pod).unwrap()).await;
+        made += usize::from(created.is_ok());
+        created.is_ok()
+    };
+    while lab.sizes("a").await.1 < 30 * MIB {
+        add_a_pod().await;
     }
+    // A defragmentation packs the live data tighter, so there may still be room after it.
     until("it has stopped", async || {
+        until("there is one more Pod, or no room", async || add_a_pod().await || has_stopped().await).await;
         lab.fill().await;
-        lab.printed().await.contains("Pods and Namespaces cannot be deleted")
+        has_stopped().await
     })
     .await;
     lab.kubectl(&["delete", "pod", "p0"]).await.exits(1).says("space exceeded");
@@ -144,6 +152,8 @@ async fn pods_that_fill_the_quota_can_be_deleted_after_the_printed_command() {
         })
         .await;
     }
+    // The file may be at its quota still. The next recovery compacts the deletions, and so ends the alarms for good.
+    lab.fill().await;
     takes_writes(&lab).await;
 }
 
