@@ -139,9 +139,15 @@ impl Lab {
         let name = format!("muster-agent-{:08x}", fastrand::u32(..));
         let spec = json!({"nodeName": node, "serviceAccountName": "muster-agent", "containers": [{"name": "agent", "image": "none"}]});
         let pods: Api<k8s_openapi::api::core::v1::Pod> = Api::namespaced(self.kube(), NAMESPACE);
-        pods.create(&PostParams::default(), &from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap())
-            .await
-            .unwrap();
+        let pod = from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap();
+        // A member that has just joined replays the log, and raises NOSPACE for a moment if that once filled etcd.
+        until("the API takes the agent's Pod", async || match pods.create(&PostParams::default(), &pod).await {
+            Err(kube::Error::Api(status)) if status.message.contains("database space exceeded") => false,
+            // etcd keeps the write that takes it over its quota.
+            Err(kube::Error::Api(status)) if status.is_already_exists() => true,
+            created => created.map(|_| true).unwrap(),
+        })
+        .await;
         let bound =
             json!({"audiences": ["muster"], "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": name}});
         let token = self.token("muster-agent", bound).await;

@@ -121,6 +121,9 @@ pub async fn register(lab: &Lab, node: &str, history: &history::Shared) {
         created => created.map(|_| true).unwrap(),
     })
     .await;
+    // Any later write can raise it too, and muster is then right to defragment.
+    let is_nearly_full = lab.sizes(node).await.0 > 28 * muster_lab::space::MIB;
+    history.lock().wants_space |= is_nearly_full;
 }
 
 /// A member that joins after etcd was full replays all of it, and on this etcd no routine run gives that back.
