@@ -7,13 +7,15 @@ use std::{collections::BTreeSet, fs, os::unix::fs::symlink, path::PathBuf, proce
 
 use muster_common::yaml;
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::{Lab, Output, Process, flag, process::which, until, write};
 
 /// The settings that are passed on to etcd. The lab gives it the rest itself.
 const PASSED_ON: [&str; 2] = ["initial-cluster", "initial-cluster-state"];
 const PACE: Duration = Duration::from_millis(50);
+/// How long a kubelet waits for a static Pod before it kills it.
+const GRACE_PERIOD: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(crate) struct Kubelets {
@@ -131,7 +133,8 @@ impl Lab {
                     && process.is_running() =>
             {
                 process.terminate();
-                until("etcd has stopped", async || !process.is_running()).await;
+                // etcd sometimes hangs in its shutdown. Dropping the process kills it.
+                let _ = timeout(GRACE_PERIOD, until("etcd has stopped", async || !process.is_running())).await;
             }
             _ => {}
         }
