@@ -17,7 +17,7 @@ use serde_json::{Value, from_value, json};
 
 use crate::{
     FINALIZER, Lab, NAMESPACE, NODE_NAME, Output, Process, etcd::CLIENT_PORT, eventually, flag, process::tool,
-    repository, until, write,
+    repository, space::had_room, until, write,
 };
 
 pub const PORT: u16 = 26_443;
@@ -141,13 +141,8 @@ impl Lab {
         let pods: Api<k8s_openapi::api::core::v1::Pod> = Api::namespaced(self.kube(), NAMESPACE);
         let pod = from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap();
         // A member that has just joined replays the log, and raises NOSPACE for a moment if that once filled etcd.
-        until("the API takes the agent's Pod", async || match pods.create(&PostParams::default(), &pod).await {
-            Err(kube::Error::Api(status)) if status.message.contains("database space exceeded") => false,
-            // etcd keeps the write that takes it over its quota.
-            Err(kube::Error::Api(status)) if status.is_already_exists() => true,
-            created => created.map(|_| true).unwrap(),
-        })
-        .await;
+        until("the API takes the agent's Pod", async || had_room(pods.create(&PostParams::default(), &pod).await))
+            .await;
         let bound =
             json!({"audiences": ["muster"], "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": name}});
         let token = self.token("muster-agent", bound).await;

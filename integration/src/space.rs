@@ -117,3 +117,13 @@ fn stock_key(number: u64) -> String {
 fn value(number: u64) -> Vec<u8> {
     number.to_be_bytes().repeat(VALUE as usize / 8)
 }
+
+/// Whether an object exists after this attempt to create it. Any failure but NOSPACE fails the test.
+pub fn had_room<T>(created: kube::Result<T>) -> bool {
+    match created {
+        Err(kube::Error::Api(status)) if status.message.contains("database space exceeded") => false,
+        // etcd keeps the write that takes it over its quota, though it reports a failure.
+        Err(kube::Error::Api(status)) if status.is_already_exists() => true,
+        created => created.map(|_| true).unwrap(),
+    }
+}

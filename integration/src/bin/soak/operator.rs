@@ -4,7 +4,12 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use muster_common::tls::{self, Server};
-use muster_lab::{Lab, etcd::PEER_PORT, until};
+use muster_lab::{
+    Lab,
+    etcd::PEER_PORT,
+    space::{SMALL_QUOTA, had_room},
+    until,
+};
 use muster_proto::v1::{
     AddLearnerRequest, DefragmentRequest, DisarmRequest, GetStatusRequest, RemoveMemberRequest, UpdateAddressRequest,
     cluster_client::ClusterClient, defragment_request, remove_member_request::Target,
@@ -110,19 +115,17 @@ pub async fn see_to_space(lab: &Lab) {
 /// Creates a new member's Node. The member has replayed every earlier fill, so this write can make it raise NOSPACE.
 pub async fn register(lab: &Lab, node: &str, history: &history::Shared) {
     let address = lab.ip(node).to_string();
-    until("the Node is registered", async || match lab.try_create_node(node, &address, json!({})).await {
-        Err(kube::Error::Api(status)) if status.message.contains("database space exceeded") => {
+    until("the Node is registered", async || {
+        let is_registered = had_room(lab.try_create_node(node, &address, json!({})).await);
+        if !is_registered {
             history.lock().wants_space = true;
             see_to_space(lab).await;
-            false
         }
-        // etcd keeps the write that takes it over its quota, though it reports a failure.
-        Err(kube::Error::Api(status)) if status.is_already_exists() => true,
-        created => created.map(|_| true).unwrap(),
+        is_registered
     })
     .await;
     // Any later write can raise it too, and muster is then right to defragment.
-    let is_nearly_full = lab.sizes(node).await.0 > 28 * muster_lab::space::MIB;
+    let is_nearly_full = lab.sizes(node).await.0 > SMALL_QUOTA / 8 * 7;
     history.lock().wants_space |= is_nearly_full;
 }
 
