@@ -9,7 +9,10 @@ use muster_plan::{
     belief::{Belief, HashRequest, HashRound},
     store::Revision,
 };
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout_at},
+};
 
 use crate::{
     client::{Client, Error},
@@ -17,6 +20,9 @@ use crate::{
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// Long enough for a second round after one that failed, and short enough to leave a call time for its change.
+const COMPARES_IN: Duration = Duration::from_secs(4);
+const PACE: Duration = Duration::from_millis(50);
 const FINDS_MEMBERS_IN: Duration = Duration::from_secs(2);
 
 impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
@@ -36,6 +42,18 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
             let round = self.hash_each(&request).await.unwrap_or(HashRound::Overtaken);
             self.state
                 .send_modify(|state| state.as_mut().take_hashes((&request, restores), round, began, clock::time()));
+        }
+    }
+
+    /// Under CORRUPT, gives the comparison a moment to end, so that nothing is refused for want of it. A voter may have
+    /// missed a round by being slow, or this replica may have seen the alarm later than the one that gave the advice.
+    pub async fn await_hashes(&self) {
+        let until = clock::time() + COMPARES_IN;
+        while clock::time() < until && self.belief(|belief| belief.awaits_hashes(clock::now())) {
+            // A round that takes longer is left to finish alone, as the member would go on hashing anyway.
+            let prober = self.clone();
+            let _ = timeout_at(clock::instant(until), tokio::spawn(async move { prober.compare_hashes().await })).await;
+            sleep(PACE).await;
         }
     }
 

@@ -80,6 +80,7 @@ impl Etcd {
         // Nothing else may put the members to work just for a status, but under CORRUPT the remedy depends on it.
         if self.world().cluster.is_some_and(|cluster| cluster.has_alarm(&Alarm::Corrupt)) {
             self.prober.compare_hashes().await;
+            self.prober.await_hashes().await;
         }
         let mut world = self.world();
         if let Some(lineage) = fence::lineage(&world) {

@@ -7,8 +7,8 @@ use futures::{
     stream::{self, BoxStream},
 };
 use muster_api::{Target, refusal::to_status as refused, steady, wire};
-use muster_common::{clock, names::NodeName};
-use muster_plan::{Accepted, Defrag, NEWCOMER, Order, Subject, Wanted, World};
+use muster_common::clock;
+use muster_plan::{Accepted, Defrag, NEWCOMER, Order, Subject, Wanted};
 use muster_proto::v1::{self, cluster_client::ClusterClient, cluster_server::Cluster};
 use tokio::{
     sync::Semaphore,
@@ -79,7 +79,7 @@ impl Cluster for Service {
         if let Some(answer) = self.leaders_answer(&caller, LEADER_DEADLINE, request, forward).await {
             return answer;
         }
-        let (world, policy, now) = (self.fresh_world(&subjects).await, &self.shared.policy, clock::now());
+        let (world, policy, now) = (self.shared.fresh_world(&subjects).await, &self.shared.policy, clock::now());
         let removal = muster_plan::check_removal(&world, policy, now, &subjects).map_err(refused)?;
         let stop = muster_plan::check_stop(&world, policy, now, &subjects).map_err(refused)?;
         Ok(Response::new(wire::check(&removal, &stop)))
@@ -95,7 +95,7 @@ impl Cluster for Service {
         if let Some(answer) = self.leaders_answer(&caller, LEADER_DEADLINE, request, forward).await {
             return answer;
         }
-        let world = self.fresh_world(&subjects).await;
+        let world = self.shared.fresh_world(&subjects).await;
         let stop = muster_plan::check_stop(&world, &self.shared.policy, clock::now(), &subjects).map_err(refused)?;
         Ok(Response::new(wire::check_stop(&stop)))
     }
@@ -251,12 +251,6 @@ impl Service {
         let url = self.shared.better_informed().filter(|_| !caller.forwarded)?;
         let answer = timeout(deadline, self.forwarder.call(&url, caller, request, forward)).await.ok();
         answer.filter(|answer| !answer.as_ref().is_err_and(|status| status.code() == tonic::Code::Unavailable))
-    }
-
-    async fn fresh_world(&self, subjects: &[Subject]) -> World {
-        self.shared.observer.prober.refresh().await;
-        let named: Vec<NodeName> = subjects.iter().filter_map(Subject::node).cloned().collect();
-        self.shared.observer.facts.borrow().world(&named)
     }
 
     async fn status(&self, caller: &Caller, request: v1::GetStatusRequest) -> v1::Status {

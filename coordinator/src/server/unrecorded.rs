@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muster_api::{refusal::to_status as refused, space, wire};
-use muster_common::clock;
+use muster_common::{clock, names::NodeName};
 use muster_plan::{Kind, Subject, Unrecorded, World, sweep};
 use muster_proto::v1;
 use tokio::time::timeout;
@@ -34,8 +34,11 @@ impl Shared {
             return Ok(v1::RemoveMemberResponse { already_gone: true, ..Default::default() });
         };
         let mut change = Unrecorded::new(member.id, Kind::Removal, clock::time()).only_under_alarm();
-        let Ok(made) = timeout(PATIENCE, self.observer.prober.make_unrecorded(&mut change, &self.policy, world)).await
-        else {
+        let make = async {
+            self.observer.prober.await_hashes().await;
+            self.observer.prober.make_unrecorded(&mut change, &self.policy, world).await
+        };
+        let Ok(made) = timeout(PATIENCE, make).await else {
             let why = change.fault().map_or("the members do not answer in time".to_owned(), ToString::to_string);
             return Err(Status::unavailable(format!(
                 "the member may or may not be removed ({why}); it is safe to repeat"
@@ -62,7 +65,8 @@ impl Shared {
         request: v1::DisarmRequest,
         requester: &str,
     ) -> Result<v1::DisarmResponse, Status> {
-        let raised = muster_plan::disarming(&self.probed_world().await, &self.policy, clock::now()).map_err(refused)?;
+        let raised =
+            muster_plan::disarming(&self.fresh_world(&[]).await, &self.policy, clock::now()).map_err(refused)?;
         let (alarms, answer) = space::disarming(raised, &request);
         if !request.dry_run && !alarms.is_empty() {
             self.observer.prober.disarm(&alarms).await.map_err(unsure)?;
@@ -77,7 +81,7 @@ impl Shared {
         requester: &str,
     ) -> Result<v1::CompactResponse, Status> {
         let revision =
-            muster_plan::compaction(&self.probed_world().await, &self.policy, clock::now()).map_err(refused)?;
+            muster_plan::compaction(&self.fresh_world(&[]).await, &self.policy, clock::now()).map_err(refused)?;
         if !request.dry_run {
             self.observer.prober.compact(revision).await.map_err(unsure)?;
             tracing::warn!(requester, revision, "compacted");
@@ -85,9 +89,12 @@ impl Shared {
         Ok(v1::CompactResponse { revision })
     }
 
-    async fn probed_world(&self) -> World {
+    /// The world after new probes, and under CORRUPT after the comparison that every answer then depends on.
+    pub(super) async fn fresh_world(&self, subjects: &[Subject]) -> World {
         self.observer.prober.refresh().await;
-        self.observer.facts.borrow().world(&[])
+        self.observer.prober.await_hashes().await;
+        let named: Vec<NodeName> = subjects.iter().filter_map(Subject::node).cloned().collect();
+        self.observer.facts.borrow().world(&named)
     }
 }
 

@@ -147,6 +147,16 @@ async fn an_alarm_that_the_hashes_do_not_bear_out_is_only_disarmed() {
     lab.follow_runbook("kubectl muster disarm ", &[]).await.exits(0).says("CORRUPT has been disarmed");
     lab.settled_when("all is well", |status| status.verdict() == Verdict::Healthy).await;
 
+    // A replica that has only just seen the alarm has yet to compare the hashes, and that is no reason to refuse.
+    for _ in 0..3 {
+        lab.raise_corrupt("c").await;
+        for node in ["a", "b", "c"] {
+            lab.serving(node).await;
+        }
+        lab.cli(&["disarm", "--yes"]).await.exits(0).says("CORRUPT has been disarmed");
+        lab.settled_when("all is well", |status| status.verdict() == Verdict::Healthy).await;
+    }
+
     // A voter that is down may be the one whose data differs.
     lab.stop_coordinators().await;
     // With no write after a compaction, the others answer with the hash that they stored, and c will have lost its own.

@@ -15,11 +15,11 @@ use super::{
     state::{Belief, MOST_ENDPOINTS},
     watched::AtEndpoint,
 };
-use crate::model::{Expiry, Member, Slowness, Vitals, store::Revision};
+use crate::model::{Alarm, Expiry, Member, Slowness, Vitals, store::Revision};
 
 /// A page costs etcd about 10 ms, so it is read this seldom while all is well.
 const USUALLY: Duration = Duration::from_secs(25);
-/// Often enough that one page that does not come leaves the window with enough intervals to keep the finding.
+/// The finding needs several readings in its window. At this pace it survives one page that does not come.
 const FOR_A_SLOW_DISK: Duration = Duration::from_secs(20);
 const FOR_A_SUSPECT_DISK: Duration = Duration::from_secs(5);
 const CLOSELY: Duration = Duration::from_millis(900);
@@ -116,6 +116,17 @@ impl Belief {
         });
         let due = self.hashes.due(hashes::Evidence { cluster: &cluster, serving, earlier_compaction, now });
         due.filter(|_| !is_changing || cluster.is_read_only())
+    }
+
+    /// Whether CORRUPT is raised, and a voter that may yet answer has no verdict on its data.
+    pub fn awaits_hashes(&self, now: Now) -> bool {
+        let alarmed = self.cluster().filter(|cluster| cluster.has_alarm(&Alarm::Corrupt) && cluster.has_quorum(now));
+        alarmed.is_some_and(|cluster| {
+            let sound = cluster.sound_majority().unwrap_or_default();
+            cluster
+                .voters()
+                .any(|voter| !(sound.contains(&voter.id) || cluster.has_diverged(voter) || voter.is_silent(now)))
+        })
     }
 
     /// `restores` is what [`Self::restores`] gave when the round began.
