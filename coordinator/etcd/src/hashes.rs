@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use muster_common::{address::Endpoint, clock, names::MemberId, tls};
 use muster_plan::{
     Fingerprint,
-    belief::{Belief, HashRequest, HashRound},
+    belief::{Belief, HashRequest, HashRound, Reading},
     store::Revision,
 };
 use tokio::{
@@ -23,7 +23,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// Long enough for a second round after one that failed, and short enough to leave a call time for its change.
 const COMPARES_IN: Duration = Duration::from_secs(4);
 const PACE: Duration = Duration::from_millis(50);
-const FINDS_MEMBERS_IN: Duration = Duration::from_secs(2);
+const ALL_SERVE_IN: Duration = Duration::from_secs(4);
 
 impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
     /// Never returns.
@@ -43,6 +43,12 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
             self.state
                 .send_modify(|state| state.as_mut().take_hashes((&request, restores), round, began, clock::time()));
         }
+    }
+
+    /// For a process that has only just started. One slow first probe would otherwise leave the members uncompared.
+    pub async fn compare_hashes_once_all_serve(&self) {
+        self.wait_for_all(clock::time() + ALL_SERVE_IN, Reading::is_healthy).await;
+        self.compare_hashes().await;
     }
 
     /// Under CORRUPT, gives the comparison a moment to end, so that nothing is refused for want of it. A voter may have
@@ -114,10 +120,8 @@ pub async fn has_diverged(endpoint: &Endpoint, member: MemberId, credentials: Op
     let prober = Prober::new(belief.clone());
     let compare = async {
         // The first round only finds the members.
-        for _ in 0..2 {
-            prober.wait_for_all(clock::time() + FINDS_MEMBERS_IN, |_| true).await;
-        }
-        prober.compare_hashes().await;
+        prober.wait_for_all(clock::time() + ALL_SERVE_IN, Reading::is_healthy).await;
+        prober.compare_hashes_once_all_serve().await;
     };
     tokio::select! {
         () = prober.clone().run(credentials, None) => {}

@@ -1,12 +1,11 @@
 //! `remove`, `promote` and `update-address` with `--direct`: the coordinator's own checks and calls, made from here.
 
-use std::{ops::ControlFlow, slice, time::Duration};
+use std::{ops::ControlFlow, slice};
 
 use muster_api::{refusal, wire};
 use muster_common::clock;
 use muster_plan::{Kind, Policy, Subject, Target, Unrecorded, belief::Belief};
 use muster_proto::v1;
-use tokio::time::{Instant, sleep};
 
 use crate::{
     direct::{self, Etcd},
@@ -16,10 +15,6 @@ use crate::{
     print::{self, prose},
     render,
 };
-
-/// A coordinator has watched the members for long. This process needs a few probes to see that a learner keeps up.
-const LEARNS_IN: Duration = Duration::from_secs(4);
-const PACE: Duration = Duration::from_millis(250);
 
 pub struct Alone<'a> {
     global: &'a Global,
@@ -126,16 +121,14 @@ impl Operation for Alone<'_> {
 
 /// `None` for the removal of a member that is not there.
 pub async fn preview(etcd: &Etcd, subject: &Subject, kind: &Kind) -> Result<Option<Target>> {
-    let began = Instant::now();
+    let began = clock::time();
     loop {
         let target =
             muster_plan::preview_unrecorded(&etcd.world(), &Policy::default(), clock::now(), (subject, kind.clone()));
         let target = target.map_err(refusal::to_status)?;
-        if target.as_ref().is_none_or(|target| target.holds.is_empty()) || began.elapsed() > LEARNS_IN {
+        if target.as_ref().is_none_or(|target| target.holds.is_empty()) || !etcd.look_again(began).await {
             return Ok(target);
         }
-        sleep(PACE).await;
-        etcd.prober.refresh().await;
     }
 }
 

@@ -52,7 +52,7 @@ impl Operation for Defragmentation<'_> {
     async fn preview(&mut self) -> Result<ControlFlow<Exit, String>> {
         let mut report = match &mut self.worker {
             Worker::Coordinator(follower) => follower.ask(true).await?,
-            Worker::Alone(alone) => space::preview(&alone.preview()?, false, None),
+            Worker::Alone(alone) => space::preview(&alone.preview().await?, false, None),
         };
         direct::repeat_flags(self.direct, report.holds.iter_mut().map(|hold| &mut hold.remedy));
         if !report.holds.is_empty() {

@@ -6,11 +6,14 @@ use std::{
 };
 
 use futures::future::join_all;
-use muster_common::{address::Endpoint, clock, tls};
+use muster_common::{address::Endpoint, clock, time::Time, tls};
 use muster_etcd::{EtcdTls, Prober};
-use muster_plan::{Alarm, Contact, Policy, World, belief::Belief, fence};
+use muster_plan::{Alarm, Contact, Member, Policy, World, belief::Belief, fence};
 use muster_proto::v1;
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -27,6 +30,9 @@ const ETCD_FILES: [[&str; 4]; 4] = [
 ];
 const HANDSHAKE: Duration = Duration::from_millis(500);
 const SECOND_ROUND: Duration = Duration::from_millis(1500);
+/// A coordinator has watched the members for long. This process needs a few probes to see that a learner keeps up.
+const LEARNS_IN: Duration = Duration::from_secs(4);
+const PACE: Duration = Duration::from_millis(250);
 
 pub struct Etcd {
     pub belief: watch::Sender<Belief>,
@@ -56,6 +62,20 @@ impl Etcd {
             v1::Verdict::Unspecified => Err(Failure::new(Exit::Unknown, status.summary)),
             _ => Ok(etcd),
         }
+    }
+
+    /// Probes again if a hold that was first seen at `began` may yet pass. Returns false once it is no use waiting.
+    pub async fn look_again(&self, began: Time) -> bool {
+        // A voter that missed a single probe is not counted on for a while. Running the command anew would forget that.
+        let is_back = |voter: &Member| voter.is_healthy(clock::now()) && voter.steady_at > began;
+        let is_any_back = self.world().cluster.is_some_and(|cluster| cluster.voters().any(is_back));
+        let patience = LEARNS_IN + if is_any_back { Policy::default().steady_delay } else { Duration::ZERO };
+        if clock::time() > began + patience {
+            return false;
+        }
+        sleep(PACE).await;
+        self.prober.refresh().await;
+        true
     }
 
     pub fn world(&self) -> World {

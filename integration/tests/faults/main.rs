@@ -11,3 +11,4 @@ mod nospace;
 mod offsite;
 mod progress;
 mod slow_disks;
+mod stalls;

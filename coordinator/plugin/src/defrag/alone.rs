@@ -31,7 +31,7 @@ impl Alone {
 
     pub async fn work(&mut self, report: &mut DefragmentResponse) -> Result<End> {
         // Look again, since a person may have taken a while to answer.
-        let preview = self.preview()?;
+        let preview = self.preview().await?;
         *report = space::preview(&preview, preview.holds().is_empty(), None);
         if !report.accepted {
             return Ok(End::Held(report.holds.clone()));
@@ -42,9 +42,15 @@ impl Alone {
         Ok(end)
     }
 
-    pub fn preview(&self) -> Result<Preview> {
-        let preview = self.defrag.preview(&self.etcd.belief.borrow().world(), &self.policy, clock::now());
-        Ok(preview.map_err(refusal::to_status)?)
+    pub async fn preview(&self) -> Result<Preview> {
+        let began = clock::time();
+        loop {
+            let preview = self.defrag.preview(&self.etcd.world(), &self.policy, clock::now());
+            let preview = preview.map_err(refusal::to_status)?;
+            if preview.holds().is_empty() || !self.etcd.look_again(began).await {
+                return Ok(preview);
+            }
+        }
     }
 
     fn status(&self) -> v1::Status {

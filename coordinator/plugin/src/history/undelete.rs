@@ -29,8 +29,10 @@ use crate::{
 };
 
 /// How far a running recorder's folder and bucket may be behind etcd.
-const FOLDER_LAG: Duration = Duration::from_secs(2);
+const FOLDER_LAG: Duration = Duration::from_secs(5);
 const BUCKET_LAG: Duration = Duration::from_secs(10);
+/// A backup that ends this long ago has no recorder that is about to catch up.
+const STOPPED_AFTER: Duration = Duration::from_secs(30);
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// Long enough for the controllers to hear of a wave. Nothing shows when they have.
 const SETTLES_IN: Duration = Duration::from_millis(500);
@@ -109,7 +111,7 @@ impl Run<'_> {
         loop {
             let Extent { last, .. } = self.site.ask_backup(OfBackup::Extent).await?;
             let age = Duration::from_millis(unix_millis().saturating_sub(last.time));
-            if last.revision >= revision || age.max(began.elapsed()) > lag {
+            if last.revision >= revision || age > STOPPED_AFTER || began.elapsed() > lag {
                 return Ok(());
             }
             sleep(LOOK_EVERY).await;

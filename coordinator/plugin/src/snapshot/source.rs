@@ -107,7 +107,7 @@ impl Source {
     /// Whether the member's hash differs from a majority's.
     pub async fn has_diverged(&self) -> bool {
         let Some(etcd) = &self.etcd else { return false };
-        etcd.prober.compare_hashes().await;
+        etcd.prober.compare_hashes_once_all_serve().await;
         let members = etcd.belief.borrow().cluster().unwrap_or_default().members;
         members.values().any(|member| member.id.to_string() == self.about.member_id && member.vitals.has_diverged)
     }
