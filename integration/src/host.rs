@@ -105,7 +105,7 @@ impl Lab {
         loop {
             let is_running = run.is_running();
             if run.log().contains(text) {
-                return run.log();
+                return run.kill();
             }
             assert!(is_running, "it ended before `{text}`:\n{}", run.log());
             self.follow_manifests(node).await;

@@ -76,6 +76,13 @@ impl Process {
         kill_process(self.pid(), Signal::TERM).unwrap();
     }
 
+    /// Returns all that it said.
+    pub fn kill(mut self) -> String {
+        let _ = self.child.kill();
+        self.child.wait().unwrap();
+        self.log()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
@@ -184,10 +191,14 @@ impl Output {
     }
 
     /// On either stream, wherever the lines were wrapped.
+    pub fn has_said(&self, text: &str) -> bool {
+        let words: Vec<&str> = self.stdout.split_whitespace().chain(self.stderr.split_whitespace()).collect();
+        words.join(" ").contains(text)
+    }
+
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        let words: Vec<&str> = self.stdout.split_whitespace().chain(self.stderr.split_whitespace()).collect();
-        assert!(words.join(" ").contains(text), "`{text}` is not in:\n{}\n{}", self.stdout, self.stderr);
+        assert!(self.has_said(text), "`{text}` is not in:\n{}\n{}", self.stdout, self.stderr);
         self
     }
 

@@ -73,14 +73,19 @@ impl Lab {
         self.members[node].data.join("member/snap/db")
     }
 
-    /// As a failing disk does, and whether or not the member runs.
-    pub async fn zero_a_page(&self, node: &str) {
-        // A coordinator hashes each member once, when it starts. That would crash one with a zeroed page.
+    /// Waits for the comparison of hashes that each coordinator makes when it starts.
+    pub async fn compared(&self) {
         // The release takes no hashes.
         for name in self.coordinators.keys().filter(|_| self.setup.build == Build::Current) {
             let has_compared = async || self.metric(name, "muster_hashes_compared_timestamp_seconds").await > Some(0.0);
             until(&format!("{name} has compared the members"), has_compared).await;
         }
+    }
+
+    /// As a failing disk does, and whether or not the member runs.
+    pub async fn zero_a_page(&self, node: &str) {
+        // Hashing would crash a member with a zeroed page.
+        self.compared().await;
         let has = |bytes: &[u8], text: &str| bytes.windows(text.len()).any(|window| window == text.as_bytes());
         let committed = async || fs::read(self.database(node)).ok().filter(|bytes| has(bytes, "after-the-victim-59"));
         let bytes = eventually("the member has committed the keys", committed).await;

@@ -40,6 +40,11 @@ impl Lab {
     /// Leaves so much free in every member's file.
     pub async fn fragment(&self, bytes: u64) {
         self.litter(bytes).await;
+        self.free_history(bytes).await;
+    }
+
+    /// Compacts, and waits until about so much is free in every member's file.
+    pub async fn free_history(&self, bytes: u64) {
         self.compact().await;
         // etcd counts the freed pages only after later writes.
         for node in self.members.keys() {

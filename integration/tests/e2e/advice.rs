@@ -175,7 +175,8 @@ async fn corruption_of_member_zero_blames_nobody(lab: &Lab) {
     let status = raise(lab, AlarmType::Corrupt, 0).await;
     let alarm = finding(&status, "Alarm").unwrap();
     assert_eq!(alarm.member_id, "", "{alarm:?}");
-    assert!(status.members.iter().all(|member| member.alarms.is_empty() && !alarm.message.contains(&member.id)));
+    assert!(alarm.message.contains("names no present member"), "{alarm:?}");
+    assert!(status.members.iter().all(|member| member.alarms.is_empty()));
 }
 
 #[tokio::test]

@@ -23,6 +23,8 @@ async fn a_member_with_a_bad_page_is_passed_over_and_costs_no_good_snapshot() {
     // etcd's own hash is right all the same.
     offline(&["verify"], &lab.snapshot("b").await).await.exits(4).says("is zeroed");
 
+    // Followers are tried first.
+    lab.make_etcd_leader("a").await;
     for saved in [lab.directly("a", &direct).await, lab.save(&folder, &["--keep=1", &recipient]).await] {
         let damaged = |node: &str| format!("member {} is damaged", lab.hex(node));
         saved.exits(0).says(&damaged("b")).says(&damaged("c"));

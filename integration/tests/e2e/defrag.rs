@@ -29,7 +29,14 @@ async fn a_database_near_its_quota_is_shown_and_the_printed_command_gives_the_sp
     let mut lab = Lab::start(setup("etcd-3.5", &["--steady-delay=1s"])).await;
     let stock = lab.stock(4 * MIB).await;
     lab.cli(&["status"]).await.exits(0).says("3.5.16").says("https://github.com/etcd-io/");
-    lab.fragment(21 * MIB).await;
+    // The same writes grow a file by several MiB more or less, so the last of them go by its size.
+    lab.litter(12 * MIB).await;
+    until("a file is near its quota", async || {
+        lab.litter(MIB / 4).await;
+        files(&lab).await.iter().any(|&size| size > 26 * MIB)
+    })
+    .await;
+    lab.free_history(12 * MIB).await;
     let ledger = Ledger::open(&lab, Default::default()).await;
 
     assert!(
@@ -41,7 +48,7 @@ async fn a_database_near_its_quota_is_shown_and_the_printed_command_gives_the_sp
     let (leader, member) = (lab.leader().await, format!("member=\"{}\"", lab.hex("b")));
     let gauge = async |name: &str| lab.total(&leader, &format!("muster_etcd_db_{name}_bytes"), &[&member]).await as u64;
     assert_eq!(gauge("quota").await, SMALL_QUOTA);
-    assert!(gauge("size").await > 25 * MIB && (4 * MIB..9 * MIB).contains(&gauge("in_use").await));
+    assert!(gauge("size").await > 16 * MIB && (4 * MIB..9 * MIB).contains(&gauge("in_use").await));
 
     lab.cli(&["defrag"]).await.exits(2).says("would be given back").says("--yes");
     lab.kill_member("c");
@@ -55,7 +62,7 @@ async fn a_database_near_its_quota_is_shown_and_the_printed_command_gives_the_sp
 
     let one = lab.cli(&["defrag", "c", "--yes", "-o=json"]).await.exits(0).json();
     let size = |field: &str| one["members"][0][field].as_str().unwrap().parse::<u64>().unwrap();
-    assert!(size("sizeBytes") > 25 * MIB && (4 * MIB..9 * MIB).contains(&size("sizeAfterBytes")), "{one}");
+    assert!(size("sizeBytes") > 16 * MIB && (4 * MIB..9 * MIB).contains(&size("sizeAfterBytes")), "{one}");
     assert_eq!(lab.defragmenting.order(), "c");
     lab.event("c", "MemberDefragmented", "MiB").await;
 

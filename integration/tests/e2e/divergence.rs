@@ -1,5 +1,7 @@
 //! A member with one value changed in its file, which etcd itself does not notice unless it is asked to look.
 
+use std::time::Duration;
+
 use muster_lab::{
     disks::TRUE_VALUE,
     ledger::Ledger,
@@ -13,7 +15,10 @@ use muster_proto::v1::{Status, Verdict};
 const KEY: &str = "precious";
 
 async fn lab_with(etcd: &'static str) -> Lab {
-    Lab::start(Setup { etcd, ..Setup::flags(&["--steady-delay=1s"]) }).await
+    let lab = Lab::start(Setup { etcd, ..Setup::flags(&["--steady-delay=1s"]) }).await;
+    // If a member stops while it is hashing, muster suspects a crash and asks for no more hashes for a while.
+    lab.compared().await;
+    lab
 }
 
 async fn is_whole_again(lab: &mut Lab, node: &str) {
@@ -73,8 +78,14 @@ async fn on_etcd_3_4_too_and_even_if_it_leads() {
 async fn the_hashes_that_compaction_leaves_find_it_and_neither_of_two_is_blamed() {
     let mut lab = Lab::start(Setup { etcd: "etcd-fixed", ..Setup::voters(&["a", "b"]) }).await;
     lab.flip_a_value("b", KEY).await;
-    let found = eventually("it is found", async || {
-        lab.compact().await;
+    let (leader, mut pages_seen) = (lab.leader().await, 0.0);
+    // muster learns of a compaction from a metrics page, reads one every 25 s, and needs to have seen two.
+    let found = wait::within(Duration::from_mins(2), "it is found", async || {
+        let pages = lab.total(&leader, "muster_call_duration_seconds_count", &[r#"method="metrics""#]).await;
+        // etcd keeps only its last ten hashes, so compacting more often would push out the one that muster asks for.
+        if std::mem::replace(&mut pages_seen, pages) != pages {
+            lab.compact().await;
+        }
         finding(&lab.status_when("any", |_| true).await, "Diverged").cloned()
     });
     let found = found.await;
@@ -99,12 +110,13 @@ async fn compactions_and_defragmentations_raise_no_false_alarm() {
         }
     });
     for _ in 0..4 {
-        // A restart makes a new comparison due.
-        let before = lab.status_when("any", |_| true).await.hashes_compared_at;
+        // A new coordinator compares at once, and a member that has restarted has lost the hashes that it stored.
+        lab.stop_coordinators().await;
         lab.restart_member("c").await;
+        lab.start_coordinator("one").await;
         lab.status_when("they are compared again", |status: &Status| {
             assert!(finding(status, "Diverged").is_none(), "{status:?}");
-            status.hashes_compared_at != before
+            status.hashes_compared_at.is_some()
         })
         .await;
     }
@@ -129,8 +141,12 @@ async fn rejoin_replaces_a_corrupt_member_and_ends_the_alarm_wherever_it_is_kill
 
     let rejoin = runbook_command("kubectl muster rejoin ");
     let rejoin = [rejoin.split_whitespace().nth(2).unwrap(), "--yes"];
+    let mut said = String::new();
     for step in ["stopping the control plane", "removing member", "moving the old data aside", "disarming CORRUPT"] {
-        lab.on_host_until("c", &rejoin, step).await;
+        // A quick step may have begun before the last kill landed.
+        if !said.contains(step) {
+            said = lab.on_host_until("c", &rejoin, step).await;
+        }
     }
     lab.on_host("c", &rejoin).await.exits(0).says("is back as the voter");
     is_whole_again(&mut lab, "c").await;

@@ -159,9 +159,10 @@ async fn top_shows_what_fills_a_full_etcd_and_undelete_does_not_fill_one() {
     // The file outgrows its data, so the first recovery may find room.
     let stopped = eventually("a recovery finds no room", async || {
         lab.stock(u64::MAX).await;
-        Some(lab.cli(&["defrag", "--yes"]).await).filter(|recovery| recovery.code != 0)
+        Some(lab.cli(&["defrag", "--yes"]).await).filter(|recovery| recovery.has_said("live data fills the quota"))
     });
-    stopped.await.says("live data fills the quota").says("kubectl muster top");
+    let stopped = stopped.await.says("kubectl muster top");
+    assert_ne!(stopped.code, 0);
 }
 
 #[tokio::test]

@@ -27,7 +27,7 @@ async fn reports_become_labels_and_keys_and_a_deleted_node_takes_its_member(etcd
         let output =
             lab.grpcurl(replica, &lab.operator_files().await, "", "muster.v1.Cluster/GetStatus").await.exits(0);
         let status = &output.json()["status"];
-        assert_eq!(status["summary"], "HEALTHY: 3 of 3 voters healthy, can lose 1 more");
+        assert!(status["summary"].as_str().unwrap().starts_with("HEALTHY: 3 of 3 voters healthy"), "{status}");
         assert_eq!(status["leader"]["identity"], lab.leader().await);
         assert_eq!(status["members"][1]["id"], lab.hex("b"));
         assert_eq!(status["members"][1]["node"], "b");

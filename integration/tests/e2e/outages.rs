@@ -31,7 +31,9 @@ async fn a_dead_voter_with_no_node_is_named_with_what_it_costs() {
         assert_eq!(lab.metric(&lab.leader().await, series).await, Some(value), "{series}");
     }
     lab.cli(&["remove", "--id", &lab.hex("d"), "--yes"]).await.ok();
-    lab.cli(&["status"]).await.exits(0).says("can lose 1 more").says("asked by operator/tess");
+    // A voter that missed a probe meanwhile is not counted on for a while.
+    until("a voter can be spared", async || lab.printed().await.contains("can lose 1 more")).await;
+    lab.cli(&["status"]).await.exits(0).says("asked by operator/tess");
 }
 
 #[tokio::test]

@@ -190,8 +190,11 @@ async fn the_annotation_protocol_is_k3ss_and_a_failover_repeats_none_of_it() {
     assert_eq!(footprint(&lab).await, before);
     let log = lab.coordinators[&standby].log();
     // A standby probes the member that went until it next lists the members, and may find it stopped.
-    let misses_the_removed = format!("cannot reach etcd at https://{}:", lab.ip("c"));
-    let is_unexpected = |line: &str| line.contains("WARN") && !line.contains(&misses_the_removed);
+    let misses_the_removed = [
+        format!("cannot reach etcd at https://{}:", lab.ip("c")),
+        format!("cannot compare the members' hashes member={}", lab.hex("c")),
+    ];
+    let is_unexpected = |line: &str| line.contains("WARN") && !misses_the_removed.iter().any(|it| line.contains(it));
     assert!(!log.contains("did:") && !log.lines().any(is_unexpected), "{log}");
 
     lab.join("c").await;

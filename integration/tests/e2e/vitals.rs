@@ -50,11 +50,12 @@ async fn a_certificate_is_named_before_it_expires_and_after() {
     // The connections that were open go on working until this.
     lab.spawn_member("a", &flags);
     lab.status_when("it gives the cause", |status| status.summary.contains("a certificate has expired")).await;
-    let printed = joined(&lab.direct("a", &[]).await);
-    assert!(
-        printed.starts_with("UNKNOWN: a certificate has expired") && printed.contains("kubeadm certs renew all"),
-        "{printed}"
-    );
+    // A coordinator remembers the certificate, but a new process has to wait for etcd to present it.
+    let names_it = async || {
+        Some(joined(&lab.direct("a", &[]).await)).filter(|it| it.starts_with("UNKNOWN: a certificate has expired"))
+    };
+    let printed = eventually("--direct gives the cause", names_it).await;
+    assert!(printed.contains("kubeadm certs renew all"), "{printed}");
     assert!(!printed.contains("NoAnswer") && !printed.contains("muster recover"), "{printed}");
 
     // etcd reads its files for each connection, so a renewal needs no restart.
