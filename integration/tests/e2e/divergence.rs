@@ -41,7 +41,8 @@ async fn the_minority_is_named_gives_no_backup_and_is_replaced() {
     lab.cli(&["check", "--stop", "b"]).await.exits(3);
     assert_eq!(lab.total(&lab.leader().await, "muster_etcd_diverged", &[]).await, 1.0);
 
-    recorder.logs("has diverged").await;
+    let has_stopped = |status: &Status| status.backups.iter().any(|copy| copy.problem.contains("has diverged"));
+    lab.status_when("its recorder has stopped", has_stopped).await;
     drop(recorder);
     let unaided = lab.record("c", &alone, &[]);
     unaided.logs("cannot save a base; retrying error=the data of member").await;
