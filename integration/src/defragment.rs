@@ -16,6 +16,8 @@ pub struct Defragmenting {
     hosts: watch::Sender<BTreeSet<String>>,
     stretch: watch::Sender<Duration>,
     turns: Arc<Mutex<Vec<Turn>>>,
+    /// While metrics pages are held back, the hosts that have been asked for one.
+    held_pages: watch::Sender<Option<BTreeSet<String>>>,
 }
 
 /// A Defragment call that reached a host's proxy.
@@ -41,6 +43,15 @@ impl Defragmenting {
         self.stretch.send_replace(by);
     }
 
+    /// muster reads a member's metrics page just before it defragments that member.
+    pub fn hold_pages(&self, is_on: bool) {
+        self.held_pages.send_replace(is_on.then(BTreeSet::new));
+    }
+
+    pub fn holds_page_of(&self, host: &str) -> bool {
+        self.held_pages.borrow().as_ref().is_some_and(|hosts| hosts.contains(host))
+    }
+
     pub fn take_turns(&self) -> Vec<Turn> {
         std::mem::take(&mut self.turns.lock())
     }
@@ -56,6 +67,9 @@ impl Defragmenting {
     pub(crate) async fn admits(&self, host: &str, call: &str) {
         if call.starts_with("/etcdserverpb.KV/") || call.ends_with("/Status") {
             let _ = self.hosts.subscribe().wait_for(|hosts| !hosts.contains(host)).await;
+        } else if call == "/metrics" {
+            self.held_pages.send_modify(|held| held.iter_mut().for_each(|hosts| _ = hosts.insert(host.to_owned())));
+            let _ = self.held_pages.subscribe().wait_for(Option::is_none).await;
         }
     }
 

@@ -3,7 +3,7 @@
 use std::{ops::ControlFlow, time::Duration};
 
 use muster_common::{clock, names::MemberId};
-use muster_plan::{Alarm, Outcome, SweepCall, belief::Belief, sweep::SweepStep};
+use muster_plan::{Alarm, Cluster, Outcome, SweepCall, belief::Belief, sweep::SweepStep};
 use tokio::time::timeout;
 
 use crate::{
@@ -30,6 +30,11 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
         // etcd would wait for the stream to end, and serve nothing until it had. This sees anyone's, not only muster's.
         if page::read(client).await.is_some_and(|page| page.open_snapshots > 0) {
             return Err(Error::SnapshotOpen);
+        }
+        // That look can take seconds. If a voter has failed meanwhile, pausing another could cost the quorum.
+        let all_serve = |cluster: Cluster| cluster.voters().all(|voter| voter.is_healthy(clock::now()));
+        if !self.belief(Belief::cluster).is_some_and(all_serve) {
+            return Err(Error::Refused("a voter stopped answering just before the call".to_owned()));
         }
         client.defragment().await?;
         self.state.send_modify(|state| state.as_mut().excuse(member, clock::time()));

@@ -1,4 +1,4 @@
-//! A member or a recorder stalls just as a command starts, so that the command's first look at it fails.
+//! A member or a recorder stalls just as muster looks at it.
 
 use std::time::Duration;
 
@@ -47,4 +47,21 @@ async fn undelete_waits_for_the_recorder() {
     lab.run("create configmap settings").await;
     lab.run("delete configmap settings").await;
     while_stalled(&recorder, lab.undelete(&["cm/settings", "-y"])).await.exits(0).says("Put back 1 object.");
+}
+
+#[tokio::test]
+async fn no_member_is_paused_if_another_dies_during_the_last_look() {
+    let setup = Setup { etcd: "etcd-fixed", proxied: true, ..Setup::flags(&["--steady-delay=0s"]) };
+    let mut lab = Lab::start(setup).await;
+    lab.fragment(12 * space::MIB).await;
+    // Pages are read often only while the connections are new.
+    lab.renewals(3).await;
+    lab.defragmenting.hold_pages(true);
+    let mut command = Process::spawn(&mut lab.cli_command(&["defrag", "b", "--yes"]), lab.path("defrag.log"));
+    until("muster takes its last look", async || lab.defragmenting.holds_page_of("b")).await;
+    lab.kill_member("c");
+    lab.seen_healthy("c", false).await;
+    lab.defragmenting.hold_pages(false);
+    assert_eq!(command.exit_code().await, Some(3), "{}", command.log());
+    assert_eq!(lab.defragmenting.order(), "");
 }
