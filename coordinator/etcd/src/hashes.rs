@@ -118,14 +118,9 @@ async fn ask_each(voters: &[(MemberId, Client)], revision: Revision, asking: Ask
 pub async fn has_diverged(endpoint: &Endpoint, member: MemberId, credentials: Option<tls::Source>) -> bool {
     let belief = watch::Sender::new(Belief::new(&Default::default(), vec![endpoint.clone()], Duration::ZERO));
     let prober = Prober::new(belief.clone());
-    let compare = async {
-        // The first round only finds the members.
-        prober.wait_for_all(clock::time() + ALL_SERVE_IN, Reading::is_healthy).await;
-        prober.compare_hashes_once_all_serve().await;
-    };
     tokio::select! {
         () = prober.clone().run(credentials, None) => {}
-        () = compare => {}
+        () = prober.compare_hashes_once_all_serve() => {}
     }
     belief.borrow().cluster().is_some_and(|it| it.members.get(&member).is_some_and(|it| it.vitals.has_diverged))
 }

@@ -32,7 +32,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 const LEAST_BETWEEN_PAGES: Duration = Duration::from_millis(250);
 const RESOLVE_EVERY: Duration = Duration::from_secs(10);
 const RESOLVE_DEADLINE: Duration = Duration::from_secs(2);
-/// How long a refresh waits for a member that was healthy, and for one that was not.
+/// How long a refresh waits for a member that was in order, and for one that was not.
 const PATIENCE_WITH_HEALTHY: Duration = Duration::from_millis(1300);
 const PATIENCE_WITH_OTHERS: Duration = Duration::from_millis(100);
 
@@ -111,7 +111,7 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
         self.probe(asked);
         let is_in =
             |reading: &Reading| reading.started >= asked || (reading.finished >= asked && !reading.is_healthy());
-        self.wait_for_all(asked + PATIENCE_WITH_HEALTHY, |reading| is_in(reading) || !reading.is_healthy()).await;
+        self.wait_for_all(asked + PATIENCE_WITH_HEALTHY, |reading| is_in(reading) || !reading.is_in_order()).await;
         self.wait_for_all(asked + PATIENCE_WITH_OTHERS, is_in).await;
     }
 

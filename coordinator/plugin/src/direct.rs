@@ -94,7 +94,10 @@ impl Etcd {
             })
         };
         let knows_all = |belief: &Belief| is_settled(belief) && belief.has_read_pages();
-        let settle = async { drop(timeout(SECOND_ROUND, self.belief.subscribe().wait_for(knows_all)).await) };
+        // Without quorum there may be no leader to ask, and the answer is urgent.
+        let has_quorum = self.world().cluster.is_some_and(|cluster| cluster.has_quorum(clock::now()));
+        let patience = if has_quorum { LEARNS_IN } else { SECOND_ROUND };
+        let settle = async { drop(timeout(patience, self.belief.subscribe().wait_for(knows_all)).await) };
         let certificates = self.credentials.iter().map(|it| self.prober.read_certificates(it, HANDSHAKE));
         tokio::join!(settle, join_all(certificates));
         // Nothing else may put the members to work just for a status, but under CORRUPT the remedy depends on it.

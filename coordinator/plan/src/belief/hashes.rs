@@ -23,7 +23,7 @@ const LARGE_LASTS: Duration = Duration::from_hours(24);
 const REST_AFTER_FAILURE: Duration = Duration::from_mins(10);
 const REST_WHILE_MIXED: Duration = Duration::from_hours(1);
 const REST_WHILE_MIXED_UNDER_ALARM: Duration = Duration::from_mins(1);
-const SHORT_REST: Duration = Duration::from_secs(2);
+pub(super) const SHORT_REST: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HashRequest {

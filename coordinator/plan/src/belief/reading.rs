@@ -98,6 +98,11 @@ impl Reading {
     pub fn is_healthy(&self) -> bool {
         self.answer.as_ref().is_ok_and(|answer| answer.healthy)
     }
+
+    /// Healthy, or as well as a learner can be: it serves no linearizable read.
+    pub fn is_in_order(&self) -> bool {
+        self.answer.as_ref().is_ok_and(|answer| answer.healthy || answer.details.error.is_empty())
+    }
 }
 
 impl Answer {

@@ -118,14 +118,13 @@ impl Belief {
         due.filter(|_| !is_changing || cluster.is_read_only())
     }
 
-    /// Whether CORRUPT is raised, and a voter that may yet answer has no verdict on its data.
+    /// Whether CORRUPT is raised, and a comparison is about to be made or lacks a voter that may yet answer.
     pub fn awaits_hashes(&self, now: Now) -> bool {
         let alarmed = self.cluster().filter(|cluster| cluster.has_alarm(&Alarm::Corrupt) && cluster.has_quorum(now));
         alarmed.is_some_and(|cluster| {
-            let sound = cluster.sound_majority().unwrap_or_default();
-            cluster
-                .voters()
-                .any(|voter| !(sound.contains(&voter.id) || cluster.has_diverged(voter) || voter.is_silent(now)))
+            let is_late =
+                |voter: &Member| !(voter.is_healthy(now) || voter.is_silent(now) || cluster.has_diverged(voter));
+            self.hashes_due(now.time + hashes::SHORT_REST).is_some() || cluster.voters().any(is_late)
         })
     }
 
