@@ -1,10 +1,10 @@
 //! A real Prometheus that scrapes the coordinators, and the shipped alerts.
 
-use std::{fs, net::SocketAddr, path::Path};
+use std::{fs, net::SocketAddr, path::Path, time::Duration};
 
 use serde_json::{Value, json};
 
-use crate::{Process, flag, muster, process::tool, repository, until, write};
+use crate::{Process, flag, muster, process::tool, repository, until, wait::within, write};
 
 pub struct Prometheus {
     address: SocketAddr,
@@ -41,7 +41,9 @@ impl Prometheus {
     pub async fn is_quiet(&self) {
         for alert in alerts() {
             let query = alert["expr"].as_str().unwrap();
-            until(&format!("{} is quiet", alert["alert"]), async || self.series(query).await == Some(0)).await;
+            let is_quiet = async || (self.series(query).await == Some(0)).then_some(());
+            // A busy machine looks like a slow disk, and that finding lasts for two minutes.
+            within(Duration::from_mins(4), &format!("{} is quiet", alert["alert"]), is_quiet).await;
         }
     }
 }

@@ -102,7 +102,7 @@ async fn an_orphan_is_told_how_to_get_its_node_back(lab: &Lab, node: &str) {
 
 #[tokio::test]
 async fn deleting_every_node_is_explained_once_and_undone_by_one_command() {
-    let mut lab = Lab::start(Setup::default()).await;
+    let mut lab = Lab::start(Setup::flags(&["--steady-delay=0s"])).await;
     let all = ["a", "b", "c"];
     let delete_all = async |lab: &Lab| {
         lab.kubectl(&["delete", "node", "--all", "--wait=false"]).await.ok();

@@ -222,6 +222,7 @@ async fn a_member_that_moved_is_reported_and_still_goes_with_its_node() {
     let drift = lab.finding("AddressDrift", "c").await;
     assert!(drift.message.contains(&old) && drift.message.contains(&new.to_string()), "{drift:?}");
     assert!(drift.remedy.ends_with("$ kubectl muster update-address c"));
+    lab.seen_healthy("c", true).await;
     lab.delete_node("c").await;
     lab.gone("c").await;
     assert_eq!(lab.roll().await, "a b");

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 async fn stopping_is_judged_apart_from_removing() {
     let setup = Setup { own_slices: true, flags: vec!["--steady-delay=3s"], ..Setup::voters(&["a", "b", "c", "d"]) };
     let mut lab = Lab::start(setup).await;
+    lab.cli(&["wait", "--can-stop=c"]).await.ok();
     lab.cli(&["check", "--stop", "c"]).await.exits(0).says("SAFE TO STOP");
     lab.cli(&["check", "--stop", "b", "c"]).await.exits(3).says("QuorumRisk");
     lab.cli(&["check", "--stop", "nowhere"]).await.exits(2);

@@ -69,7 +69,9 @@ async fn a_healthy_member_waits_for_a_sick_one(hung: bool, is_explicit: bool) {
         lab.annotate("c", REMOVE, "true").await;
     }
     lab.delete_node("c").await;
-    let hold = lab.held("c", "QuorumRisk").await;
+    // If a has missed a probe, it is not counted at first either.
+    let counts_a = async || Some(lab.held("c", "QuorumRisk").await).filter(|hold| hold.numbers["healthy"] > 0);
+    let hold = eventually("the hold counts a", counts_a).await;
     assert_eq!((hold.numbers["healthy"], hold.numbers["needed"], hold.needs_approval), (1, 2, false));
     while watch
         .message()

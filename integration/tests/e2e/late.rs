@@ -5,7 +5,7 @@ use muster_lab::{
     *,
 };
 
-use crate::leadership::footprint;
+use crate::leadership::{footprint, has_the_token};
 
 const LEADER_KEY: &str = "muster/v1/leader";
 
@@ -40,6 +40,7 @@ impl Switch {
     async fn lab(self) -> Lab {
         let mut lab = Lab::start(Setup { proxied: true, own_slices: true, ..Setup::voters(&["a"]) }).await;
         lab.stop_coordinator("two").await;
+        has_the_token(&lab, "one").await;
         self.set(&lab, false).await;
         self.is_stored(&lab, false).await;
         lab

@@ -15,6 +15,12 @@ pub async fn footprint(lab: &Lab) -> Vec<String> {
     keys.chain(nodes.iter().map(|node| format!("{} {:?}", node.name_any(), node.resource_version()))).collect()
 }
 
+/// A replica places its token a moment after it has won the Lease.
+pub async fn has_the_token(lab: &Lab, coordinator: &str) {
+    let is_placed = async || lab.value("muster/v1/leader").await.is_some_and(|it| it.contains(&lab.url(coordinator)));
+    until(&format!("{coordinator} has placed its token"), is_placed).await;
+}
+
 #[tokio::test]
 async fn identical_reports_and_a_failover_write_nothing() {
     let mut lab = Lab::start(Setup::default()).await;
@@ -33,6 +39,7 @@ async fn identical_reports_and_a_failover_write_nothing() {
     lab.settled_when("the agents are back", |status| status.agents.len() == 2).await;
     assert_eq!(footprint(&lab).await, before);
 
+    has_the_token(&lab, &lab.leader().await).await;
     let token = lab.keys("muster/v1/leader").await[0].mod_revision();
     lab.renewals(2).await;
     assert_eq!(lab.keys("muster/v1/leader").await[0].mod_revision(), token, "at rest only the Lease is written");

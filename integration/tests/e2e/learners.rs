@@ -170,6 +170,10 @@ async fn a_removal_is_not_sent_again_once_its_learner_has_been_promoted() {
     for number in 0..2000 {
         lab.etcd("a").put(format!("filler/{number}"), "", None).await.unwrap();
     }
+    // A write waits only for the voters, and etcd promotes no learner that is far behind.
+    let index_of = async |node: &str| lab.etcd(node).status().await.map_or(0, |status| status.raft_index());
+    let written = index_of("a").await;
+    until("d has caught up", async || index_of("d").await >= written).await;
     lab.member("d").pause();
     lab.start_coordinator("one").await;
     lab.trap.arm(Strike { only: Write::MemberRemove, skip: 0, moment: Moment::Before, victim: None });

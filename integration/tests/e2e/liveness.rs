@@ -130,7 +130,7 @@ async fn a_member_that_comes_back_while_its_deletion_waits_is_held() {
     lab.kill_node("c");
     lab.seen_healthy("c", false).await;
     lab.delete_node("c").await;
-    lab.settled_when("the deletion waits", |status| !status.removals.is_empty()).await;
+    lab.settled_when("its silence is timed", |status| status.removals.iter().any(|it| it.seconds_left > 0)).await;
     lab.renewals(1).await;
 
     lab.spawn_member("c", &[]);

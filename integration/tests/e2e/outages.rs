@@ -17,6 +17,9 @@ async fn a_dead_voter_with_no_node_is_named_with_what_it_costs() {
     lab.join("d").await;
     lab.make_etcd_leader("a").await;
     lab.kill_member("d");
+    // The first answer already knows: a status probes afresh.
+    let status = lab.status_when("any", |_| true).await;
+    assert_eq!(status.members.iter().find(|member| member.id == lab.hex("d")).unwrap().health(), Health::Silent);
     lab.shown_as("d", "HEALTH_SILENT", "LIFE_DEAD").await;
     let command = format!("kubectl muster remove --id {}", lab.hex("d"));
     // A busy leader may read the member's last bytes late, and so seem to hear from it once more.
@@ -52,9 +55,6 @@ async fn a_nameless_learner_is_named_with_the_command_that_removes_it() {
 async fn status_holds_up_with_a_member_hung_then_the_api_down_then_quorum_lost() {
     let mut lab = Lab::start(Setup::default()).await;
     lab.member("b").pause();
-    // The first answer already knows: a status probes afresh.
-    let status = lab.status_when("any", |_| true).await;
-    assert_eq!(status.members[1].health(), Health::Silent);
     let status = lab.settled_when("the others are healthy", |status| status.quorum.unwrap().healthy == 2).await;
     assert_eq!(
         status.members.iter().map(|member| member.health()).collect::<Vec<_>>(),

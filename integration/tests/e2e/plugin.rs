@@ -10,6 +10,11 @@ use serde_json::json;
 
 use crate::enrolment::built_in;
 
+/// A voter that misses one probe on a busy machine would otherwise hold every removal for 10 s.
+fn setup() -> Setup {
+    Setup { flags: vec!["--steady-delay=0s"], ..built_in(&["a", "b", "c"]) }
+}
+
 /// Runs it on a terminal 80 columns wide, typing `keys`.
 async fn on_terminal(lab: &Lab, environment: &str, args: &str, keys: &str) -> Output {
     let program = built("kubectl-muster").get_program().display().to_string();
@@ -19,7 +24,7 @@ async fn on_terminal(lab: &Lab, environment: &str, args: &str, keys: &str) -> Ou
 
 #[tokio::test]
 async fn a_hold_is_shown_checked_waited_on_and_kept() {
-    let mut lab = Lab::start(built_in(&["a", "b", "c"])).await;
+    let mut lab = Lab::start(setup()).await;
     lab.create_node("worker").await;
     lab.cli(&["wait", "--healthy-voters=3"]).await.ok();
     lab.cli(&["status", "-o", "wide"]).await.exits(0).says("HEALTHY: 3 of 3").says("DB SIZE").says(" 3.");
@@ -32,6 +37,7 @@ async fn a_hold_is_shown_checked_waited_on_and_kept() {
     assert_eq!(lab.cli(&["version", "-o=json"]).await.json()["agents"], json!({env!("CARGO_PKG_VERSION"): 3}));
 
     lab.member("b").pause();
+    lab.seen_healthy("b", false).await;
     lab.cli(&["check", "c"]).await.exits(3).says("QuorumRisk");
     lab.cli(&["remove", "c", "--yes"]).await.exits(3).says("nothing was asked for");
     assert_eq!(lab.cli(&["status", "-o=json"]).await.exits(3).json()["removals"], json!([]));
@@ -68,7 +74,7 @@ async fn a_hold_is_shown_checked_waited_on_and_kept() {
 
 #[tokio::test]
 async fn a_removal_is_confirmed_followed_and_safe_to_repeat() {
-    let mut lab = Lab::start(Setup { proxied: true, ..built_in(&["a", "b", "c"]) }).await;
+    let mut lab = Lab::start(Setup { proxied: true, ..setup() }).await;
     lab.cli(&["remove", "c"]).await.exits(2).says("--yes");
     on_terminal(&lab, "", "remove c", "n\\n").await.exits(4).says("not confirmed");
     assert_eq!(lab.roll().await, "a b c");

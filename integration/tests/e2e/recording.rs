@@ -14,7 +14,8 @@ use muster_proto::v1::Verdict;
 
 /// One member, and nothing that writes to it.
 async fn quiet(setup: Setup) -> Lab {
-    let mut lab = Lab::bare(Setup { voters: vec!["a"], ..setup }).await;
+    // A kube-apiserver that lists itself leaves a key on a lease, and etcd would delete that 15 s later.
+    let mut lab = Lab::bare(Setup { voters: vec!["a"], own_slices: true, ..setup }).await;
     lab.api_server = None;
     lab
 }
@@ -93,7 +94,8 @@ async fn a_time_means_the_revision_of_that_moment_and_one_that_is_not_known_is_r
     let _recorder = lab.record("a", &folder, &[]);
     recorded_now(&folder).await;
     let refusal = lab.export(&folder, &["--at", &rfc_3339(unseen)]).await.exits(4).says("not running then");
-    let nearest: Vec<&str> = refusal.stderr.split([' ', '\n']).filter(|word| word.starts_with("20")).skip(2).collect();
+    let nearest: Vec<&str> =
+        refusal.stderr.split([' ', '\n']).filter(|word| word.starts_with("20") && word.contains('T')).skip(2).collect();
     for (time, revision) in [(nearest[0], second), (nearest[1], third)] {
         assert_eq!(exported(&lab, &folder, &["--at", time.trim_end_matches('.')]).await, revision);
     }

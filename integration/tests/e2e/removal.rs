@@ -140,10 +140,10 @@ async fn two_requests_together_go_one_at_a_time() {
 
 #[tokio::test]
 async fn etcds_refusal_is_retried_and_the_finalizer_stays_until_it_is_done() {
-    let mut lab = Lab::start(Setup::flags(&["--dead-member-delay=0s"])).await;
-    // etcd does not count b until it has been connected for 5 seconds, and still sees a hung c as connected.
+    let at_once = ["--dead-member-delay=0s", "--live-member-delay=0s", "--steady-delay=0s"];
+    let mut lab = Lab::start(Setup::flags(&at_once)).await;
+    // etcd does not count b until it has been connected for 5 seconds.
     lab.restart_member("b").await;
-    lab.member("c").pause();
     lab.delete_node("c").await;
     lab.coordinators[&lab.leader().await].logs("unhealthy cluster").await;
     lab.kill_node("c");

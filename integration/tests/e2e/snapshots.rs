@@ -137,6 +137,8 @@ async fn a_save_that_fails_leaves_the_older_snapshots_whole_and_nothing_else() {
     save.logs("the stream was cut").await;
     assert!(contents(&folder) == before, "the killed save's spool is swept too");
 
+    // A follower is the source.
+    lab.make_etcd_leader("a").await;
     let mut save = midway(&lab, "one").await;
     lab.kill_member("b");
     lab.kill_member("c");
