@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::try_join_all;
-use muster_common::{address::Endpoint, clock, names::MemberId, tls};
+use muster_common::{address::Endpoint, clock, names::MemberId, time::Time, tls};
 use muster_plan::{
     Fingerprint,
     belief::{Belief, HashRequest, HashRound, Reading},
@@ -45,6 +45,12 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
         }
     }
 
+    /// A round that takes longer is left to finish alone, as the member would go on hashing anyway.
+    pub async fn compare_hashes_until(&self, until: Time) {
+        let prober = self.clone();
+        let _ = timeout_at(clock::instant(until), tokio::spawn(async move { prober.compare_hashes().await })).await;
+    }
+
     /// For a process that has only just started. One slow first probe would otherwise leave the members uncompared.
     pub async fn compare_hashes_once_all_serve(&self) {
         self.wait_for_all(clock::time() + ALL_SERVE_IN, Reading::is_healthy).await;
@@ -56,9 +62,7 @@ impl<S: AsRef<Belief> + AsMut<Belief> + Send + Sync + 'static> Prober<S> {
     pub async fn await_hashes(&self) {
         let until = clock::time() + COMPARES_IN;
         while clock::time() < until && self.belief(|belief| belief.awaits_hashes(clock::now())) {
-            // A round that takes longer is left to finish alone, as the member would go on hashing anyway.
-            let prober = self.clone();
-            let _ = timeout_at(clock::instant(until), tokio::spawn(async move { prober.compare_hashes().await })).await;
+            self.compare_hashes_until(until).await;
             sleep(PACE).await;
         }
     }

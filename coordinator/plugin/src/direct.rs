@@ -30,7 +30,8 @@ const ETCD_FILES: [[&str; 4]; 4] = [
 ];
 const HANDSHAKE: Duration = Duration::from_millis(500);
 const SECOND_ROUND: Duration = Duration::from_millis(1500);
-/// A coordinator has watched the members for long. This process needs a few probes to see that a learner keeps up.
+/// A coordinator has watched the members for long. This process needs a few probes to see that a learner keeps up,
+/// or that a member is dead.
 const LEARNS_IN: Duration = Duration::from_secs(4);
 const PACE: Duration = Duration::from_millis(250);
 
@@ -66,7 +67,7 @@ impl Etcd {
 
     /// Probes again if a hold that was first seen at `began` may yet pass. Returns false once it is no use waiting.
     pub async fn look_again(&self, began: Time) -> bool {
-        // A voter that missed a single probe is not counted on for a while. Running the command anew would forget that.
+        // A voter that missed a probe is not counted on until the steady delay has passed, so wait that much longer.
         let is_back = |voter: &Member| voter.is_healthy(clock::now()) && voter.steady_at > began;
         let is_any_back = self.world().cluster.is_some_and(|cluster| cluster.voters().any(is_back));
         let patience = LEARNS_IN + if is_any_back { Policy::default().steady_delay } else { Duration::ZERO };

@@ -161,10 +161,10 @@ impl Service {
     }
 
     async fn open(&self, skipped: &[MemberId]) -> Result<(v1::SnapshotSource, Snapshot), Status> {
-        let prober = self.shared.observer.prober.clone();
+        let prober = &self.shared.observer.prober;
         prober.refresh().await;
-        // A member that has just restarted may not have been compared yet. A long comparison is left to finish alone.
-        let _ = timeout(COMPARES_IN, tokio::spawn(async move { prober.compare_hashes().await })).await;
+        // A member that has just restarted may not have been compared yet.
+        prober.compare_hashes_until(clock::time() + COMPARES_IN).await;
         let (cluster, member, endpoint) = {
             let facts = self.shared.observer.facts.borrow();
             let world = facts.etcd.world();

@@ -99,7 +99,7 @@ impl Reading {
         self.answer.as_ref().is_ok_and(|answer| answer.healthy)
     }
 
-    /// Healthy, or as well as a learner can be: it serves no linearizable read.
+    /// It answered with no error. A learner can be in order, but is never healthy, as it serves no linearizable read.
     pub fn is_in_order(&self) -> bool {
         self.answer.as_ref().is_ok_and(|answer| answer.healthy || answer.details.error.is_empty())
     }
